@@ -1,0 +1,29 @@
+"""Load tokenizers and read packed shards. These names are the whole Python interface."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from tokgate.errors import TokgateError
+from tokgate.version import __version__
+
+if TYPE_CHECKING:
+    from tokgate.pack.reader import Shards, read_shards
+    from tokgate.tokenizer.base import Tokenizer
+    from tokgate.tokenizer.loading import load
+
+__all__ = ["Shards", "Tokenizer", "TokgateError", "__version__", "load", "read_shards"]
+
+# Every workflow job imports this package, so it loads nothing until it is asked.
+_HOMES = {
+    "Shards": "pack.reader",
+    "read_shards": "pack.reader",
+    "Tokenizer": "tokenizer.base",
+    "load": "tokenizer.loading",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'tokgate' has no attribute {name!r}")
+        return getattr(import_module(f"tokgate.{_HOMES[name]}"), name)

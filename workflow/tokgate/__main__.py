@@ -1,0 +1,5 @@
+"""`python -m tokgate`."""
+
+from tokgate.cli import main
+
+main()

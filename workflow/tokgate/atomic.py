@@ -1,0 +1,91 @@
+"""Outputs that appear whole or not at all.
+
+Scratch names are fixed, so the next attempt clears what a killed one left behind.
+"""
+
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from tokgate.errors import TokgateError
+
+
+def scratch_path(path: Path) -> Path:
+    """A hidden name beside `path`, hence on the same file system."""
+    path = path.resolve()
+    return path.with_name(f".{path.name}.partial")
+
+
+@contextmanager
+def whole_file(path: Path, *, contended: bool = False) -> Iterator[Path]:
+    """Yield a scratch path that becomes `path` on success.
+
+    `contended` is for cache entries, which several processes may write at once.
+    """
+    if path.is_dir():
+        raise TokgateError(f"{path} is a folder; give a file name")
+    if path.exists() and not path.is_file():  # /dev/null or a pipe must not be replaced
+        yield path
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = scratch_path(path)
+    if contended:
+        scratch = scratch.with_suffix(f".{os.urandom(6).hex()}")
+    try:
+        yield scratch
+        scratch.replace(path.resolve())
+    except OSError as error:
+        error.filename = error.filename or str(path)  # a full disk names no file
+        raise
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_whole(path: Path, data: bytes, *, contended: bool = False) -> None:
+    with whole_file(path, contended=contended) as scratch:
+        scratch.write_bytes(data)
+
+
+@contextmanager
+def whole_folder(path: Path, marker: str, owned: Iterable[str] = ("*",)) -> Iterator[Path]:
+    """Yield a scratch folder whose files land in `path` on success; see `publish`."""
+    require_folder(path)
+    scratch = scratch_path(path)
+    shutil.rmtree(scratch, ignore_errors=True)
+    scratch.mkdir(parents=True)
+    try:
+        yield scratch
+        publish(scratch, path, marker, owned)
+    except OSError as error:
+        error.filename = error.filename or str(path)
+        raise
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def require_folder(path: Path) -> None:
+    if path.exists() and not path.is_dir():
+        raise TokgateError(f"{path} is a file; give a folder")
+
+
+def publish(scratch: Path, path: Path, marker: str, owned: Iterable[str]) -> None:
+    """Move a finished folder into place.
+
+    In a folder that exists, only entries matching `owned` are removed, since the rest is the
+    user's. Readers go by the `marker` file, so it leaves first and arrives last.
+    """
+    if not path.exists():
+        scratch.replace(path.resolve())
+        return
+    (path / marker).unlink(missing_ok=True)
+    for pattern in owned:
+        for old in path.glob(pattern):
+            if old.is_dir() and not old.is_symlink():
+                shutil.rmtree(old)
+            else:
+                old.unlink()
+    for new in sorted(scratch.iterdir(), key=lambda entry: entry.name == marker):
+        shutil.move(new, path / new.name)
+    scratch.rmdir()

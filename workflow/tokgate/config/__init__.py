@@ -1,0 +1,1 @@
+"""Pydantic models: the one place for defaults and validation."""

@@ -1,0 +1,94 @@
+"""The settings of corpora, datasets and the gate."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from tokgate.config.fields import Count, Model, Name, NameSet, Positive, Seed, Share, Size
+from tokgate.config.source import Sources
+
+DEFAULT_SEED = 42
+
+Dtype = Literal["uint8", "uint16", "int32", "auto"]
+ShardFormat = Literal["megatron", "llmc"]
+
+DTYPE_CAPACITY = {"uint8": 2**8, "uint16": 2**16, "int32": 2**31}
+
+
+def choose_dtype(dtype: str, vocab_size: int) -> str:
+    """Resolve `auto`. A dtype in which ids would wrap raises ValueError."""
+    narrowest = next(name for name, room in DTYPE_CAPACITY.items() if vocab_size <= room)
+    if dtype == "auto":
+        return narrowest
+    if vocab_size > DTYPE_CAPACITY[dtype]:
+        raise ValueError(
+            f"{vocab_size:,} pieces do not fit dtype {dtype}, which holds "
+            f"{DTYPE_CAPACITY[dtype]:,}; set dtype to {narrowest} or auto"
+        )
+    return dtype
+
+
+class _Corpus(Model):
+    bytes: Size
+    seed: Seed | None = None
+
+
+class Temperature(_Corpus):
+    mixture: Literal["temperature"]
+    temperature: Positive = 100.0
+    max_languages: Count | None = None
+
+
+class Content(_Corpus):
+    mixture: Literal["content"]
+
+
+class Weights(_Corpus):
+    mixture: Literal["weights"]
+    weights: Annotated[dict[Name, Positive], Field(min_length=1)]
+
+
+CorpusSettings = Annotated[Temperature | Content | Weights, Field(discriminator="mixture")]
+
+
+class Packing(Model):
+    """How documents become shards."""
+
+    dtype: Dtype = "uint16"
+    format: ShardFormat = "megatron"
+    shard_bytes: Size = 64 * 2**20
+    holdout: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    allowed_special: Literal["none", "none_raise", "all"] | Annotated[
+        list[str], AfterValidator(sorted)
+    ] = "none"
+
+    @model_validator(mode="after")
+    def _llmc_limits(self) -> Self:
+        if self.format == "llmc":
+            if self.dtype not in ("uint16", "auto"):
+                raise ValueError("format llmc holds only dtype uint16")
+            if self.shard_bytes >= 2**32:
+                raise ValueError("format llmc needs shard_bytes under 4 GiB")
+        return self
+
+
+class Dataset(Packing):
+    text: Sources | None = None
+    languages: NameSet | None = None
+    tokenizers: NameSet | None = None
+    bytes_per_language: Size | None = None
+    gate: bool = True
+
+
+class Contrast(Model):
+    baseline: Name
+    candidate: Name
+    languages: NameSet | None = None
+    min_ratio: Positive | None = None
+
+
+class Gate(Model):
+    contrasts: list[Contrast] = []
+    max_parity: Positive | None = None
+    max_unk_rate: Share | None = None
+    max_anchor_drift: Share | None = None

@@ -1,0 +1,1 @@
+"""Byte premiums, mixtures and the corpora that tokenizers train on."""

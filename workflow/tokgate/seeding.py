@@ -1,0 +1,24 @@
+"""Seeded random numbers that are the same under every NumPy version.
+
+Verifying a shard repeats its shuffle, so the shuffle is part of the stored format. NumPy does
+not promise stable streams; this is SplitMix64, which also gives any item's number directly.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokgate.digests import digest
+
+
+def uniform(seed: object, start: int, count: int) -> NDArray[np.float64]:
+    """Numbers in [0, 1) for items `start` to `start + count`; `seed` is any JSON value."""
+    state = np.arange(start + 1, start + count + 1, dtype=np.uint64)
+    state = state * np.uint64(0x9E3779B97F4A7C15) + np.uint64(int(digest(seed), 16))
+    state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    state ^= state >> np.uint64(31)
+    return (state >> np.uint64(11)).astype(np.float64) / 2.0**53
+
+
+def permutation(seed: object, count: int) -> NDArray[np.intp]:
+    return np.argsort(uniform(seed, 0, count), kind="stable")

@@ -1,0 +1,1 @@
+"""Sources of documents and parallel text, local or remote, and the demo data."""

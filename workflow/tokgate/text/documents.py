@@ -1,0 +1,76 @@
+"""Files as documents, and as the lines that trainers read."""
+
+from collections.abc import Iterable, Iterator
+
+from tokgate.errors import TokgateError
+from tokgate.progress import log
+from tokgate.text.files import TextFile
+from tokgate.text.records import Records, read_records
+from tokgate.text.streams import line_blocks
+
+LINE_BYTES = 4000  # SentencePiece skips lines of more than 4,192 bytes without failing
+
+
+def documents_of(file: TextFile, records: Records) -> list[str]:
+    """In plain text, whitespace alone is layout; in a field, somebody stored it."""
+    if file.format == "text":
+        return [text for text in records.texts if text and not text.isspace()]
+    return [text for text in records.texts if text]
+
+
+def read_documents(files: Iterable[TextFile], *, warn: bool = True) -> Iterator[list[str]]:
+    """Batches of about a megabyte."""
+    for file in files:
+        skipped = 0
+        for records in read_records(file):
+            skipped += records.skipped
+            if documents := documents_of(file, records):
+                yield documents
+        if skipped and warn:
+            log.warning("%s: skipped %d records that were null or bad", file.path, skipped)
+
+
+def no_text(files: Iterable[TextFile]) -> TokgateError:
+    paths = [file.path for file in files]
+    more = f" and {len(paths) - 3} more" if len(paths) > 3 else ""
+    return TokgateError(f"no text in {', '.join(paths[:3])}{more}")
+
+
+def training_blocks(file: TextFile) -> Iterator[str]:
+    """Blocks of whole lines, each ending in `\\n`."""
+    if file.format == "text" and file.reading.separator is None:
+        yield from line_blocks(file)
+        return
+    for documents in read_documents([file]):
+        yield "".join(line + "\n" for text in documents for line in lines_of(text))
+
+
+def training_lines(files: Iterable[TextFile]) -> Iterator[list[str]]:
+    """Batches of lines, none blank and none over `LINE_BYTES`."""
+    for documents in read_documents(files):
+        yield [part for text in documents for line in lines_of(text) for part in shorten(line)]
+
+
+def lines_of(document: str) -> list[str]:
+    """The lines that are not blank."""
+    lines = document.replace("\r\n", "\n").split("\n")
+    return [line for line in lines if line and not line.isspace()]
+
+
+def shorten(line: str) -> list[str]:
+    """Cut a long line before a space if there is one, else between characters."""
+    if len(line) <= LINE_BYTES // 4:
+        return [line]
+    data = line.encode()
+    parts = []
+    start = 0
+    while len(data) - start > LINE_BYTES:
+        end = data.rfind(b" ", start + 1, start + LINE_BYTES + 1)
+        if end < 0:
+            end = start + LINE_BYTES
+            while data[end] & 0xC0 == 0x80:
+                end -= 1
+        parts.append(data[start:end].decode())
+        start = end
+    parts.append(data[start:].decode())
+    return [part for part in parts if not part.isspace()]

@@ -1,0 +1,93 @@
+"""Parallel text: the same sentences in several languages."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from tokgate.errors import TokgateError
+from tokgate.tables import Row, read_table
+from tokgate.text.files import TextFile, by_language
+from tokgate.text.records import read_records
+from tokgate.threads import ordered_map
+
+Sentences = dict[str, list[str]]  # by language, aligned; the first language is the anchor
+
+
+def read_sides(files: Iterable[TextFile], threads: int = 1) -> list[Row]:
+    """One `parallel` row for each language, not yet aligned."""
+    groups = by_language(files)
+    return list(ordered_map(_read_side, [groups[name] for name in sorted(groups)], threads))
+
+
+def _read_side(files: list[TextFile]) -> Row:
+    texts: list[str] = []
+    lines: list[int] = []
+    ids: list[str | None] = []
+    for file in files:
+        for records in read_records(file, with_ids=True):
+            texts += records.texts
+            lines += records.lines
+            ids += [None if i is None else str(i) for i in records.ids or [None] * len(records.texts)]
+    while texts and not texts[-1].strip() and ids[-1] is None:
+        del texts[-1], lines[-1], ids[-1]
+    name = ", ".join(file.path for file in files)
+    return {"language": files[0].language, "file": name, "lines": lines, "ids": ids, "texts": texts}
+
+
+def load_parallel(path: Path, languages: Sequence[str], *, and_the_rest: bool = False) -> Sentences:
+    """Aligned sentences from a staged `parallel` table."""
+    sides = read_table(path)
+    rest = [side["language"] for side in sides if side["language"] not in languages]
+    return align(sides, [*languages, *rest] if and_the_rest else languages)
+
+
+def align(sides: Iterable[Row], languages: Sequence[str]) -> Sentences:
+    """Align by `id` if every language has ids, else by line. Lines blank throughout go."""
+    found = {side["language"]: side for side in sides}
+    for language in languages:
+        if language not in found:
+            raise TokgateError(f"the parallel text has no language {language!r}")
+        if not any(text.strip() for text in found[language]["texts"]):
+            raise TokgateError(f"no text in {found[language]['file']}")
+    chosen = [found[language] for language in languages]
+    by_id = all(any(i is not None for i in side["ids"]) for side in chosen)
+    anchor = chosen[0]
+    orders = [(_order_by_id if by_id else _order_by_line)(anchor, side) for side in chosen]
+    filled = [bool(text.strip()) for text in anchor["texts"]]
+    sentences = {}
+    for side, order in zip(chosen, orders, strict=True):
+        for at, (index, wanted) in enumerate(zip(order, filled, strict=True)):
+            if bool(side["texts"][index].strip()) != wanted:
+                places = [_place(side, index), _place(anchor, at)]
+                blank, other = places if wanted else reversed(places)
+                raise TokgateError(f"{blank} is blank, but its counterpart {other} is not")
+        sentences[side["language"]] = [
+            side["texts"][index] for index, wanted in zip(order, filled, strict=True) if wanted
+        ]
+    return sentences
+
+
+def _place(side: Row, index: int) -> str:
+    return f"{side['file']}, line {side['lines'][index]}"
+
+
+def _order_by_line(anchor: Row, side: Row) -> Sequence[int]:
+    if len(side["texts"]) != len(anchor["texts"]):
+        raise TokgateError(
+            f"parallel files differ in length: {anchor['file']} has {len(anchor['texts'])} lines, "
+            f"{side['file']} has {len(side['texts'])} (blank lines count)"
+        )
+    return range(len(side["texts"]))
+
+
+def _order_by_id(anchor: Row, side: Row) -> Sequence[int]:
+    positions: dict[str, int] = {}
+    for index, identifier in enumerate(side["ids"]):
+        if identifier is None:
+            raise TokgateError(f"{_place(side, index)}: no `id`, though other records have one")
+        if positions.setdefault(identifier, index) != index:
+            raise TokgateError(f"{_place(side, index)}: id {identifier} is there twice")
+    if unmatched := sorted(positions.keys() ^ set(anchor["ids"])):
+        raise TokgateError(
+            f"id {unmatched[0]} is in only one of {anchor['file']} and {side['file']}"
+        )
+    return [positions[identifier] for identifier in anchor["ids"]]

@@ -1,0 +1,158 @@
+"""The file formats. Each reader yields batches of records, blank ones included."""
+
+import csv
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from tokgate.errors import TokgateError
+from tokgate.text import streams
+from tokgate.text.files import TextFile
+
+
+@dataclass
+class Records:
+    texts: list[str] = field(default_factory=list)
+    lines: list[int] | range = field(default_factory=list)
+    ids: list[Any] = field(default_factory=list)  # empty where the format has none
+    skipped: int = 0
+
+
+def read_records(file: TextFile, *, with_ids: bool = False) -> Iterator[Records]:
+    if file.format == "text":
+        return _separated(file) if file.reading.separator else _lines(file)
+    if file.format == "parquet":
+        from tokgate.text.parquet import parquet_rows
+
+        return gather(file, parquet_rows(file, with_ids))
+    return gather(file, _json_rows(file) if file.format == "jsonl" else _csv_rows(file))
+
+
+def _lines(file: TextFile) -> Iterator[Records]:
+    line = 1
+    for block in streams.line_blocks(file):
+        texts = block.split("\n")
+        texts.pop()
+        yield Records(texts, range(line, line + len(texts)))
+        line += len(texts)
+
+
+def _separated(file: TextFile) -> Iterator[Records]:
+    separator = file.reading.separator
+    assert separator is not None
+    held: list[str] = []  # the open document, but for `tail`, where a separator may have begun
+    tail = ""
+    held_bytes = 0
+    line = 1
+    for block in streams.line_blocks(file):
+        *texts, rest = (tail + block).split(separator)
+        if texts:
+            texts[0] = "".join([*held, texts[0]])
+            held, held_bytes = [], 0
+            lines = []
+            for text in texts:
+                lines.append(line)
+                line += text.count("\n") + separator.count("\n")
+            yield Records(texts, lines)
+        held.append(rest[: -len(separator)])
+        tail = rest[-len(separator) :]
+        held_bytes += len(held[-1].encode())
+        if held_bytes > streams.RECORD_LIMIT:
+            raise streams.too_long(f"{file.path}, line {line}")
+    yield Records(["".join([*held, tail]).removesuffix("\n")], [line])
+
+
+@dataclass
+class Bad:
+    """Stands in for the text of a record that cannot be read."""
+
+    reason: str
+
+
+RawRow = tuple[int, Any, Any]  # line, text, id
+
+
+def gather(file: TextFile, rows: Iterable[RawRow]) -> Iterator[Records]:
+    """Batch the rows of a structured format, and apply `on_bad_record`. A null text is blank."""
+    texts: list[str] = []
+    lines: list[int] = []
+    ids: list[Any] = []
+    size = skipped = 0
+    for line, text, identifier in rows:
+        if not isinstance(text, str):
+            if text is not None and file.reading.on_bad_record == "error":
+                name, kind = file.reading.field, type(text).__name__
+                reason = text.reason if isinstance(text, Bad) else f"{name!r} is {kind}, not text"
+                raise TokgateError(
+                    f"{file.path}, {'row' if file.format == 'parquet' else 'line'} {line}: "
+                    f"{reason} (`on_bad_record: skip` passes over such records)"
+                )
+            skipped += 1
+            text = ""
+        texts.append(text)
+        lines.append(line)
+        ids.append(identifier)
+        size += len(text) + 64
+        if size >= streams.BLOCK_BYTES:
+            yield Records(texts, lines, ids, skipped)
+            texts, lines, ids, size, skipped = [], [], [], 0, 0
+    yield Records(texts, lines, ids, skipped)
+
+
+def _json_rows(file: TextFile) -> Iterator[RawRow]:
+    for batch in _lines(file):
+        for line, raw in zip(batch.lines, batch.texts, strict=True):
+            if raw and not raw.isspace():
+                yield line, *_json_record(raw, file.reading.field)
+
+
+def _json_record(raw: str, name: str) -> tuple[Any, Any]:
+    try:
+        record = json.loads(raw)
+    except (ValueError, RecursionError) as error:
+        return Bad(f"not a line of JSON Lines: {getattr(error, 'msg', error)}"), None
+    if not isinstance(record, dict):
+        return Bad("not a JSON object; JSON Lines has one object a line"), None
+    if name not in record:
+        return Bad(f"no {name!r} among the keys {list(record)[:8]}; set `field`"), None
+    text = record[name]
+    if isinstance(text, str) and not text.isascii():
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            text = Bad(f"{name!r} holds the lone surrogate {text[error.start]!a}")
+    return text, record.get("id")
+
+
+def _csv_rows(file: TextFile) -> Iterator[RawRow]:
+    name = file.reading.field
+    delimiter = file.reading.delimiter or ("\t" if file.format == "tsv" else ",")
+    csv.field_size_limit(streams.RECORD_LIMIT)
+    lines = (text + "\n" for batch in _lines(file) for text in batch.texts)
+    reader = csv.reader(lines, delimiter=delimiter, strict=True)
+    header: list[str] = []
+    while True:
+        line = reader.line_num + 1
+        try:
+            row = next(reader, None)
+        except csv.Error as error:
+            hint = "check the quotes, the line endings and `delimiter`"
+            yield line, Bad(f"broken {file.format.upper()} ({error}); {hint}"), None
+            continue
+        if row is None:
+            return
+        if not any(cell.strip() for cell in row):
+            continue
+        if not header:
+            header = [cell.strip() for cell in row]
+            if header.count(name) != 1:
+                raise TokgateError(
+                    f"{file.path}, line {line}: expected one column {name!r} in the header "
+                    f"{header[:8]}; set `field`, or `delimiter` if it is not {delimiter!r} "
+                    "(a semicolon, say)"
+                )
+        elif len(row) != len(header):
+            yield line, Bad(f"{len(row)} cells, but the header has {len(header)}"), None
+        else:
+            yield line, row[header.index(name)], row[header.index("id")] if "id" in header else None

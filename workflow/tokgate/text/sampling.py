@@ -1,0 +1,100 @@
+"""A seeded sample of one language's text, in memory that does not grow with the source.
+
+Every item (a line or a document) gets a random key, and the sample is the items with the lowest
+keys that fill the budget. A first pass sums bytes by key range; a second writes the items out.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokgate.seeding import uniform
+from tokgate.text.documents import documents_of
+from tokgate.text.fetching import read_part, remote_parts
+from tokgate.text.files import TextFile
+from tokgate.text.records import read_records
+
+# Key ranges are on a log scale, so each is 0.3% of all below it, however small the sample.
+RANGES_AN_OCTAVE = 256
+RANGES = 40 * RANGES_AN_OCTAVE
+
+Cutter = Callable[[list[str]], tuple[list[bytes], int]]  # documents -> items, number dropped
+
+
+class Pool:
+    """Local files are read whole; remote ones only as far as `reach` asks."""
+
+    def __init__(self, files: Sequence[TextFile], seed: object, cut: Cutter, cache: Path) -> None:
+        self.files = files
+        self.dropped = 0
+        self.skipped = 0
+        self._seed = seed
+        self._cut = cut
+        self._items = 0
+        self._bytes_by_range = np.zeros(RANGES, np.int64)
+        remote = [file for file in files if file.remote]
+        self._unfetched = remote_parts(remote, seed, cache)
+        self._fetched: list[Path] = []
+        self._fetched_bytes = 0
+        self.exhausted = not remote
+        for documents, skipped in self._local_batches():
+            self._tally(documents, skipped)
+        self.size = self.available + sum(file.size for file in remote)
+
+    @property
+    def available(self) -> int:
+        return int(self._bytes_by_range.sum())
+
+    def reach(self, budget: float) -> None:
+        """Fetch until remote text alone could fill `budget`, or there is no more."""
+        while not self.exhausted and self._fetched_bytes < budget:
+            if part := next(self._unfetched, None):
+                self._fetched.append(part)
+                self._fetched_bytes += self._tally(*read_part(part))
+            else:
+                self.exhausted = True
+
+    def draw(self, budget: int) -> Iterator[list[bytes]]:
+        """Items in source order, as near to `budget` bytes as whole items come from below."""
+        totals = np.cumsum(self._bytes_by_range)
+        cutoff = int(np.searchsorted(totals, budget, side="right"))
+        slack = budget - (int(totals[cutoff - 1]) if cutoff else 0)
+        seen = 0
+        for documents in self._batches():
+            items, _ = self._cut(documents)
+            sizes, ranges = self._measure(items, seen)
+            seen += len(items)
+            taken = ranges < cutoff
+            for index in np.flatnonzero(~taken & (sizes <= slack)).tolist():
+                if len(items[index]) <= slack:
+                    taken[index] = True
+                    slack -= len(items[index])
+            if taken.any():
+                yield [items[index] for index in np.flatnonzero(taken).tolist()]
+
+    def _local_batches(self) -> Iterator[tuple[list[str], int]]:
+        for file in self.files:
+            if not file.remote:
+                for records in read_records(file):
+                    yield documents_of(file, records), records.skipped
+
+    def _batches(self) -> Iterator[list[str]]:
+        yield from (documents for documents, _ in self._local_batches())
+        yield from (read_part(part)[0] for part in self._fetched)
+
+    def _tally(self, documents: list[str], skipped: int) -> int:
+        items, dropped = self._cut(documents)
+        sizes, ranges = self._measure(items, self._items)
+        np.add.at(self._bytes_by_range, ranges, sizes)
+        self._items += len(items)
+        self.dropped += dropped
+        self.skipped += skipped
+        return int(sizes.sum())
+
+    def _measure(self, items: list[bytes], start: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        sizes = np.fromiter(map(len, items), np.int64, len(items))
+        fraction, octave = np.frexp(uniform(self._seed, start, len(items)))  # exact, unlike log
+        steps = ((2 * fraction - 1) * RANGES_AN_OCTAVE).astype(np.int64)
+        return sizes, np.maximum(RANGES + (octave - 1) * RANGES_AN_OCTAVE + steps, 0)
