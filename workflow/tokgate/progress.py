@@ -1,11 +1,15 @@
 """Warnings and progress, as plain lines that suit both a terminal and a job's log."""
 
 import logging
+import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 log = logging.getLogger("tokgate")
 
 SECONDS_BETWEEN_LINES = 2.0
+SECONDS_BETWEEN_HEARTBEATS = 15
 
 
 class Progress:
@@ -22,6 +26,23 @@ class Progress:
         if (now := time.monotonic()) - self._last_line >= SECONDS_BETWEEN_LINES:
             self._last_line = now
             log.info("%s: %s %s", self._label, f"{self._done:,.0f}", self._suffix)
+
+
+@contextmanager
+def heartbeat(label: str) -> Iterator[None]:
+    """For a library call that tells nothing of its own progress."""
+    finished = threading.Event()
+    started = time.monotonic()
+
+    def beat() -> None:
+        while not finished.wait(SECONDS_BETWEEN_HEARTBEATS):
+            log.info("%s: %.0f s so far", label, time.monotonic() - started)
+
+    threading.Thread(target=beat, daemon=True).start()
+    try:
+        yield
+    finally:
+        finished.set()
 
 
 def show_messages() -> None:

@@ -1,0 +1,86 @@
+"""A hash table of words. The words lie end to end in `letters`, in the order first seen."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokgate.kernels.jit import kernel, step
+
+Bytes = NDArray[np.uint8]
+Ints = NDArray[np.int64]
+
+SHORT = 7  # a word of up to this many bytes is its own key, so needs no comparison
+MIXER = 0x2545F4914F6CDD1D
+
+
+class WordTable(NamedTuple):
+    slots: Ints  # rows of (key, word); key 0 is free; the number of rows is a power of two
+    letters: Bytes
+    bounds: Ints  # word w is letters[bounds[w]:bounds[w + 1]]
+    counts: Ints  # half as long as `slots`
+    size: Ints  # one number: the words held
+
+
+@step
+def _key(data: Bytes, start: int, end: int) -> int:
+    key = end - start
+    if end - start <= SHORT:
+        for at in range(start, end):
+            key = key << 8 | data[at]
+        return key
+    for at in range(start, end):
+        key = (key ^ data[at]) * MIXER
+    return (key ^ (key >> 29 & 0x7FFFFFFFF)) | -(1 << 63)  # negative, unlike any short key
+
+
+@step
+def _home(key: int, slots: Ints) -> int:
+    return ((key ^ key >> 31) * MIXER >> 32) & (len(slots) - 1)
+
+
+@step
+def _holds(table: WordTable, word: int, data: Bytes, start: int, end: int) -> bool:
+    shift = table.bounds[word] - start
+    if table.bounds[word + 1] != end + shift:
+        return False
+    while start < end and table.letters[start + shift] == data[start]:
+        start += 1
+    return start == end
+
+
+@kernel
+def add_words(table: WordTable, data: Bytes, spans: Ints, counts: Ints, first: int) -> int:
+    """Add `spans` from `first` on, once each if `counts` is empty; stop where room runs out."""
+    slots = table.slots
+    for index in range(first, len(spans)):
+        start, end = spans[index, 0], spans[index, 1]
+        key = _key(data, start, end)
+        slot = _home(key, slots)
+        while slots[slot, 0] != 0 and not (
+            slots[slot, 0] == key and (key > 0 or _holds(table, slots[slot, 1], data, start, end))
+        ):
+            slot = (slot + 1) & (len(slots) - 1)
+        if slots[slot, 0] == 0:
+            word = table.size[0]
+            shift = table.bounds[word] - start
+            if word == len(table.counts) or end + shift > len(table.letters):
+                return index
+            for at in range(start, end):
+                table.letters[at + shift] = data[at]
+            table.bounds[word + 1] = end + shift
+            table.counts[word] = 0
+            table.size[0] += 1
+            slots[slot, 0], slots[slot, 1] = key, word
+        table.counts[slots[slot, 1]] += counts[index] if len(counts) else 1
+    return len(spans)
+
+
+@kernel
+def rehash(old: Ints, new: Ints) -> None:
+    for row in range(len(old)):
+        if old[row, 0] != 0:
+            slot = _home(old[row, 0], new)
+            while new[slot, 0] != 0:
+                slot = (slot + 1) & (len(new) - 1)
+            new[slot, 0], new[slot, 1] = old[row, 0], old[row, 1]

@@ -1,0 +1,133 @@
+"""Each group's commonest pair, from a lazy heap.
+
+A pair's count only falls once it exists, so an entry's count is an upper bound, corrected when
+the entry reaches the top. Most pairs are rare and never win, so a heap holds only those at or
+above its `floor`. When one runs dry or overflows, the caller refills them all.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokgate.kernels.jit import kernel, step
+from tokgate.kernels.pairs import PAIRS_USED, Int64s, Text
+
+EMPTY, NEEDS_REFILL = -1, -2
+UNREACHABLE = 2**63 - 1
+FLOOR_BELOW_TOP = 16
+ENTRY = np.dtype(
+    [("count", np.int64), ("pair", np.int32), ("left", np.int32), ("right", np.int32)], align=True
+)
+
+
+class Heaps(NamedTuple):
+    """Groups past `len(floors)` hold dev text, and have no heap."""
+
+    entries: NDArray[Any]
+    starts: Int64s  # group g owns entries[starts[g]:starts[g + 1]]
+    sizes: Int64s
+    floors: Int64s
+    spelling: NDArray[np.uint8]  # each cell's starting symbol
+    ties_by_spelling: bool  # the greatest spelling wins a tie; otherwise the lowest ids
+    min_frequency: int
+
+
+@step
+def _spelt_after(text: Text, heaps: Heaps, one: int, other: int) -> bool:
+    for offset in range(min(text.token_length[one], text.token_length[other])):
+        mine = heaps.spelling[text.token_start[one] + offset]
+        theirs = heaps.spelling[text.token_start[other] + offset]
+        if mine != theirs:
+            return bool(mine > theirs)
+    return bool(text.token_length[one] > text.token_length[other])
+
+
+@step
+def _beats(text: Text, heaps: Heaps, first: int, second: int) -> bool:
+    one, other = heaps.entries[first], heaps.entries[second]
+    if one["count"] != other["count"]:
+        return bool(one["count"] > other["count"])
+    mine, theirs = one["left"], other["left"]
+    if mine == theirs:
+        mine, theirs = one["right"], other["right"]
+    if heaps.ties_by_spelling:
+        return _spelt_after(text, heaps, mine, theirs)
+    return bool(mine < theirs)
+
+
+@step
+def _swap(heaps: Heaps, first: int, second: int) -> None:
+    one, other = heaps.entries[first], heaps.entries[second]
+    one["count"], other["count"] = other["count"], one["count"]
+    one["pair"], other["pair"] = other["pair"], one["pair"]
+    one["left"], other["left"] = other["left"], one["left"]
+    one["right"], other["right"] = other["right"], one["right"]
+
+
+@step
+def _wanted(heaps: Heaps, pair: Any) -> bool:
+    group = pair["group"]
+    return bool(group < len(heaps.floors) and pair["size"] and pair["count"] >= heaps.floors[group])
+
+
+@kernel
+def push_pairs(text: Text, heaps: Heaps, first: int) -> None:
+    """Enter the pairs from `first` on."""
+    for index in range(first, text.used[PAIRS_USED]):
+        pair = text.pairs[index]
+        if not _wanted(heaps, pair):
+            continue
+        group = pair["group"]
+        base, at = heaps.starts[group], heaps.sizes[group]
+        if base + at == heaps.starts[group + 1]:
+            heaps.sizes[group], heaps.floors[group] = 0, UNREACHABLE
+            continue
+        heaps.sizes[group] += 1
+        entry = heaps.entries[base + at]
+        entry["count"], entry["pair"] = pair["count"], index
+        entry["left"], entry["right"] = pair["left"], pair["right"]
+        while at and _beats(text, heaps, base + at, base + (at - 1) // 2):
+            _swap(heaps, base + at, base + (at - 1) // 2)
+            at = (at - 1) // 2
+
+
+@kernel
+def set_floors(text: Text, heaps: Heaps) -> None:
+    """Set each floor below the group's best count, and `sizes` to the pairs that reach it."""
+    for group in range(len(heaps.floors)):
+        heaps.floors[group], heaps.sizes[group] = heaps.min_frequency, 0
+    for index in range(text.used[PAIRS_USED]):
+        pair = text.pairs[index]
+        if _wanted(heaps, pair):
+            group = pair["group"]
+            heaps.floors[group] = max(heaps.floors[group], pair["count"] // FLOOR_BELOW_TOP)
+    for index in range(text.used[PAIRS_USED]):
+        if _wanted(heaps, text.pairs[index]):
+            heaps.sizes[text.pairs[index]["group"]] += 1
+
+
+@kernel
+def best_pair(text: Text, heaps: Heaps, group: int) -> int:
+    """The group's commonest pair, or EMPTY, or NEEDS_REFILL."""
+    base = heaps.starts[group]
+    while heaps.sizes[group]:
+        top = heaps.entries[base]
+        pair = text.pairs[top["pair"]]
+        if not _wanted(heaps, pair):
+            heaps.sizes[group] -= 1
+            _swap(heaps, base, base + heaps.sizes[group])
+        elif pair["count"] == top["count"]:
+            return int(top["pair"])
+        else:
+            top["count"] = pair["count"]
+        at = 0
+        while 2 * at + 1 < heaps.sizes[group]:
+            child = 2 * at + 1
+            if child + 1 < heaps.sizes[group]:
+                child += _beats(text, heaps, base + child + 1, base + child)
+            if not _beats(text, heaps, base + child, base + at):
+                break
+            _swap(heaps, base + child, base + at)
+            at = child
+    return EMPTY if heaps.floors[group] <= heaps.min_frequency else NEEDS_REFILL

@@ -1,0 +1,66 @@
+"""Compiling kernels once, into a cache that every job shares.
+
+numba's own cache sits beside the source, which may be read-only, and overlooks changes in a
+kernel's callees. This one is in the user's cache folder, keyed by all the kernels' source.
+"""
+
+import atexit
+import hashlib
+import os
+import shutil
+import tempfile
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from filelock import FileLock
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Kernels allocate nothing, so they can go without reference counts, which slow every call.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
+
+
+@cache
+def cache_folder() -> Path:
+    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    key = hashlib.sha256(sources + numba.__version__.encode()).hexdigest()[:16]
+    root = os.environ.get("NUMBA_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    folder = Path(root).expanduser() / "tokgate" / key
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:  # nowhere to keep it, so this process compiles for itself
+        folder = Path(tempfile.mkdtemp(prefix="tokgate-"))
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder
+
+
+@cache
+def _compile_lock() -> FileLock:
+    return FileLock(cache_folder() / "lock")
+
+
+def kernel(function: Function) -> Function:
+    """A function that Python calls. Of jobs that start together, one compiles it."""
+    previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache_folder())
+    try:
+        dispatcher = numba.njit(cache=True, **_OPTIONS)(function)
+    finally:
+        numba.config.CACHE_DIR = previous
+    compile_signature = dispatcher.compile
+
+    def compile_alone(signature: Any) -> Any:
+        with _compile_lock():
+            return compile_signature(signature)
+
+    dispatcher.compile = compile_alone
+    return cast(Function, dispatcher)
+
+
+def step(function: Function) -> Function:
+    """A function that only kernels call."""
+    options = {**_OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(Function, numba.njit(forceinline=True, **options)(function))

@@ -1,0 +1,169 @@
+"""Splitting UTF-8 into words as the named patterns do. `regex` is their oracle in the tests.
+
+Each `_end` function returns where the match that starts at `at` ends, within a line that ends at
+`stop`. `kinds` holds, for every byte, the classes of the character that it is part of.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokgate.kernels.classes import CONTINUATION, LETTER, LOWER, NUMBER, OTHER, SPACE, UPPER, WORD
+from tokgate.kernels.jit import kernel, step
+
+Bytes = NDArray[np.uint8]
+
+GPT2, O200K, WHITESPACE, NONE = range(4)
+SCANNERS = {"gpt2": GPT2, "o200k": O200K, "whitespace": WHITESPACE, "none": NONE}
+
+BLANK, APOSTROPHE, SLASH, CR, LF = b" '/\r\n"
+D, E, L, M, R, S, T, V = b"delmrstv"
+LONG_S = tuple("ſ".encode())  # matches `s` where case is ignored
+
+
+@kernel
+def scan(
+    data: Bytes,
+    table: Bytes,
+    scanner: int,
+    keep_newlines: bool,
+    kinds: Bytes,
+    spans: NDArray[np.int64],
+) -> int:
+    """Write each word's start and end into `spans`; `data` is valid and ends in a newline."""
+    _classify(data, table, kinds)
+    found = at = 0
+    while at < len(data):
+        newline = at
+        while data[newline] != LF:
+            newline += 1
+        stop = newline + keep_newlines
+        while at < stop:
+            if scanner == GPT2:
+                end = _gpt2_end(data, kinds, at, stop)
+            elif scanner == O200K:
+                end = _o200k_end(data, kinds, at, stop)
+            elif scanner == WHITESPACE:
+                if kinds[at] & SPACE:
+                    at += 1
+                    continue
+                end = _whitespace_end(kinds, at, stop)
+            else:
+                end = stop
+            spans[found, 0] = at
+            spans[found, 1] = at = end
+            found += 1
+        at = newline + 1
+    return found
+
+
+@step
+def _classify(data: Bytes, table: Bytes, kinds: Bytes) -> None:
+    at = 0
+    while at < len(data):
+        lead = data[at]
+        if lead < 0x80:
+            kinds[at] = table[lead]
+            at += 1
+            continue
+        width = 2 if lead < 0xE0 else 3 if lead < 0xF0 else 4
+        code = lead & (0x7F >> width)
+        for offset in range(1, width):
+            code = code << 6 | data[at + offset] & 0x3F
+        kinds[at] = table[code]
+        for offset in range(1, width):
+            kinds[at + offset] = table[code] | CONTINUATION
+        at += width
+
+
+@step
+def _run(kinds: Bytes, at: int, stop: int, wanted: int) -> int:
+    while at < stop and kinds[at] & wanted:
+        at += 1
+    return at
+
+
+@step
+def _contraction_end(data: Bytes, at: int, stop: int, any_case: bool) -> int:
+    """'s 'd 'm 't 'll 've 're; `at` itself if there is none."""
+    if at + 1 >= stop or data[at] != APOSTROPHE:
+        return at
+    fold = 0x20 if any_case else 0
+    first = data[at + 1] | fold
+    if first == S or first == D or first == M or first == T:
+        return at + 2
+    if at + 2 < stop:
+        second = data[at + 2] | fold
+        if (first == L and second == L) or ((first == V or first == R) and second == E):
+            return at + 3
+        if any_case and data[at + 1] == LONG_S[0] and data[at + 2] == LONG_S[1]:
+            return at + 3
+    return at
+
+
+@step
+def _spaces_end(kinds: Bytes, at: int, stop: int) -> int:
+    """A run of whitespace leaves its last character to the word that follows."""
+    end = _run(kinds, at, stop, SPACE)
+    last = end - 1
+    while kinds[last] & CONTINUATION:
+        last -= 1
+    return last if end < stop and last > at else end
+
+
+@step
+def _gpt2_end(data: Bytes, kinds: Bytes, at: int, stop: int) -> int:
+    end = _contraction_end(data, at, stop, False)
+    if end > at:
+        return end
+    body = at + (data[at] == BLANK and at + 1 < stop)
+    kind = kinds[body] & (LETTER | NUMBER | OTHER)
+    return _run(kinds, body, stop, kind) if kind else _spaces_end(kinds, at, stop)
+
+
+@step
+def _lower_word_end(kinds: Bytes, at: int, stop: int) -> int:
+    """UPPER* LOWER+, or 0. The classes overlap, so the first run may have to give some back."""
+    end = _run(kinds, at, stop, UPPER)
+    if end < stop and kinds[end] & LOWER:
+        return _run(kinds, end, stop, LOWER)
+    while end > at and not kinds[end - 1] & LOWER:
+        end -= 1
+    return end if end > at else 0
+
+
+@step
+def _o200k_end(data: Bytes, kinds: Bytes, at: int, stop: int) -> int:
+    if kinds[at] & NUMBER:
+        for _ in range(3):
+            if at < stop and kinds[at] & NUMBER:
+                at = _run(kinds, at + 1, stop, CONTINUATION)
+        return at
+    body = at
+    if not kinds[at] & LETTER and data[at] != CR and data[at] != LF:
+        body = _run(kinds, at + 1, stop, CONTINUATION)
+    end = _lower_word_end(kinds, body, stop)
+    if not end and kinds[at] & LOWER:  # a mark, which is a word on its own as well as a prefix
+        end = body
+    if not end and body < stop and kinds[body] & UPPER:
+        end = _run(kinds, body, stop, UPPER)
+    if end:
+        return _contraction_end(data, end, stop, True)
+
+    body = at + (data[at] == BLANK and at + 1 < stop)
+    if kinds[body] & OTHER:
+        end = _run(kinds, body, stop, OTHER)
+        while end < stop and (data[end] == CR or data[end] == LF or data[end] == SLASH):
+            end += 1
+        return end
+    end = _run(kinds, at, stop, SPACE)
+    while end > at and data[end - 1] != CR and data[end - 1] != LF:
+        end -= 1
+    return end if end > at else _spaces_end(kinds, at, stop)
+
+
+@step
+def _whitespace_end(kinds: Bytes, at: int, stop: int) -> int:
+    kind = kinds[at] & WORD
+    while at < stop and kinds[at] & (WORD | SPACE) == kind:
+        at += 1
+    return at

@@ -1,0 +1,1 @@
+"""Loading, encoding, decoding, chat and export: one class a file format."""

@@ -1,0 +1,40 @@
+"""The one place that knows how tokenizers 0.23 and 1.x differ."""
+
+import json
+from typing import Any
+
+import numpy as np
+import tokenizers
+from numpy.typing import NDArray
+
+from tokgate.errors import TokgateError
+
+
+class Backend:
+    """A tokenizer.json, ready to encode. Special tokens' strings are plain text to it."""
+
+    def __init__(self, document: dict[str, Any], origin: str) -> None:
+        whole_texts = {**document, "truncation": None, "padding": None}
+        try:
+            tokenizer = tokenizers.Tokenizer.from_str(json.dumps(whole_texts))
+            self._compiled = hasattr(tokenizer, "compile")
+            self._tokenizer = tokenizer.compile() if self._compiled else tokenizer
+        except Exception as error:  # the library raises bare Exception
+            version = tokenizers.__version__
+            raise TokgateError(f"{origin}: tokenizers {version} refuses it: {error}") from None
+        if not self._compiled:
+            tokenizer.encode_special_tokens = True
+
+    def encode(self, text: str) -> NDArray[np.int32]:
+        """Releases the GIL, and runs on the calling thread."""
+        if self._compiled:
+            found = self._tokenizer.encode(text, add_special_tokens=False, encode_special_tokens=True)
+            return np.from_dlpack(found.ids_dlpack).astype(np.int32)
+        [found] = self._tokenizer.encode_batch_fast([text], add_special_tokens=False)
+        return np.array(found.ids, np.int32)
+
+    def decode(self, ids: list[int]) -> str:
+        return str(self._tokenizer.decode(ids, skip_special_tokens=False))
+
+    def token_id(self, token: str) -> int:
+        return int(self._tokenizer.token_to_id(token))

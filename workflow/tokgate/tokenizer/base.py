@@ -1,0 +1,301 @@
+"""What every tokenizer offers. Subclasses encode and decode plain text; specials live here."""
+
+import hashlib
+import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cached_property, lru_cache
+from itertools import chain, groupby
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokgate.digests import digest
+from tokgate.errors import TokgateError
+from tokgate.threads import ordered_map, usable_cores
+from tokgate.tokenizer.chat import chat_parts
+from tokgate.tokenizer.stored import Stored, describing_files, resolve_roles, write_folder
+
+Allowed = Literal["none", "none_raise", "all"] | Collection[str]
+Ids = Iterable[int] | NDArray[np.integer[Any]]
+Messages = Iterable[Mapping[str, str]]
+
+TEXTS_A_THREAD = 2048
+
+
+class Encoded(NamedTuple):
+    """Several texts' ids, end to end."""
+
+    ids: NDArray[np.int32]
+    lengths: NDArray[np.int64]
+
+    @classmethod
+    def of(cls, lists: Sequence[Sequence[int]]) -> "Encoded":
+        lengths = np.fromiter(map(len, lists), np.int64, len(lists))
+        return cls(np.fromiter(chain.from_iterable(lists), np.int32, int(lengths.sum())), lengths)
+
+    def lists(self) -> list[list[int]]:
+        ids, ends = self.ids.tolist(), np.cumsum(self.lengths).tolist()
+        return [ids[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+
+
+@lru_cache(maxsize=16)
+def _splitter(specials: frozenset[str]) -> re.Pattern[str]:
+    """Splits text so that specials, the longest first, are the odd items."""
+    return re.compile(f"({'|'.join(map(re.escape, sorted(specials, key=len, reverse=True)))})")
+
+
+class Tokenizer(ABC):
+    """Made by `tokgate.load`. Picklable, and safe to share between threads."""
+
+    lossless: bool
+
+    def __init__(
+        self,
+        stored: Stored,
+        pieces: Sequence[bytes | None],
+        specials: Mapping[str, int],
+        named: Mapping[str, int] | None = None,
+    ) -> None:
+        """`pieces` is None at unused ids. `named` are other pieces that may serve as markers."""
+        self.stored = stored
+        self.pieces = pieces
+        self.vocab_size = len(pieces)
+        self.roles = resolve_roles(stored, {**(named or {}), **specials}, len(pieces))
+        self.unk_token_id = self.roles["unk"]
+        self.bos_token_id = self.roles["bos"]
+        self.eos_token_id = self.roles["eos"]
+        self.pad_token_id = self.roles["pad"]
+        self.user_token_id = self.roles["user"]
+        self.assistant_token_id = self.roles["assistant"]
+        self.system_token_id = self.roles["system"]
+        self.special_tokens = dict(specials)
+        for marker in self.roles.values():
+            if marker is not None and marker not in specials.values():
+                self.special_tokens[self.piece_bytes(marker).decode(errors="replace")] = marker
+        self.special_names = {index: name for name, index in self.special_tokens.items()}
+        self._unused = frozenset(i for i, piece in enumerate(pieces) if piece is None)
+
+    @abstractmethod
+    def _encode_plain(self, texts: list[str]) -> Encoded:
+        """On the calling thread, and never to a special id but <unk>."""
+
+    def _decode_plain(self, ids: list[int]) -> str:
+        """The text between two markers."""
+        return b"".join([self.pieces[i] or b"" for i in ids]).decode(errors="replace")
+
+    def encode(
+        self, text: str, add_special_tokens: bool = False, allowed_special: Allowed = "none"
+    ) -> list[int]:
+        """`add_special_tokens` puts <bos> before and <eos> after, where the tokenizer has them.
+
+        A special token's string is plain text unless `allowed_special` is "all" or holds it;
+        with "none_raise" it is an error.
+        """
+        return self.encode_batch([text], add_special_tokens, allowed_special)[0]
+
+    def encode_batch(
+        self,
+        texts: Iterable[str],
+        add_special_tokens: bool = False,
+        allowed_special: Allowed = "none",
+    ) -> list[list[int]]:
+        """`encode` for each text; a large batch uses all cores."""
+        if isinstance(texts, str):
+            raise TypeError("encode_batch takes a list of strings; use encode for one")
+        texts = list(texts)
+        for text in texts:
+            _require_unicode(text)
+        chunks = [texts[at : at + TEXTS_A_THREAD] for at in range(0, len(texts), TEXTS_A_THREAD)]
+        threads = min(len(chunks), usable_cores()) if len(chunks) > 1 else 1
+        encoded = ordered_map(lambda chunk: self.encode_flat(chunk, allowed_special), chunks, threads)
+        lists = [ids for batch in encoded for ids in batch.lists()]
+        if not add_special_tokens:
+            return lists
+        before, after = self.frame
+        return [[*before, *ids, *after] for ids in lists]
+
+    @property
+    def frame(self) -> tuple[list[int], list[int]]:
+        """The ids before and after a document."""
+        bos, eos = self.bos_token_id, self.eos_token_id
+        return [] if bos is None else [bos], [] if eos is None else [eos]
+
+    def encode_flat(self, texts: list[str], allowed_special: Allowed = "none") -> Encoded:
+        allowed = self.allowed(allowed_special, texts)
+        if not allowed:
+            return self._encode_plain(texts)
+        splits = [_splitter(allowed).split(text) for text in texts]
+        plain = iter(self._encode_plain([part for parts in splits for part in parts[::2]]).lists())
+        lists = []
+        for parts in splits:
+            ids = next(plain)
+            for special in parts[1::2]:
+                ids += [self.special_tokens[special], *next(plain)]
+            lists.append(ids)
+        return Encoded.of(lists)
+
+    def allowed(self, choice: Allowed, texts: Iterable[str] = ()) -> frozenset[str]:
+        """The special tokens to read as such. "none_raise" looks for them in `texts`."""
+        every = frozenset(self.special_tokens)
+        if choice == "none_raise" and every:
+            for text in texts:
+                if found := _splitter(every).search(text):
+                    raise TokgateError(f"the text holds the special token {found[0]!r}")
+        if isinstance(choice, str):
+            if choice not in ("none", "none_raise", "all"):
+                raise TokgateError(f"allowed_special: {choice!r} is not none, none_raise or all")
+            return every if choice == "all" else frozenset()
+        if unknown := sorted(set(choice) - every):
+            raise TokgateError(f"allowed_special: {unknown[0]!r} is not a special token")
+        return frozenset(choice)
+
+    def decode(self, ids: Ids, skip_special_tokens: bool = True) -> str:
+        """Only invalid UTF-8 becomes U+FFFD. An id out of range is an error."""
+        numbers = self._checked(ids)
+        specials = self.special_names
+        if specials.keys().isdisjoint(numbers):
+            return self._decode_plain(numbers)
+        if skip_special_tokens and not self.lossless:
+            return self._decode_plain([i for i in numbers if i not in specials])
+        # A lossy tokenizer's <unk> stands within its text, and does not start the text anew.
+        within = None if self.lossless else self.unk_token_id
+        parts = []
+        for is_marker, run in groupby(numbers, lambda i: i in specials and i != within):
+            if not is_marker:
+                parts.append(self._decode_plain(list(run)))
+            elif not skip_special_tokens:
+                parts.extend(specials[i] for i in run)
+        return "".join(parts)
+
+    def _checked(self, ids: Ids) -> list[int]:
+        numbers: list[int] = ids.tolist() if hasattr(ids, "tolist") else list(ids)
+        if numbers and not 0 <= min(numbers) <= max(numbers) < self.vocab_size:
+            wrong = next(i for i in numbers if not 0 <= i < self.vocab_size)
+            raise TokgateError(f"id {wrong} is out of range: ids run from 0 to {self.vocab_size - 1}")
+        return self._in_use(numbers)
+
+    def _in_use(self, numbers: list[int]) -> list[int]:
+        if self._unused and (unused := self._unused.intersection(numbers)):
+            raise TokgateError(f"id {min(unused)} is not in the vocabulary")
+        return numbers
+
+    def piece_bytes(self, index: int) -> bytes:
+        """The bytes that an id stands for. A word-start mark is a space; a special is its name."""
+        piece = self.pieces[index] if 0 <= index < self.vocab_size else None
+        if piece is None:
+            raise TokgateError(f"id {index} is out of range: no piece of {self.vocab_size} has it")
+        return piece
+
+    @overload
+    def apply_chat_template(
+        self,
+        messages: Messages,
+        tokenize: Literal[True] = True,
+        add_generation_prompt: bool = False,
+        *,
+        return_assistant_mask: Literal[False] = False,
+    ) -> list[int]: ...
+
+    @overload
+    def apply_chat_template(
+        self, messages: Messages, tokenize: Literal[False], add_generation_prompt: bool = False
+    ) -> str: ...
+
+    @overload
+    def apply_chat_template(
+        self,
+        messages: Messages,
+        tokenize: Literal[True] = True,
+        add_generation_prompt: bool = False,
+        *,
+        return_assistant_mask: Literal[True],
+    ) -> tuple[list[int], list[int]]: ...
+
+    def apply_chat_template(
+        self,
+        messages: Messages,
+        tokenize: bool = True,
+        add_generation_prompt: bool = False,
+        *,
+        return_assistant_mask: bool = False,
+    ) -> list[int] | str | tuple[list[int], list[int]]:
+        """Messages are `{"role": ..., "content": ...}`; their text never becomes a marker.
+
+        `return_assistant_mask` gives (ids, mask), with 1 on assistant text and its <eos>.
+        """
+        parts = chat_parts(messages, self.roles, add_generation_prompt)
+        if not tokenize:
+            if return_assistant_mask:
+                raise TokgateError("return_assistant_mask needs tokenize=True")
+            return "".join(p if isinstance(p, str) else self.special_names[p] for p, _ in parts)
+        ids: list[int] = []
+        mask: list[int] = []
+        for part, from_assistant in parts:
+            new = self.encode(part) if isinstance(part, str) else [part]
+            ids += new
+            mask += [int(from_assistant)] * len(new)
+        return (ids, mask) if return_assistant_mask else ids
+
+    def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
+        """Write every file that was loaded, and meta.json and token_mapping.json if it had none."""
+        write_folder(Path(folder), {**self.describing_files(flavor="import"), **self.stored.files})
+
+    def describing_files(self, **meta: Any) -> dict[str, bytes]:
+        size = {"vocab_size": self.vocab_size, "lossless": self.lossless}
+        return describing_files(
+            self.stored.model_file, self.roles, self.special_tokens, **size, **meta
+        )
+
+    def __reduce__(self) -> tuple[type["Tokenizer"], tuple[Stored]]:
+        return type(self), (self.stored,)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {self.vocab_size} pieces from {self.stored.origin}>"
+
+    # What follows serves the workflow's checks and measures.
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for tokenizers that pack alike, wherever and however they are stored."""
+        return hashlib.sha256(self._identity() + digest(self.frame).encode()).hexdigest()
+
+    def _identity(self) -> bytes:
+        return self.stored.model + self.stored.files.get("dict.txt", b"")
+
+    def restore(self, ids: Ids, allowed: frozenset[str]) -> str:
+        """The decoding that should equal the text which was encoded with `allowed`."""
+        return self.decode(ids, skip_special_tokens=False)
+
+    def views(self, source: str, decoded: str, allowed: frozenset[str]) -> tuple[str, str]:
+        """The two texts after the loss that this tokenizer declares; they should be equal."""
+        if self.lossless:
+            return source, decoded
+        parts = _splitter(allowed).split(source) if allowed else [source]
+        parts[::2] = map(self._normalized, parts[::2])
+        return "".join(parts), decoded
+
+    def _normalized(self, text: str) -> str:
+        return text
+
+    def is_fallback_byte(self, index: int) -> bool:
+        """Whether the piece exists only to spell characters that the vocabulary lacks."""
+        return False
+
+    def unreachable_ids(self) -> list[int] | None:
+        """Pieces that no text encodes to, specials and single bytes apart; None if unknown."""
+        return None
+
+
+def _require_unicode(text: object) -> None:
+    if not isinstance(text, str):
+        raise TypeError(f"expected a string to encode, not {type(text).__name__}")
+    if not text.isascii():
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            message = f"the text holds a lone surrogate, {text[error.start]!a}, at {error.start}"
+            raise TokgateError(message) from None

@@ -1,0 +1,136 @@
+"""SentencePiece models, Unigram and BPE."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from sentencepiece import SentencePieceProcessor
+from sentencepiece.sentencepiece_model_pb2 import ModelProto
+
+from tokgate.errors import TokgateError
+from tokgate.tokenizer.base import Encoded, Tokenizer
+from tokgate.tokenizer.stored import Stored
+
+SPACE_MARK = "▁"
+NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)
+MODEL_TYPES = {1: "unigram", 2: "bpe", 3: "word", 4: "char"}
+
+
+def parse_model(data: bytes, origin: str) -> Any:
+    try:
+        model = ModelProto.FromString(data)
+    except (DecodeError, UnicodeDecodeError):
+        model = None
+    if model is None or not any(piece.type == UNKNOWN for piece in model.pieces):
+        raise TokgateError(f"{origin} is not a SentencePiece model")
+    return model
+
+
+def model_type(model: Any) -> str:
+    """A file's name says nothing of this: XLM-R's sentencepiece.bpe.model is Unigram."""
+    return MODEL_TYPES[model.trainer_spec.model_type]
+
+
+def copy_model(model: Any) -> Any:
+    return ModelProto.FromString(model.SerializeToString())
+
+
+def processor(model: Any, **normalizer: Any) -> Any:
+    """A processor for `model`, with some of its normaliser's settings replaced."""
+    overrides = ModelProto(normalizer_spec=normalizer).SerializeToString()  # protobuf merges these
+    return SentencePieceProcessor(model_proto=model.SerializeToString() + overrides, num_threads=1)
+
+
+def fragment_processor(model: Any) -> Any:
+    """Encodes part of a text that is already normalised."""
+    return processor(
+        model, add_dummy_prefix=False, remove_extra_whitespaces=False, precompiled_charsmap=b""
+    )
+
+
+def vocab_listing(model: Any) -> bytes:
+    return "".join(f"{piece.piece}\t{piece.score:g}\n" for piece in model.pieces).encode()
+
+
+def unreachable_pieces(model: Any, first: int = 0) -> list[int]:
+    """A piece that loses to another cut of its own text loses in any context too."""
+    indices = [i for i in range(first, len(model.pieces)) if model.pieces[i].type == NORMAL]
+    texts = [model.pieces[i].piece for i in indices]
+    bare = processor(model, add_dummy_prefix=False, remove_extra_whitespaces=False)
+    return [i for i, ids in zip(indices, bare.encode(texts), strict=True) if ids != [i]]
+
+
+class SentencePieceTokenizer(Tokenizer):
+    def __init__(self, stored: Stored) -> None:
+        self.model = model = parse_model(stored.model, stored.origin)
+        pieces, specials, named = [], {}, {}
+        self._byte_ids = {}
+        for index, piece in enumerate(model.pieces):
+            text, kind = piece.piece, piece.type
+            if kind == BYTE:
+                self._byte_ids[int(text[1:-1], 16)] = index
+                pieces.append(bytes.fromhex(text[3:-1]))
+                continue
+            pieces.append(text.replace(SPACE_MARK, " ").encode())
+            if kind in (UNKNOWN, CONTROL):
+                specials[text] = index
+            elif text.startswith("<") or text == SPACE_MARK:
+                named[text] = index
+        super().__init__(stored, pieces, specials, named)
+        for index in self.special_names:
+            if model.pieces[index].type == UNKNOWN:
+                self.unk_token_id = self.roles["unk"] = index
+                model.trainer_spec.unk_surface = model.pieces[index].piece
+            else:
+                model.pieces[index].type = CONTROL  # so that plain text cannot spell a marker
+        try:
+            self._processor = processor(model)
+        except RuntimeError as error:
+            raise TokgateError(f"{stored.origin} is not a SentencePiece model: {error}") from None
+        spec = model.normalizer_spec
+        self.lossless = (
+            len(self._byte_ids) == 256
+            and SPACE_MARK in named
+            and spec.escape_whitespaces
+            and not (spec.precompiled_charsmap or model.denormalizer_spec.precompiled_charsmap)
+            and not (spec.remove_extra_whitespaces or model.trainer_spec.treat_whitespace_as_suffix)
+        )
+
+    @cached_property
+    def _fragments(self) -> Any:
+        return fragment_processor(self.model)
+
+    def _encode_plain(self, texts: list[str]) -> Encoded:
+        if not texts:
+            return Encoded.of([])
+        arrays = self._processor.encode(texts, return_type="numpy")
+        if self.lossless:
+            for index in [i for i, text in enumerate(texts) if SPACE_MARK in text]:
+                arrays[index] = self._encode_with_marks(texts[index])
+        return Encoded(np.concatenate(arrays), np.fromiter(map(len, arrays), np.int64, len(arrays)))
+
+    def _encode_with_marks(self, text: str) -> Any:
+        """SentencePiece reads U+2581 as a space, so it is written as its three byte pieces."""
+        first, *rest = text.split(SPACE_MARK)
+        mark = [self._byte_ids[byte] for byte in SPACE_MARK.encode()]
+        ids = self._processor.encode(first)
+        for part in rest:
+            ids += mark + self._fragments.encode(part)
+        return np.array(ids, np.int32)
+
+    def _decode_plain(self, ids: list[int]) -> str:
+        return str(self._processor.decode(ids)) if ids else ""
+
+    def _normalized(self, text: str) -> str:
+        normal: str = self._processor.normalize(text).replace(SPACE_MARK, " ")
+        spec = self.model.normalizer_spec
+        if spec.remove_extra_whitespaces:
+            return normal.lstrip(" ")
+        return normal.removeprefix(" ") if spec.add_dummy_prefix else normal
+
+    def is_fallback_byte(self, index: int) -> bool:
+        return bool(self.model.pieces[index].type == BYTE)
+
+    def unreachable_ids(self) -> list[int]:
+        return unreachable_pieces(self.model)

@@ -1,0 +1,1 @@
+"""Training: SentencePiece, the merge engine, extension and tags."""

@@ -1,0 +1,171 @@
+"""The merge engine: it allocates the kernels' arrays, and grows them when they ask."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tokgate.errors import TokgateError
+from tokgate.kernels.choosing import DONE, NEEDS_ROOM, Choice, ban_pair, learn_merges, merge_pair
+from tokgate.kernels.heaps import (
+    EMPTY,
+    ENTRY,
+    NEEDS_REFILL,
+    Heaps,
+    best_pair,
+    push_pairs,
+    set_floors,
+)
+from tokgate.kernels.pairs import LINK, PAIR, TOKENS, WEIGHT, Int64s, Text, link_cells
+from tokgate.progress import Progress
+from tokgate.train.words import Words, longer
+
+MOST_CELLS = 2**32 // 3  # a cell is listed at most three times, and lists have 32-bit offsets
+MERGES_BETWEEN_REPORTS = 1024
+SPARE_HEAP_ENTRIES = 4096
+
+
+@dataclass(frozen=True)
+class Parity:
+    """Which language picks. Language i trains on group i; see `Choice`."""
+
+    measured: Sequence[int] = ()
+    ratios: Sequence[float] = ()
+    window_size: int = 0
+    alpha: float = 0.0
+    global_group: int = 0
+    global_merges: int = 2**62
+
+
+class Learnt(NamedTuple):
+    merges: Int64s  # rows of (LEFT, RIGHT, COUNT, LANGUAGE); token `alphabet + row` is the result
+    lengths: Int64s  # each language's measured length after each merge
+
+
+class Engine:
+    """Merges over groups of words whose symbols are below `alphabet`."""
+
+    def __init__(
+        self,
+        training: Sequence[Words],
+        dev: Sequence[Words] = (),
+        *,
+        alphabet: int,
+        merges: int,
+        min_frequency: int = 1,
+        ties_by_spelling: bool = False,
+    ) -> None:
+        groups = [*training, *dev]
+        cells = 1 + sum(len(words.symbols) for words in groups)
+        if cells > MOST_CELLS:
+            raise TokgateError(
+                f"the distinct words take {cells:,} bytes, and the limit is {MOST_CELLS:,}; "
+                "use a smaller corpus or a finer `split`"
+            )
+        self._alphabet = alphabet
+        self._merges = min(merges, cells)
+        self._text = _lay_out(groups, cells, alphabet, alphabet + self._merges)
+        spelt = [words.symbols for words in groups if alphabet <= 256]
+        spelling = np.concatenate([np.zeros(1, np.uint8), *spelt], dtype=np.uint8, casting="unsafe")
+        starts, sizes, floors = (np.zeros(len(training) + n, np.int64) for n in (1, 0, 0))
+        self._heaps = Heaps(
+            np.empty(0, ENTRY), starts, sizes, floors, spelling, ties_by_spelling, min_frequency
+        )
+        self._mend(NEEDS_REFILL)
+
+    def learn(self, parity: Parity, forbidden: Sequence[bytes] = ()) -> Learnt:
+        """Make the merges, or as many as there are pairs for. No token spells a `forbidden`."""
+        languages = len(parity.measured)
+        banned = Words.of(dict.fromkeys(forbidden, 1))
+        measured = np.array(parity.measured, np.int64)
+        choice = Choice(
+            global_group=parity.global_group,
+            global_merges=parity.global_merges,
+            measured=measured,
+            ratios=np.array(parity.ratios, np.float64),
+            first_lengths=self._text.lengths[measured],
+            active=np.ones(languages, np.bool_),
+            window=np.zeros(parity.window_size, np.int64),
+            held=np.zeros(languages, np.int64),
+            picks=np.zeros(1, np.int64),
+            most_share=parity.alpha / max(languages, 1),
+            forbidden=banned.symbols,
+            forbidden_bounds=banned.bounds,
+            alphabet=self._alphabet,
+            merges=np.empty((self._merges, 4), np.int64),
+            trace=np.empty((self._merges, languages), np.int64),
+        )
+        progress = Progress("merging", "merges", self._merges)
+        status = DONE
+        while status != EMPTY and (before := self._made) < self._merges:
+            until = min(before + MERGES_BETWEEN_REPORTS, self._merges)
+            status = learn_merges(self._text, self._heaps, choice, until)
+            self._mend(status)
+            progress.advance(self._made - before)
+        return Learnt(choice.merges[: self._made], choice.trace[: self._made])
+
+    def learn_with(self, accept: Callable[[int, int], bool]) -> Iterator[tuple[int, int]]:
+        """Plain BPE on the first group, one pair at a time; a pair not accepted is banned."""
+        while self._made < self._merges:
+            index = best_pair(self._text, self._heaps, 0)
+            if index == EMPTY:
+                return
+            if index == NEEDS_REFILL:
+                self._mend(index)
+                continue
+            left, right = (int(self._text.pairs[index][side]) for side in ("left", "right"))
+            if not accept(left, right):
+                ban_pair(self._text, index)
+                continue
+            while merge_pair(self._text, self._heaps, index) == NEEDS_ROOM:
+                self._mend(NEEDS_ROOM)
+            yield left, right
+
+    @property
+    def _made(self) -> int:
+        return int(self._text.used[TOKENS]) - self._alphabet
+
+    def _mend(self, status: int) -> None:
+        text, heaps = self._text, self._heaps
+        if status == NEEDS_ROOM:
+            self._text = text._replace(pairs=longer(text.pairs, 2 * len(text.pairs)))
+        elif status == NEEDS_REFILL:
+            set_floors(text, heaps)
+            heaps.starts[1:] = np.cumsum(4 * heaps.sizes + SPARE_HEAP_ENTRIES)
+            heaps.sizes[:] = 0
+            self._heaps = heaps._replace(entries=np.empty(heaps.starts[-1], ENTRY))
+            push_pairs(text, self._heaps, 0)
+
+
+def _lay_out(groups: Sequence[Words], size: int, alphabet: int, tokens: int) -> Text:
+    weights = np.unique(np.concatenate([words.counts for words in groups]))
+    cells = np.zeros((size, 2), np.int32)
+    word_ends = []
+    start = 1
+    for words in groups:
+        end = start + len(words.symbols)
+        ranks = np.searchsorted(weights, words.counts).astype(np.int32)
+        cells[start:end, LINK] = words.symbols
+        cells[start:end, WEIGHT] = np.repeat(ranks, np.diff(words.bounds))
+        word_ends.append(start + words.bounds[1:])
+        start = end
+    kinds_of_pair = min(size, (alphabet + 1) ** 2)
+    text = Text(
+        cells=cells,
+        weights=weights,
+        pairs=np.empty(min(size, kinds_of_pair * len(groups)) + size // 2 + 1, PAIR),
+        positions=np.empty(3 * size, np.int32),
+        lengths=np.zeros(len(groups), np.int64),
+        token_length=np.ones(tokens + 1, np.int32),
+        token_start=np.zeros(tokens + 1, np.int32),
+        with_left=np.zeros(tokens + 1, np.int32),
+        with_right=np.zeros(tokens + 1, np.int32),
+        touched=np.empty((size, 2), np.int32),
+        used=np.array([0, 0, alphabet], np.int64),
+        end=tokens,
+    )
+    group_ends = np.cumsum([len(words.counts) for words in groups], dtype=np.int64)
+    slots = np.zeros(2 << kinds_of_pair.bit_length(), np.int32)
+    link_cells(text, np.concatenate(word_ends), group_ends, slots)
+    return text

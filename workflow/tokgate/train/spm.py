@@ -1,0 +1,107 @@
+"""The `unigram` and `sp_bpe` flavors, through SentencePiece's trainer."""
+
+import io
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import sentencepiece
+
+from tokgate.config.tokenizers import SentencePiece
+from tokgate.errors import TokgateError
+from tokgate.progress import Progress, heartbeat
+from tokgate.text.documents import no_text, training_lines
+from tokgate.text.files import TextFile
+from tokgate.tokenizer.spm import SentencePieceTokenizer, parse_model, vocab_listing
+from tokgate.tokenizer.stored import Stored
+
+RESERVED = "▅"  # SentencePiece skips any line that holds this, without failing
+TRAINER = {"name": "sentencepiece", "version": sentencepiece.__version__}
+
+
+def train_sentencepiece(
+    settings: SentencePiece, files: Sequence[TextFile], seed: int
+) -> dict[str, bytes]:
+    lossless = settings.normalization == "identity"
+    options = {
+        "model_type": "unigram" if settings.flavor == "unigram" else "bpe",
+        "vocab_size": settings.size,
+        "character_coverage": 0.999995,
+        "byte_fallback": True,
+        "normalization_rule_name": settings.normalization,
+        "remove_extra_whitespaces": False,
+        "allow_whitespace_only_pieces": lossless,
+        "num_threads": settings.trainer_threads,
+        **{f"{name[1:-1]}_id": index for index, name in enumerate(settings.specials[:4])},
+        **{f"{name[1:-1]}_piece": name for name in settings.specials[:4]},
+        **({"control_symbols": settings.special_tokens} if settings.special_tokens else {}),
+        **settings.options,
+    }
+    model = run_trainer(files, seed, options)
+    meta = {"flavor": settings.flavor, "corpus": settings.corpus, "trainer": TRAINER}
+    return model_files(model, settings=settings.model_dump(mode="json"), **meta)
+
+
+def model_files(model: Any, **meta: Any) -> dict[str, bytes]:
+    """A tokenizer folder's files."""
+    files = {"sp.model": model.SerializeToString(), "sp.vocab": vocab_listing(model)}
+    tokenizer = SentencePieceTokenizer(Stored(files, "sp.model", "the new model"))
+    return files | tokenizer.describing_files(**meta)
+
+
+def run_trainer(files: Sequence[TextFile], seed: int, options: dict[str, Any]) -> Any:
+    """Lines go in through an iterator, since the model would embed the paths of files."""
+    failures: list[BaseException] = []
+
+    def sentences() -> Iterator[str]:
+        progress = Progress("reading", "lines")
+        empty = True
+        try:
+            for lines in training_lines(files):
+                progress.advance(len(lines))
+                empty = empty and not lines
+                yield from (line.replace(RESERVED, " ") for line in lines)
+            if empty:
+                raise no_text(files)
+        except BaseException as error:  # the trainer would reword it, or go on with what it has
+            failures.append(error)
+            raise
+
+    defaults = {
+        "input_sentence_size": 10_000_000,
+        "shuffle_input_sentence": True,
+        "train_extremely_large_corpus": True,
+        "minloglevel": 2,
+    }
+    written = io.BytesIO()
+    sentencepiece.set_random_generator_seed(seed)
+    try:
+        with heartbeat("SentencePiece is training"):
+            sentencepiece.SentencePieceTrainer.train(
+                sentence_iterator=sentences(), model_writer=written, **defaults | options
+            )
+    except (RuntimeError, ValueError, OSError) as error:
+        failures.append(_explained(str(error), options["vocab_size"]))
+    if failures:
+        raise failures[0]
+    return parse_model(written.getvalue(), "the trained model")
+
+
+class AlphabetTooLargeError(TokgateError):
+    def __init__(self, size: int, smallest: int) -> None:
+        super().__init__(
+            f"vocab_size {size} cannot hold this text's alphabet: "
+            f"the smallest size that works is {smallest}"
+        )
+        self.smallest = smallest
+
+
+def _explained(message: str, size: int) -> TokgateError:
+    if most := re.search(r"too high.*<= (\d+)", message):
+        return TokgateError(
+            f"vocab_size {size} is more than this text can fill: "
+            f"the largest size that works is {most[1]}"
+        )
+    if least := re.search(r"smaller than required_chars. \d+ vs (\d+)", message):
+        return AlphabetTooLargeError(size, int(least[1]))
+    return TokgateError(f"SentencePiece refused the text or its `options`: {message}")

@@ -1,0 +1,137 @@
+"""Counting distinct words, on several threads."""
+
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby, pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import regex
+from numpy.typing import NDArray
+
+from tokgate.kernels.classes import class_table
+from tokgate.kernels.counting import Bytes, Ints, WordTable, add_words, rehash
+from tokgate.kernels.scanning import SCANNERS, scan
+from tokgate.progress import Progress
+from tokgate.threads import ordered_map
+
+_ONCE_EACH = np.empty(0, np.int64)
+
+
+class Words(NamedTuple):
+    """Distinct words, end to end. Word w is symbols[bounds[w]:bounds[w + 1]]."""
+
+    symbols: NDArray[Any]
+    bounds: Ints
+    counts: Ints
+
+    @classmethod
+    def of(cls, counts: Mapping[bytes, int]) -> "Words":
+        bounds = np.cumsum([0, *map(len, counts)], dtype=np.int64)
+        symbols = np.frombuffer(b"".join(counts), np.uint8)
+        return cls(symbols, bounds, np.array(list(counts.values()), np.int64))
+
+
+class WordCounter:
+    """A growing `WordTable`."""
+
+    def __init__(self) -> None:
+        slots, letters = np.zeros((2**13, 2), np.int64), np.empty(2**16, np.uint8)
+        bounds, counts = np.zeros(2**12 + 1, np.int64), np.empty(2**12, np.int64)
+        self._table = WordTable(slots, letters, bounds, counts, np.zeros(1, np.int64))
+
+    def add_spans(self, data: Bytes, spans: Ints, counts: Ints = _ONCE_EACH) -> None:
+        data = data.view()
+        data.flags.writeable = False  # one compiled signature, wherever the bytes came from
+        done = 0
+        while (done := add_words(self._table, data, spans, counts, done)) < len(spans):
+            self._grow()
+
+    def add(self, words: Words) -> None:
+        spans = np.column_stack([words.bounds[:-1], words.bounds[1:]])
+        self.add_spans(words.symbols, spans, words.counts)
+
+    def words(self) -> Words:
+        table = self._table
+        bounds = table.bounds[: table.size[0] + 1]
+        return Words(table.letters[: bounds[-1]], bounds, table.counts[: table.size[0]])
+
+    def _grow(self) -> None:
+        table = self._table
+        if table.size[0] < len(table.counts):
+            self._table = table._replace(letters=longer(table.letters, 2 * len(table.letters)))
+            return
+        slots = np.zeros((2 * len(table.slots), 2), np.int64)
+        rehash(table.slots, slots)
+        room = len(slots) // 2
+        bounds, counts = longer(table.bounds, room + 1), longer(table.counts, room)
+        self._table = table._replace(slots=slots, bounds=bounds, counts=counts)
+
+
+def longer(array: NDArray[Any], length: int) -> NDArray[Any]:
+    """A copy with room after it. Pages that are never written cost no memory."""
+    grown = np.empty(length, array.dtype)
+    grown.view(np.uint8)[: array.nbytes] = array.view(np.uint8)
+    return grown
+
+
+def count_words(
+    texts: Sequence[Iterable[str]], split: str, keep_newlines: bool, threads: int
+) -> list[Words]:
+    """The words of each text, which comes as blocks of whole lines."""
+    counters: list[dict[int, WordCounter]] = [defaultdict(WordCounter) for _ in texts]
+    table = class_table()
+    progress = Progress("counting words", "MB")
+
+    def count(item: tuple[int, bytes]) -> int:
+        index, block = item
+        counter = counters[index][threading.get_ident()]
+        if split not in SCANNERS:
+            counter.add(_count_matches(block.decode(), split.removeprefix("regex:"), keep_newlines))
+            return index
+        data = np.frombuffer(block, np.uint8)
+        kinds, spans = np.empty(len(data), np.uint8), np.empty((len(data), 2), np.int64)
+        found = scan(data, table, SCANNERS[split], keep_newlines, kinds, spans)
+        counter.add_spans(data, spans[:found])
+        return index
+
+    def blocks() -> Iterator[tuple[int, bytes]]:
+        for index, text in enumerate(texts):
+            for block in map(str.encode, text):
+                progress.advance(len(block) / 1e6)
+                yield index, block
+
+    results = [Words.of({})] * len(texts)
+    for index, finished in groupby(ordered_map(count, blocks(), threads)):
+        for _ in finished:
+            pass
+        total, *others = counters[index].values()
+        counters[index].clear()
+        while others:
+            total.add(others.pop().words())
+        results[index] = _with_space_before(total.words()) if split == "whitespace" else total.words()
+    return results
+
+
+def sum_words(parts: Iterable[Words]) -> Words:
+    total = WordCounter()
+    for words in parts:
+        total.add(words)
+    return total.words()
+
+
+def _with_space_before(words: Words) -> Words:
+    symbols = np.insert(words.symbols, words.bounds[:-1], ord(" "))
+    return Words(symbols, words.bounds + np.arange(len(words.bounds)), words.counts)
+
+
+def _count_matches(block: str, pattern: str, keep_newlines: bool) -> Words:
+    """Whole matches are words, and so is the text between them."""
+    compiled = regex.compile(pattern)
+    counts: Counter[str] = Counter()
+    for line in block.split("\n")[:-1]:
+        line += "\n" * keep_newlines
+        cuts = [0, *(cut for match in compiled.finditer(line) for cut in match.span()), len(line)]
+        counts.update(line[start:end] for start, end in pairwise(cuts))
+    return Words.of({word.encode(): count for word, count in counts.items() if word})
