@@ -87,5 +87,8 @@ def publish(scratch: Path, path: Path, marker: str, owned: Iterable[str]) -> Non
             else:
                 old.unlink()
     for new in sorted(scratch.iterdir(), key=lambda entry: entry.name == marker):
-        shutil.move(new, path / new.name)
+        if new.is_dir() and (path / new.name).is_dir():
+            publish(new, path / new.name, marker, ())
+        else:
+            shutil.move(new, path / new.name)
     scratch.rmdir()

@@ -1,5 +1,6 @@
 """The columns of every Parquet result, and reading and writing them as plain rows."""
 
+import io
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -7,10 +8,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tokgate.atomic import whole_file
+from tokgate.atomic import write_whole
 from tokgate.errors import TokgateError
 
 Row = dict[str, Any]
+Tables = dict[str, list[Row]]  # by kind
 
 _TYPES = {
     "str": pa.string(),
@@ -56,11 +58,15 @@ def schema(kind: str) -> pa.Schema:
     return pa.schema([(name, _TYPES[type_name]) for name, type_name in columns])
 
 
-def write_table(path: Path, kind: str, rows: Iterable[Row]) -> None:
+def table_bytes(kind: str, rows: Iterable[Row]) -> bytes:
     """Columns that a row lacks are null."""
-    table = pa.Table.from_pylist(list(rows), schema(kind))
-    with whole_file(path) as scratch, scratch.open("wb") as file:
-        pq.write_table(table, file)
+    file = io.BytesIO()
+    pq.write_table(pa.Table.from_pylist(list(rows), schema(kind)), file)
+    return file.getvalue()
+
+
+def write_table(path: Path, kind: str, rows: Iterable[Row]) -> None:
+    write_whole(path, table_bytes(kind, rows))
 
 
 def read_table(path: Path, kind: str | None = None) -> list[Row]:

@@ -58,9 +58,9 @@ class Packing(Model):
     format: ShardFormat = "megatron"
     shard_bytes: Size = 64 * 2**20
     holdout: Annotated[float, Field(ge=0, lt=1)] = 0.0
-    allowed_special: Literal["none", "none_raise", "all"] | Annotated[
-        list[str], AfterValidator(sorted)
-    ] = "none"
+    allowed_special: (
+        Literal["none", "none_raise", "all"] | Annotated[list[str], AfterValidator(sorted)]
+    ) = "none"
 
     @model_validator(mode="after")
     def _llmc_limits(self) -> Self:

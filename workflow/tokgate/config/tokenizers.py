@@ -168,6 +168,12 @@ class Extend(Extension):
         Annotated[list[str], BeforeValidator(listed, json_schema_input_type=str | list[str])] | None
     ) = None
 
+    @model_validator(mode="after")
+    def _harvest_protects_nothing(self) -> Self:
+        if self.protect and self.method == "harvest":
+            raise ValueError("`protect` goes with `method: continue`, not `harvest`")
+        return self
+
 
 class Tags(Model):
     flavor: Literal["tags"]

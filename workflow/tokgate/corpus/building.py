@@ -14,10 +14,8 @@ from tokgate.progress import Progress, log
 from tokgate.tables import Row, write_table
 from tokgate.text.documents import lines_of, no_text, shorten
 from tokgate.text.files import TextFile
-from tokgate.text.sampling import Pool
+from tokgate.text.sampling import LANGUAGES_FETCHED_AT_ONCE, Pool
 from tokgate.threads import ordered_map
-
-LANGUAGES_FETCHED_AT_ONCE = 8
 
 
 def build_corpus(
@@ -36,7 +34,9 @@ def build_corpus(
     _require_text(pools, languages)
     if isinstance(settings, Temperature):
         sizes = {name: pool.size for name, pool in pools.items()}
-        weights = temperature_weights(sizes, languages, settings.temperature, settings.max_languages)
+        weights = temperature_weights(
+            sizes, languages, settings.temperature, settings.max_languages
+        )
     else:
         stated = premiums if isinstance(settings, Content) else settings.weights
         weights = {name: stated[name] for name in languages}

@@ -26,7 +26,9 @@ def _read_side(files: list[TextFile]) -> Row:
         for records in read_records(file, with_ids=True):
             texts += records.texts
             lines += records.lines
-            ids += [None if i is None else str(i) for i in records.ids or [None] * len(records.texts)]
+            ids += [
+                None if i is None else str(i) for i in records.ids or [None] * len(records.texts)
+            ]
     while texts and not texts[-1].strip() and ids[-1] is None:
         del texts[-1], lines[-1], ids[-1]
     name = ", ".join(file.path for file in files)

@@ -16,6 +16,8 @@ from tokgate.text.fetching import read_part, remote_parts
 from tokgate.text.files import TextFile
 from tokgate.text.records import read_records
 
+LANGUAGES_FETCHED_AT_ONCE = 8
+
 # Key ranges are on a log scale, so each is 0.3% of all below it, however small the sample.
 RANGES_AN_OCTAVE = 256
 RANGES = 40 * RANGES_AN_OCTAVE
@@ -93,7 +95,9 @@ class Pool:
         self.skipped += skipped
         return int(sizes.sum())
 
-    def _measure(self, items: list[bytes], start: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    def _measure(
+        self, items: list[bytes], start: int
+    ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         sizes = np.fromiter(map(len, items), np.int64, len(items))
         fraction, octave = np.frexp(uniform(self._seed, start, len(items)))  # exact, unlike log
         steps = ((2 * fraction - 1) * RANGES_AN_OCTAVE).astype(np.int64)

@@ -8,6 +8,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
+import numpy as np
+
 from tokgate.config.source import COMPRESSIONS
 from tokgate.errors import TokgateError
 from tokgate.text.files import TextFile
@@ -48,27 +50,35 @@ def open_bytes(file: TextFile) -> Iterator[BinaryIO]:
 
 def decoded(file: TextFile) -> Iterator[str]:
     """The file's text as written, but for a byte order mark, in blocks cut anywhere."""
-    encoding = file.reading.encoding
+    with open_bytes(file) as stream:
+        yield from decoded_stream(stream, file.path, file.reading.encoding)
+
+
+def decoded_stream(stream: BinaryIO, name: str, encoding: str) -> Iterator[str]:
     decoder = codecs.getincrementaldecoder(encoding)()
     line = 1
     at_start = True
-    with open_bytes(file) as stream:
-        while True:
-            data = stream.read(BLOCK_BYTES)
-            try:
-                text = decoder.decode(data, final=not data)
-            except UnicodeError as error:
-                if isinstance(error, UnicodeDecodeError):
-                    line += error.object.count(b"\n", 0, error.start)
-                raise TokgateError(
-                    f"{file.path}, line {line}: this is not {encoding} text; save it as UTF-8, "
-                    "or set `encoding` (--encoding), for example to utf-16 or latin-1"
-                ) from None
-            if not data and not text:
-                return
-            yield text.removeprefix("\ufeff") if at_start else text
-            at_start = at_start and not text
-            line += text.count("\n")
+    while True:
+        data = stream.read(BLOCK_BYTES)
+        try:
+            text = decoder.decode(data, final=not data)
+        except UnicodeError as error:
+            if isinstance(error, UnicodeDecodeError):
+                line += error.object.count(b"\n", 0, error.start)
+            raise TokgateError(
+                f"{name}, line {line}: this is not {encoding} text; save it as UTF-8, "
+                "or set `encoding` (--encoding), for example to utf-16 or latin-1"
+            ) from None
+        if not data and not text:
+            return
+        yield text.removeprefix("\ufeff") if at_start else text
+        at_start = at_start and not text
+        line += _newlines(data)
+
+
+def _newlines(data: bytes) -> int:
+    """Many times faster than `bytes.count`, which would bound the tag encoder."""
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
 
 
 def line_blocks(file: TextFile) -> Iterator[str]:

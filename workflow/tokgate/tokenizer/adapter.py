@@ -28,7 +28,9 @@ class Backend:
     def encode(self, text: str) -> NDArray[np.int32]:
         """Releases the GIL, and runs on the calling thread."""
         if self._compiled:
-            found = self._tokenizer.encode(text, add_special_tokens=False, encode_special_tokens=True)
+            found = self._tokenizer.encode(
+                text, add_special_tokens=False, encode_special_tokens=True
+            )
             return np.from_dlpack(found.ids_dlpack).astype(np.int32)
         [found] = self._tokenizer.encode_batch_fast([text], add_special_tokens=False)
         return np.array(found.ids, np.int32)

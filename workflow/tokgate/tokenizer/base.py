@@ -111,7 +111,9 @@ class Tokenizer(ABC):
             _require_unicode(text)
         chunks = [texts[at : at + TEXTS_A_THREAD] for at in range(0, len(texts), TEXTS_A_THREAD)]
         threads = min(len(chunks), usable_cores()) if len(chunks) > 1 else 1
-        encoded = ordered_map(lambda chunk: self.encode_flat(chunk, allowed_special), chunks, threads)
+        encoded = ordered_map(
+            lambda chunk: self.encode_flat(chunk, allowed_special), chunks, threads
+        )
         lists = [ids for batch in encoded for ids in batch.lists()]
         if not add_special_tokens:
             return lists
@@ -175,7 +177,9 @@ class Tokenizer(ABC):
         numbers: list[int] = ids.tolist() if hasattr(ids, "tolist") else list(ids)
         if numbers and not 0 <= min(numbers) <= max(numbers) < self.vocab_size:
             wrong = next(i for i in numbers if not 0 <= i < self.vocab_size)
-            raise TokgateError(f"id {wrong} is out of range: ids run from 0 to {self.vocab_size - 1}")
+            raise TokgateError(
+                f"id {wrong} is out of range: ids run from 0 to {self.vocab_size - 1}"
+            )
         return self._in_use(numbers)
 
     def _in_use(self, numbers: list[int]) -> list[int]:

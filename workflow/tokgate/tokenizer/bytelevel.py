@@ -7,8 +7,12 @@ from typing import Any
 
 _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 BYTE_ORDER = _PRINTABLE + sorted(set(range(256)) - set(_PRINTABLE))  # GPT-2's, and our ids'
-ALIASES = [chr(byte) for byte in _PRINTABLE] + [chr(0x100 + n) for n in range(256 - len(_PRINTABLE))]
-_TO_LATIN1 = dict.fromkeys(range(256), 0xFFFF) | dict(zip(map(ord, ALIASES), BYTE_ORDER, strict=True))
+ALIASES = [chr(byte) for byte in _PRINTABLE] + [
+    chr(0x100 + n) for n in range(256 - len(_PRINTABLE))
+]
+_TO_LATIN1 = dict.fromkeys(range(256), 0xFFFF) | dict(
+    zip(map(ord, ALIASES), BYTE_ORDER, strict=True)
+)
 
 _CONTRACTION = "(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
 _PREFIX = r"[^\r\n\p{L}\p{N}]?"
@@ -78,7 +82,9 @@ def classic_document(model: dict[str, Any], specials: Mapping[str, int]) -> dict
 
 
 def bpe_model(vocab: Mapping[str, int], merges: Sequence[Any], **options: Any) -> dict[str, Any]:
-    unset = dict.fromkeys(("dropout", "unk_token", "continuing_subword_prefix", "end_of_word_suffix"))
+    unset = dict.fromkeys(
+        ("dropout", "unk_token", "continuing_subword_prefix", "end_of_word_suffix")
+    )
     off = dict.fromkeys(("fuse_unk", "byte_fallback", "ignore_merges"), False)
     return {"type": "BPE", **unset, **off, **options, "vocab": vocab, "merges": merges}
 

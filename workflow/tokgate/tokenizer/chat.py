@@ -58,7 +58,9 @@ def jinja_template(markers: Mapping[str, str], specials: Iterable[str]) -> str:
             refuse("'message text holds the special token ' ~ special"),
             "{% endif %}{% endfor %}",
             "{% if message['role'] == 'system' %}",
-            "{% if not loop.first %}" + refuse("'a system message must come first'") + "{% endif %}",
+            "{% if not loop.first %}"
+            + refuse("'a system message must come first'")
+            + "{% endif %}",
             text + show("system"),
             "{% elif message['role'] == 'user' %}" + show("user") + text,
             "{% elif message['role'] == 'assistant' %}" + show("assistant"),

@@ -78,7 +78,9 @@ def _read_file(path: Path, origin: str) -> Stored:
     else:
         name = "sp.model"
     beside = [path.with_name(other) for other in companions]
-    return Stored({p.name: p.read_bytes() for p in beside if p.is_file()} | {name: data}, name, origin)
+    return Stored(
+        {p.name: p.read_bytes() for p in beside if p.is_file()} | {name: data}, name, origin
+    )
 
 
 def locate(origin: str) -> tuple[Path, str | None]:

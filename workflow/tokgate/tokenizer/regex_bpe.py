@@ -87,6 +87,8 @@ def _pieces(file: _File) -> dict[int, bytes]:
         if not name:
             raise ValueError("special_tokens: a special token is empty")
         if index in taken or pieces.setdefault(index, name.encode()) != name.encode():
-            raise ValueError(f"special_tokens: {name!r} has id {index}, which collides with another")
+            raise ValueError(
+                f"special_tokens: {name!r} has id {index}, which collides with another"
+            )
         taken.add(index)
     return pieces

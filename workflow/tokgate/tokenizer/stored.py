@@ -111,8 +111,12 @@ def describing_files(
     fixed = {"format_version": FORMAT_VERSION, "model_file": model_file, "specials": specials}
     return {
         META: readable_json({"corpus": None, "settings": {}, "trainer": None, **meta, **fixed}),
-        MAPPING: readable_json({f"{role}_id": value for role, value in roles.items()}),
+        MAPPING: mapping_file(roles),
     }
+
+
+def mapping_file(roles: Roles) -> bytes:
+    return readable_json({f"{role}_id": value for role, value in roles.items()})
 
 
 def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
@@ -121,5 +125,5 @@ def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
     if (folder / MAPPING).exists():  # an earlier tokenizer of ours, perhaps of another flavor
         leftovers = (*MODEL_FILES, *SIDE_FILES, *RECORD_FILES)
     with whole_folder(folder, META, leftovers) as scratch:
-        for name, data in files.items():
-            (scratch / name).write_bytes(data)
+        for name in sorted(files, key=lambda name: name == META):
+            (scratch / name).write_bytes(files[name])

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tokgate.errors import TokgateError
 from tokgate.kernels import tags as kernels
@@ -41,7 +43,9 @@ class TagTokenizer(Tokenizer):
     def trie(self, allowed: frozenset[str]) -> Trie:
         if allowed not in self._tries:
             spellings = {token: i for i, token in enumerate(self.tokens) if token not in self._tags}
-            spellings |= {WHITESPACE_TAGS[t]: i for t, i in self._tags.items() if t in WHITESPACE_TAGS}
+            spellings |= {
+                WHITESPACE_TAGS[t]: i for t, i in self._tags.items() if t in WHITESPACE_TAGS
+            }
             spellings |= {tag: self._tags[tag] for tag in allowed}
             self._tries[allowed] = _build_trie(spellings, self.unk_token_id)
         return self._tries[allowed]
@@ -55,14 +59,13 @@ class TagTokenizer(Tokenizer):
             raise TokgateError(f"{self.stored.origin} has neither {char!r} nor an <unk>")
         return ids[:count], end
 
-    def decode_bytes(self, ids: Bytes, verbatim: bool) -> Bytes:
-        if len(ids) and ids.max() >= self.vocab_size:
+    def decode_bytes(self, ids: NDArray[np.integer[Any]], verbatim: bool) -> Bytes:
+        if len(ids) and not 0 <= int(ids.min()) <= int(ids.max()) < self.vocab_size:
             self._checked(ids)
         spellings, widths = self._spellings[verbatim]
-        ids = ids.view()
-        ids.flags.writeable = False  # one compiled signature, wherever the ids came from
-        data = np.empty(kernels.decoded_size(ids, widths) + 1, np.uint8)
-        kernels.decode(ids, spellings, widths, data)
+        narrow = ids.astype(np.uint8)
+        data = np.empty(kernels.decoded_size(narrow, widths) + 1, np.uint8)
+        kernels.decode(narrow, spellings, widths, data)
         return data[:-1]
 
     def encode_flat(self, texts: list[str], allowed_special: Allowed = "none") -> Encoded:

@@ -46,7 +46,9 @@ class JsonTokenizer(Tokenizer):
             )
             added = {token["content"]: token for token in document.get("added_tokens") or []}
             named = {content: token["id"] for content, token in added.items()}
-            pieces: list[bytes | None] = [None] * (max([*self._vocab.values(), *named.values()]) + 1)
+            pieces: list[bytes | None] = [None] * (
+                max([*self._vocab.values(), *named.values()]) + 1
+            )
         except (KeyError, TypeError, ValueError):
             raise TokgateError(f"{stored.origin} is not a tokenizer.json: no vocabulary") from None
         splits = list(steps(document.get("pre_tokenizer")))
@@ -67,7 +69,9 @@ class JsonTokenizer(Tokenizer):
             self.byte_level
             and not list(steps(document.get("normalizer")))
             and all(map(_keeps_text, splits))
-            and not any(t.get("lstrip") or t.get("rstrip") for t in added.values() if not t["special"])
+            and not any(
+                t.get("lstrip") or t.get("rstrip") for t in added.values() if not t["special"]
+            )
             and all(alias in self._vocab for alias in ALIASES)
         )
         self._backend = Backend(document, stored.origin)
@@ -145,13 +149,17 @@ class JsonTokenizer(Tokenizer):
     def merges(self) -> list[tuple[int, int, int]]:
         """(left, right, result) ids of a byte-level BPE, best first."""
         vocab = self._vocab
-        pairs = (m.split(" ") if isinstance(m, str) else m for m in self.document["model"]["merges"])
+        pairs = (
+            m.split(" ") if isinstance(m, str) else m for m in self.document["model"]["merges"]
+        )
         return [(vocab[left], vocab[right], vocab[left + right]) for left, right in pairs]
 
     def unreachable_ids(self) -> list[int] | None:
         if not self.byte_level or self.document["model"].get("ignore_merges"):
             return None
-        ranks = {(left, right): (rank, new) for rank, (left, right, new) in enumerate(self.merges())}
+        ranks = {
+            (left, right): (rank, new) for rank, (left, right, new) in enumerate(self.merges())
+        }
         added = {token["id"] for token in self.document.get("added_tokens") or []}
         return [
             index

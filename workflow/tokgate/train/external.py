@@ -64,7 +64,9 @@ def _read_merges(path: Path, name: str, settings: ParityBpe, wanted: int) -> lis
                 raise TokgateError(f"{where} refers to the unknown piece {piece!r}")
         new = left + right
         if new in known or new in settings.specials or unalias(new) in special_bytes:
-            raise TokgateError(f"{where} makes {new!r}, which is already a piece or a special token")
+            raise TokgateError(
+                f"{where} makes {new!r}, which is already a piece or a special token"
+            )
         known.add(new)
         merges.append((left, right))
     if len(merges) < wanted:

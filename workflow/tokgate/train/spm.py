@@ -13,7 +13,7 @@ from tokgate.progress import Progress, heartbeat
 from tokgate.text.documents import no_text, training_lines
 from tokgate.text.files import TextFile
 from tokgate.tokenizer.spm import SentencePieceTokenizer, parse_model, vocab_listing
-from tokgate.tokenizer.stored import Stored
+from tokgate.tokenizer.stored import MAPPING, Roles, Stored, mapping_file
 
 RESERVED = "▅"  # SentencePiece skips any line that holds this, without failing
 TRAINER = {"name": "sentencepiece", "version": sentencepiece.__version__}
@@ -42,9 +42,10 @@ def train_sentencepiece(
     return model_files(model, settings=settings.model_dump(mode="json"), **meta)
 
 
-def model_files(model: Any, **meta: Any) -> dict[str, bytes]:
-    """A tokenizer folder's files."""
+def model_files(model: Any, roles: Roles | None = None, **meta: Any) -> dict[str, bytes]:
+    """A tokenizer folder's files. `roles` overrule the markers that would be found by piece."""
     files = {"sp.model": model.SerializeToString(), "sp.vocab": vocab_listing(model)}
+    files[MAPPING] = mapping_file(roles or {})
     tokenizer = SentencePieceTokenizer(Stored(files, "sp.model", "the new model"))
     return files | tokenizer.describing_files(**meta)
 

@@ -34,7 +34,9 @@ def train_tags(settings: Tags, texts: Sequence[TextFile]) -> dict[str, bytes]:
 
 
 def _commonest(settings: Tags, texts: Sequence[TextFile]) -> list[str]:
-    tags = list(dict.fromkeys([*BASE_SPECIALS, *settings.special_tokens, "<msk>", *WHITESPACE_TAGS]))
+    tags = list(
+        dict.fromkeys([*BASE_SPECIALS, *settings.special_tokens, "<msk>", *WHITESPACE_TAGS])
+    )
     counts: Counter[str] = Counter()
     for file in texts:
         for block in training_blocks(file):

@@ -14,7 +14,9 @@ def trace_table(learnt: Learnt, merges: Sequence[tuple[str, str]], languages: li
     winners = [*languages, None]  # a global merge has language -1
     columns = {
         "merge": pa.array(range(1, len(merges) + 1), pa.int64()),
-        "language": pa.array([winners[i] for i in learnt.merges[:, LANGUAGE].tolist()], pa.string()),
+        "language": pa.array(
+            [winners[i] for i in learnt.merges[:, LANGUAGE].tolist()], pa.string()
+        ),
         "left": pa.array([left for left, _ in merges], pa.string()),
         "right": pa.array([right for _, right in merges], pa.string()),
         "count": learnt.merges[:, COUNT],

@@ -110,7 +110,9 @@ def count_words(
         counters[index].clear()
         while others:
             total.add(others.pop().words())
-        results[index] = _with_space_before(total.words()) if split == "whitespace" else total.words()
+        results[index] = (
+            _with_space_before(total.words()) if split == "whitespace" else total.words()
+        )
     return results
 
 

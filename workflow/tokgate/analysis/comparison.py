@@ -1,0 +1,67 @@
+"""The workflow's measures for any tokenizers on any parallel text, without a config."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from tokgate.analysis.convergence import convergence
+from tokgate.analysis.fertility import measure
+from tokgate.analysis.gate import gate_rows
+from tokgate.config.source import Source
+from tokgate.config.stages import DEFAULT_SEED, Contrast, Gate
+from tokgate.errors import TokgateError
+from tokgate.progress import log
+from tokgate.tables import Tables, schema
+from tokgate.text.files import TextFile, local_files, require_languages
+from tokgate.text.parallel import Sentences, align, read_sides
+from tokgate.tokenizer.loading import load
+
+ENGLISH = ("en", "eng", "eng_Latn")
+
+
+def read_parallel(source: Source, languages: Sequence[str], threads: int) -> Sentences:
+    """With no `languages`, all that there are, and English as the anchor if it is among them."""
+    if source.remote:
+        from tokgate.text.remote import list_remote
+
+        files = [TextFile(reading=source, **entry) for entry in list_remote(source)["files"]]
+    else:
+        files = local_files(source)
+    found = sorted({file.language for file in files}, key=lambda name: (name not in ENGLISH, name))
+    languages = list(dict.fromkeys(languages)) or found
+    require_languages(languages, found, [source])
+    return align(read_sides([f for f in files if f.language in languages], threads), languages)
+
+
+def resolve_name(name: str) -> str:
+    """`owner/model` means the hub, unless it looks like a path from here."""
+    path = Path(name).expanduser()
+    if name.startswith("hf://") or len(path.parts) < 2 or Path(path.parts[0]).is_dir():
+        return name
+    return f"hf://{name}"
+
+
+def short_names(paths: Sequence[str]) -> list[str]:
+    """Folders go by their own name where that is enough to tell them apart."""
+    if len(set(paths)) < len(paths):
+        raise TokgateError("--tokenizer: the same tokenizer is given twice")
+    names = [Path(path).resolve().name if Path(path).is_dir() else path for path in paths]
+    return names if len(set(names)) == len(names) else list(paths)
+
+
+def compare(paths: Sequence[str], sentences: Sentences, threads: int) -> Tables:
+    """The first tokenizer is the baseline of every contrast. All rows only inform."""
+    names = short_names(paths)
+    tokenizers = [load(resolve_name(path)) for path in paths]
+    tables: Tables = defaultdict(list)
+    for name, tokenizer in zip(names, tokenizers, strict=True):
+        log.info("measuring %s", name)
+        for kind, rows in measure(name, tokenizer, sentences, list(sentences), threads).items():
+            tables[kind] += rows
+        tables["convergence"] += convergence(name, tokenizer)
+    # Hub names are not valid config names, so these go unvalidated.
+    contrasts = [Contrast.model_construct(baseline=names[0], candidate=name) for name in names[1:]]
+    gate = Gate.model_construct(contrasts=contrasts)
+    tables["gate"] = gate_rows(tables, gate, {}, set(names), DEFAULT_SEED)
+    nulls = {kind: dict.fromkeys(schema(kind).names) for kind in tables}
+    return {kind: [nulls[kind] | row for row in rows] for kind, rows in tables.items()}

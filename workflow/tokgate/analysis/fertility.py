@@ -1,0 +1,101 @@
+"""One tokenizer on parallel text: the fertility, summary, allocation and samples tables."""
+
+import statistics
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from tokgate.analysis.statistics import gini, renyi_efficiency
+from tokgate.analysis.vocabulary import Vocabulary, allocation, classify
+from tokgate.errors import TokgateError
+from tokgate.tables import Row, Tables
+from tokgate.text.parallel import Sentences
+from tokgate.threads import ordered_map
+from tokgate.tokenizer.base import Encoded, Tokenizer
+
+SAMPLE_QUANTILES = (0.25, 0.4, 0.6)  # of the anchor's sentence lengths
+
+
+def measure(
+    name: str, tokenizer: Tokenizer, sentences: Sentences, study: Sequence[str], threads: int = 1
+) -> Tables:
+    """`sentences` may hold more languages than the `study`, but the summary is of the study's."""
+    vocabulary = classify(tokenizer)
+    batches = ordered_map(tokenizer.encode_flat, sentences.values(), threads)
+    encoded = dict(zip(sentences, batches, strict=True))
+    tables: Tables = {"fertility": [], "sentences": []}
+    for language, (ids, lengths) in encoded.items():
+        if not len(ids):
+            raise TokgateError(f"{name} encodes the text of {language} to no tokens at all")
+        unknown_so_far = np.concatenate([[0], np.cumsum(ids == tokenizer.unk_token_id)])
+        unks = np.diff(unknown_so_far[np.cumsum(lengths)], prepend=0)
+        key = {"language": language, "study": language in study}
+        tables["sentences"].append({**key, "tokens": lengths.tolist(), "unks": unks.tolist()})
+        shares = {
+            "unk_rate": unks.sum() / len(ids),
+            "parity": len(ids) / len(encoded[study[0]].ids),
+        }
+        rates = _rates(sentences[language], encoded[language], vocabulary)
+        tables["fertility"].append(key | shares | rates)
+    tables["summary"] = [_summary(tokenizer, [encoded[language] for language in study])]
+    tables["allocation"] = allocation(vocabulary)
+    tables["samples"] = _samples(tokenizer, sentences, encoded)
+    return {kind: [{"tokenizer": name, **row} for row in rows] for kind, rows in tables.items()}
+
+
+def _rates(texts: list[str], encoded: Encoded, vocabulary: Vocabulary) -> Row:
+    ids = encoded.ids
+    characters = sum(map(len, texts))
+    words = sum(len(text.split()) for text in texts)
+    # A character's first cut is before a token that starts inside it, after one that began it.
+    first_cuts = vocabulary.starts_inside[ids[1:]] & ~vocabulary.all_inside[ids[:-1]]
+    return {
+        "sentences": len(texts),
+        "tokens": len(ids),
+        "bytes_per_token": sum(len(text.encode()) for text in texts) / len(ids),
+        "tokens_per_char": len(ids) / characters,
+        "tokens_per_word": len(ids) / words,
+        "tokens_per_sentence": len(ids) / len(texts),
+        "byte_token_share": vocabulary.is_bytes[ids].mean(),
+        "single_char_share": (vocabulary.characters[ids] == 1).mean(),
+        "unique_tokens": len(np.unique(ids)),
+        "split_char_share": first_cuts.sum() / characters,
+        "chars_per_word": characters / words,
+    }
+
+
+def _summary(tokenizer: Tokenizer, encoded: list[Encoded]) -> Row:
+    costs = [len(ids) / len(lengths) for ids, lengths in encoded]
+    _, counts = np.unique(np.concatenate([ids for ids, _ in encoded]), return_counts=True)
+    unreachable = tokenizer.unreachable_ids()
+    return {
+        "vocab_size": tokenizer.vocab_size,
+        "lossless": tokenizer.lossless,
+        "gini": gini(costs),
+        "renyi_efficiency": renyi_efficiency(counts.tolist(), tokenizer.vocab_size),
+        "vocab_used": len(counts) / tokenizer.vocab_size,
+        "worst_over_best": max(costs) / min(costs),
+        "unreachable_pieces": None if unreachable is None else len(unreachable),
+        "tokens_per_sentence": statistics.fmean(costs),
+        "flavor": tokenizer.stored.meta.get("flavor", "import"),
+        "corpus": tokenizer.stored.meta.get("corpus"),
+    }
+
+
+def _samples(
+    tokenizer: Tokenizer, sentences: Sentences, encoded: Mapping[str, Encoded]
+) -> list[Row]:
+    anchor = next(iter(sentences.values()))
+    by_length = sorted(range(len(anchor)), key=lambda index: len(anchor[index]))
+    chosen = dict.fromkeys(by_length[int(share * len(anchor))] for share in SAMPLE_QUANTILES)
+    rows = []
+    for language, (all_ids, lengths) in encoded.items():
+        for index in chosen:
+            ids = all_ids[lengths[:index].sum() :][: lengths[index]].tolist()
+            pieces = [tokenizer.piece_bytes(i) for i in ids]
+            rows.append(
+                {"language": language, "sentence": index, "text": sentences[language][index]}
+                | {"ids": ids, "pieces": pieces}
+                | {"tokens": [piece.decode(errors="backslashreplace") for piece in pieces]}
+            )
+    return rows

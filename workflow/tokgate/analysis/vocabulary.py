@@ -1,0 +1,67 @@
+"""What kind of piece each id is, and how the vocabulary is shared among scripts."""
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokgate.scripts import script_of
+from tokgate.tables import Row
+from tokgate.tokenizer.base import Tokenizer
+
+SPECIAL, BYTE, PARTIAL, SYMBOL, MIXED = "special", "byte", "partial", "symbol", "mixed"
+_NO_SCRIPT = {"Common", "Inherited", "Unknown"}
+
+
+class Vocabulary(NamedTuple):
+    """Arrays by id."""
+
+    buckets: list[str | None]  # a script's name or one of the kinds above; None at unused ids
+    characters: NDArray[np.int64]  # whole characters, without a leading space; else 0
+    is_bytes: NDArray[np.bool_]
+    starts_inside: NDArray[np.bool_]  # it begins in the middle of a character
+    all_inside: NDArray[np.bool_]  # no character begins in it
+
+
+def classify(tokenizer: Tokenizer) -> Vocabulary:
+    pieces = [piece or b"" for piece in tokenizer.pieces]
+    kinds = [_kind(tokenizer, index, piece) for index, piece in enumerate(tokenizer.pieces)]
+    starts_inside = [bool(piece) and piece[0] & 0xC0 == 0x80 for piece in pieces]
+    return Vocabulary(
+        buckets=[bucket for bucket, _ in kinds],
+        characters=np.array([characters for _, characters in kinds]),
+        is_bytes=np.array([bucket in (BYTE, PARTIAL) for bucket, _ in kinds]),
+        starts_inside=np.array(starts_inside),
+        all_inside=np.array(
+            [
+                inside and all(byte & 0xC0 == 0x80 for byte in piece)
+                for inside, piece in zip(starts_inside, pieces, strict=True)
+            ]
+        ),
+    )
+
+
+def _kind(tokenizer: Tokenizer, index: int, piece: bytes | None) -> tuple[str | None, int]:
+    if piece is None:
+        return None, 0
+    if index in tokenizer.special_names:
+        return SPECIAL, 0
+    if len(piece) == 1 and (piece[0] >= 0x80 or tokenizer.is_fallback_byte(index)):
+        return BYTE, 0
+    try:
+        text = piece.decode()
+    except UnicodeDecodeError:
+        return PARTIAL, 0
+    scripts = set(map(script_of, text)) - _NO_SCRIPT
+    bucket = MIXED if len(scripts) > 1 else scripts.pop() if scripts else SYMBOL
+    return bucket, len(text.removeprefix(" ") or text)
+
+
+def allocation(vocabulary: Vocabulary) -> list[Row]:
+    pieces = Counter(bucket for bucket in vocabulary.buckets if bucket)
+    longer = Counter(vocabulary.buckets[i] for i in np.flatnonzero(vocabulary.characters > 1))
+    return [
+        {"script": bucket, "pieces": pieces[bucket], "multi_char_pieces": longer[bucket]}
+        for bucket in sorted(pieces, key=lambda bucket: (-pieces[bucket], bucket))
+    ]

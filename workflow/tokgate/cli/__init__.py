@@ -1,0 +1,25 @@
+"""The commands. Each parses, calls one function and prints; heavy imports wait until then."""
+
+import os
+import sys
+from typing import NoReturn
+
+from tokgate.cli.startup import go_without_pandas
+
+
+def main() -> NoReturn:
+    go_without_pandas()
+    arguments = sys.argv[1:]
+    if arguments[:1] == ["job"]:  # the workflow's own entry, which needs no help pages
+        from tokgate.flow.runner import run_job
+
+        sys.exit(run_job(arguments[1:]))
+    from tokgate.cli.app import run
+
+    try:
+        status = run(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:  # `| head` has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 141
+    sys.exit(status)

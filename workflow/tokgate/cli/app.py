@@ -1,0 +1,61 @@
+"""The command table, and errors as one line.
+
+Exit status: 0, or 1 for a failed check or bad input, or 2 for a wrong command line.
+"""
+
+from collections.abc import Sequence
+
+from cyclopts import App, CycloptsError, Parameter
+
+from tokgate.errors import EXPECTED, describe
+from tokgate.progress import log, show_messages
+from tokgate.version import __version__
+
+_COMMANDS = {
+    "init": ("workflow", "Write a starter config and the profiles."),
+    "run": ("workflow", "Run the packaged workflow in the working directory."),
+    "gate": ("workflow", "Print the verdict; exit 1 if a check failed."),
+    "train": ("training", "Train a tokenizer on text files."),
+    "extend": ("extending", "Append pieces to a SentencePiece model."),
+    "pack": ("packing", "Pack documents into shards."),
+    "roundtrip": ("packing", "Check that ids decode back; exit 1 on a difference."),
+    "encode": ("coding", "Turn one text into ids."),
+    "decode": ("coding", "Turn ids into text."),
+    "compare": ("comparing", "Measure any tokenizers on parallel text."),
+    "export": ("coding", "Write a tokenizer in another program's format."),
+}
+
+
+def build_app() -> App:
+    app = App(
+        name="tokgate",
+        help="Choose a multilingual tokenizer, and check the packed data before you train.",
+        version=__version__,
+        default_parameter=Parameter(negative=(), consume_multiple=True),
+        help_format="plaintext",
+        result_action="return_value",
+    )
+    for order, (name, (module, summary)) in enumerate(_COMMANDS.items()):
+        app.command(f"tokgate.cli.{module}:{name}", name=name, help=summary, sort_key=order)
+    return app
+
+
+def run(arguments: Sequence[str]) -> int:
+    show_messages()
+    try:
+        if arguments[:1] == ["run"] and arguments[1:] not in (["--help"], ["-h"]):
+            from tokgate.cli import workflow
+
+            return workflow.run(*arguments[1:])  # these flags are Snakemake's, so go unparsed
+        return int(build_app()(arguments, exit_on_error=False, print_error=False) or 0)
+    except CycloptsError as error:
+        error.verbose = False
+        log.error("%s See --help.", describe(error))
+        return 2
+    except BrokenPipeError:
+        raise
+    except EXPECTED as error:
+        log.error("%s", describe(error))
+        return 1
+    except KeyboardInterrupt:
+        return 130

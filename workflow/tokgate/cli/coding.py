@@ -1,0 +1,115 @@
+"""encode, decode and export."""
+
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal
+
+from tokgate.atomic import whole_file
+from tokgate.cli.options import (
+    AllowedSpecial,
+    ReadingFlags,
+    Threads,
+    TokenizerPath,
+    allowed,
+    refuse_overwrite,
+    thread_count,
+)
+from tokgate.config.stages import Dtype
+from tokgate.pack.formats import DTYPES
+from tokgate.pack.whole_files import ids_dtype, parse_ids, read_ids
+from tokgate.text.streams import decoded, decoded_stream
+from tokgate.tokenizer.loading import load
+from tokgate.tokenizer.streaming import decode_stream, encode_stream
+
+
+def _write(blocks: Iterable[bytes | memoryview], output: Path | None) -> None:
+    if output is None:
+        sys.stdout.buffer.writelines(blocks)
+        return
+    with whole_file(output) as scratch, scratch.open("wb") as file:
+        file.writelines(blocks)
+
+
+def encode(
+    *,
+    tokenizer: TokenizerPath,
+    input: Path | None = None,
+    output: Path | None = None,
+    dtype: Dtype | None = None,
+    allowed_special: AllowedSpecial = None,
+    encoding: str | None = None,
+    threads: Threads = None,
+) -> None:
+    """Turn one text into ids, line endings and all.
+
+    Args:
+        input: Default: standard input.
+        output: A file of bare binary ids. Default: decimal ids on standard output.
+        dtype: Of the file. Default: uint8 for a tag vocabulary, else uint16.
+        encoding: Of the text. Default: UTF-8.
+    """
+    loaded, flags = load(tokenizer), ReadingFlags(encoding=encoding)
+    if output:
+        refuse_overwrite([output], [Path(tokenizer), *filter(None, [input])])
+        narrow = DTYPES[ids_dtype(loaded, dtype)]
+    text = (
+        decoded(flags.files([input])[0])
+        if input
+        else decoded_stream(sys.stdin.buffer, "standard input", flags.reading().encoding)
+    )
+    blocks, choice = map(str.encode, text), allowed(allowed_special)
+    stretches = (ids for _, ids in encode_stream(loaded, blocks, choice, thread_count(threads)))
+    if output:
+        _write((ids.astype(narrow, copy=False).data for ids in stretches), output)
+        return
+    gap = ""
+    for ids in filter(len, stretches):
+        print(gap + " ".join(map(str, ids.tolist())), end="")
+        gap = " "
+    print()
+
+
+def decode(
+    *,
+    tokenizer: TokenizerPath,
+    input: Path | None = None,
+    output: Path | None = None,
+    dtype: Dtype | None = None,
+    verbatim: bool = False,
+    threads: Threads = None,
+) -> None:
+    """Turn ids into text.
+
+    Args:
+        input: A file of bare binary ids. Default: decimal ids on standard input.
+        output: Default: standard output.
+        dtype: Of the file. Default: uint8 for a tag vocabulary, else uint16.
+        verbatim: Show special tokens, and leave tags as written.
+    """
+    loaded = load(tokenizer)
+    refuse_overwrite(filter(None, [output]), [Path(tokenizer), *filter(None, [input])])
+    blocks = (
+        read_ids(input, ids_dtype(loaded, dtype)) if input else [parse_ids(sys.stdin.buffer.read())]
+    )
+    _write(decode_stream(loaded, blocks, verbatim, thread_count(threads)), output)
+
+
+def export(
+    *,
+    tokenizer: TokenizerPath,
+    format: Literal["transformers", "tiktoken", "regex-bpe"],
+    output: Path,
+    renumber: bool = False,
+) -> None:
+    """Write a tokenizer in another program's format.
+
+    Args:
+        format: tiktoken and regex-bpe take byte-level BPE.
+        output: A folder for transformers, else a file.
+        renumber: regex-bpe: move the ids to that format's layout, and write their map beside it.
+    """
+    from tokgate.tokenizer.export import export as write
+
+    for path in write(load(tokenizer), format, output, renumber):
+        print(path)

@@ -1,0 +1,1 @@
+"""What the Snakemake rules call: planning jobs while the workflow is read, and running them."""

@@ -1,0 +1,108 @@
+"""The bytes of a shard folder: Megatron's index, llm.c's header and our manifest."""
+
+import struct
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from tokgate.config.fields import Model, validate
+from tokgate.errors import TokgateError
+from tokgate.tokenizer.stored import parse_json, require_version
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+VALIDATION = "val"
+
+DTYPES: dict[str, np.dtype[Any]] = {
+    "uint8": np.dtype("u1"),
+    "uint16": np.dtype("<u2"),
+    "int32": np.dtype("<i4"),
+}
+HEADER_BYTES = {"megatron": 0, "llmc": 1024}
+
+_MEGATRON_CODES = {"uint8": 1, "uint16": 8, "int32": 4}
+_INDEX_HEAD = struct.Struct("<9sQBQQ")
+_LLMC_MAGIC = 20240520
+
+
+class Shard(Model):
+    name: Annotated[str, Field(pattern=r"^shard_\d+$")]
+    documents: int
+    tokens: int
+    sha256: str
+    index_sha256: str
+
+
+class Manifest(Model):
+    format_version: int = FORMAT_VERSION
+    format: Literal["megatron", "llmc"]
+    dtype: Literal["uint8", "uint16", "int32"]
+    tokenizer_sha256: str
+    vocab_size: int
+    bos_id: int | None  # null: the tokenizer has none, and documents go without
+    eos_id: int | None
+    allowed_special: str | list[str]
+    seed: int
+    holdout: float
+    split: Literal["train", "val"]
+    documents: int = 0
+    tokens: int = 0
+    text_bytes: int = 0
+    shards: list[Shard] = []
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST
+    if not path.is_file():
+        raise TokgateError(f"{folder} holds no packed shards: it has no {MANIFEST}")
+    data = parse_json(path.read_bytes(), str(path))
+    require_version(data.get("format_version", 0), FORMAT_VERSION, str(path))
+    return validate(Manifest, data, str(path))
+
+
+def header(manifest: Manifest, tokens: int) -> bytes:
+    if manifest.format == "megatron":
+        return b""
+    return struct.pack("<3i", _LLMC_MAGIC, 1, tokens).ljust(HEADER_BYTES["llmc"], b"\0")
+
+
+def index_bytes(manifest: Manifest, lengths: NDArray[np.int64]) -> bytes:
+    """Each document is one sequence."""
+    count = len(lengths)
+    head = _INDEX_HEAD.pack(b"MMIDIDX\0\0", 1, _MEGATRON_CODES[manifest.dtype], count, count + 1)
+    offsets = (np.cumsum(lengths) - lengths) * DTYPES[manifest.dtype].itemsize
+    offsets += HEADER_BYTES[manifest.format]
+    parts = lengths.astype("<i4"), offsets.astype("<i8"), np.arange(count + 1, dtype="<i8")
+    return head + b"".join(part.tobytes() for part in parts)
+
+
+def check_sizes(folder: Path, manifest: Manifest, shard: Shard) -> None:
+    expected = {
+        "bin": HEADER_BYTES[manifest.format] + shard.tokens * DTYPES[manifest.dtype].itemsize,
+        "idx": _INDEX_HEAD.size + 20 * shard.documents + 8,
+    }
+    for suffix, size in expected.items():
+        path = folder / f"{shard.name}.{suffix}"
+        if not path.is_file():
+            raise TokgateError(f"{path} is missing")
+        if (found := path.stat().st_size) != size:
+            raise TokgateError(f"{path} has {found} bytes, but its manifest says {size}")
+
+
+def map_shard(
+    folder: Path, manifest: Manifest, shard: Shard
+) -> tuple[NDArray[Any], NDArray[np.int64]]:
+    """The shard's ids, and bounds such that document d is ids[bounds[d]:bounds[d + 1]]."""
+    check_sizes(folder, manifest, shard)
+    index = folder / f"{shard.name}.idx"
+    lengths = np.fromfile(index, "<i4", shard.documents, offset=_INDEX_HEAD.size)
+    bounds = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+    if bounds[-1] != shard.tokens or (lengths < 0).any():
+        raise TokgateError(f"{index} does not match its manifest")
+    dtype, skip = DTYPES[manifest.dtype], HEADER_BYTES[manifest.format]
+    if not shard.tokens:
+        return np.empty(0, dtype), bounds
+    return np.memmap(folder / f"{shard.name}.bin", dtype, "r", skip), bounds

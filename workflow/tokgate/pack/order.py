@@ -1,0 +1,28 @@
+"""Which documents are held out, and their order in a shard. Verifying repeats both."""
+
+from collections.abc import Callable, Iterator
+from itertools import compress
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokgate.pack.formats import Manifest
+from tokgate.seeding import permutation, uniform
+
+Documents = Callable[[], Iterator[list[str]]]  # each call starts anew, and yields batches
+
+
+def split_documents(documents: Documents, manifest: Manifest) -> Iterator[list[str]]:
+    seen = 0
+    for batch in documents():
+        if manifest.holdout:
+            held = uniform([manifest.seed, "holdout"], seen, len(batch)) < manifest.holdout
+            seen += len(batch)
+            batch = list(compress(batch, (held == (manifest.split == "val")).tolist()))
+        if batch:
+            yield batch
+
+
+def shard_order(manifest: Manifest, number: int, documents: int) -> NDArray[np.intp]:
+    """Place p of shard `number` holds the shard's order[p]-th document in source order."""
+    return permutation([manifest.seed, manifest.split, number], documents)

@@ -1,0 +1,53 @@
+"""Reading packed documents."""
+
+import os
+from bisect import bisect_right
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokgate.pack.formats import check_sizes, map_shard, read_manifest
+
+OPEN_SHARDS = 256  # each holds a file descriptor
+
+
+class Shards:
+    """A folder's documents, memory-mapped. `shards[i]` is one's ids, with <bos> and <eos>."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._manifest = manifest = read_manifest(folder)
+        for shard in manifest.shards:
+            check_sizes(folder, manifest, shard)
+        self._firsts = [0, *accumulate(shard.documents for shard in manifest.shards)]
+        self._mapped = lru_cache(OPEN_SHARDS)(
+            lambda number: map_shard(folder, manifest, manifest.shards[number])
+        )
+
+    def __len__(self) -> int:
+        return self._firsts[-1]
+
+    def __getitem__(self, index: int) -> NDArray[np.integer[Any]]:
+        if not -len(self) <= index < len(self):
+            raise IndexError(f"document {index} of {len(self)}")
+        index %= len(self)
+        number = bisect_right(self._firsts, index) - 1
+        ids, bounds = self._mapped(number)
+        place = index - self._firsts[number]
+        return ids[bounds[place] : bounds[place + 1]]
+
+    def __iter__(self) -> Iterator[NDArray[np.integer[Any]]]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __reduce__(self) -> tuple[type["Shards"], tuple[Path]]:
+        return Shards, (self._folder,)
+
+
+def read_shards(folder: str | os.PathLike[str]) -> Shards:
+    """Open the folder that holds a manifest.json. Held-out documents are in its `val` folder."""
+    return Shards(Path(folder).absolute())

@@ -1,0 +1,177 @@
+"""Reading shards back from disk and comparing them with their source."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import regex
+
+from tokgate.digests import file_sha256
+from tokgate.errors import TokgateError
+from tokgate.pack.formats import VALIDATION, Manifest, map_shard, read_manifest
+from tokgate.pack.order import Documents, shard_order, split_documents
+from tokgate.progress import Progress
+from tokgate.threads import ordered_map
+from tokgate.tokenizer.base import Tokenizer
+
+CONTEXT = 24
+
+Stored = list[int] | None  # None for a document that cannot be read
+
+
+@dataclass
+class Roundtrip:
+    documents: int = 0
+    tokens: int = 0
+    exact: int = 0
+    view_equal: int = 0
+    ids_stable: int = 0
+    declared_difference: str | None = None
+    undeclared_difference: str | None = None
+    fault: str | None = None  # the files are not the ones that were written, or not this text's
+
+    @property
+    def first_difference(self) -> str | None:
+        return self.undeclared_difference or self.declared_difference
+
+    @property
+    def passed(self) -> bool:
+        """For a lossless tokenizer, view-equal is exact."""
+        return self.fault is None and self.view_equal == self.documents
+
+    def add(self, other: "Roundtrip") -> None:
+        for count in ("documents", "tokens", "exact", "view_equal", "ids_stable"):
+            setattr(self, count, getattr(self, count) + getattr(other, count))
+        for first in ("declared_difference", "undeclared_difference", "fault"):
+            setattr(self, first, getattr(self, first) or getattr(other, first))
+
+
+def difference(where: str, source: str, decoded: str) -> str:
+    at = len(os.path.commonprefix([source, decoded]))  # noqa: RUF071
+    near = slice(max(at - CONTEXT, 0), at + CONTEXT)
+    return (
+        f"{where}, character {at + 1}: {_shown(source[near])} came back as {_shown(decoded[near])}"
+    )
+
+
+def _shown(text: str) -> str:
+    """Escapes what is invisible, and marks, since a composed letter looks like its parts."""
+    hidden = r"[\p{Mn}\p{Default_Ignorable_Code_Point}]"
+    return regex.sub(hidden, lambda char: ascii(char[0])[1:-1], repr(text))
+
+
+def roundtrip(tokenizer: Tokenizer, documents: Documents, folder: Path, threads: int) -> Roundtrip:
+    """Damage is a result, not an error. Held-out documents are checked too."""
+    result = Roundtrip()
+    for place in folder, folder / VALIDATION:
+        try:
+            manifest = read_manifest(place)
+        except TokgateError as error:
+            result.fault = result.fault or str(error)
+            break
+        _check_split(tokenizer, documents, place, manifest, threads, result)
+        if not manifest.holdout or manifest.split == "val":
+            break
+    return result
+
+
+def _check_split(
+    tokenizer: Tokenizer,
+    documents: Documents,
+    folder: Path,
+    manifest: Manifest,
+    threads: int,
+    result: Roundtrip,
+) -> None:
+    faults = list(_faults(tokenizer, folder, manifest))
+    stored = _in_source_order(folder, manifest, faults)
+    progress = Progress("verifying", "documents", manifest.documents)
+    before = result.documents
+
+    def pairs() -> Iterator[tuple[int, list[str], list[Stored]]]:
+        first = 1
+        for batch in split_documents(documents, manifest):
+            yield first, batch, [next(stored, None) for _ in batch]
+            first += len(batch)
+
+    for part in ordered_map(lambda item: _compare(tokenizer, manifest, *item), pairs(), threads):
+        result.add(part)
+        progress.advance(part.documents)
+    held = sum(shard.documents for shard in manifest.shards)
+    if (found := result.documents - before) != held:
+        faults.append(f"{folder} holds {held} documents, but the source has {found}")
+    result.fault = result.fault or next(iter(faults), None)
+
+
+def _faults(tokenizer: Tokenizer, folder: Path, manifest: Manifest) -> Iterator[str]:
+    if manifest.tokenizer_sha256 != tokenizer.fingerprint:
+        yield f"{folder} was packed by another tokenizer"
+    hashes = {f"{shard.name}.bin": shard.sha256 for shard in manifest.shards}
+    hashes |= {f"{shard.name}.idx": shard.index_sha256 for shard in manifest.shards}
+    for path in sorted(folder.glob("shard_*")):
+        if path.name not in hashes:
+            yield f"{path} is not in the manifest"
+        elif file_sha256(path) != hashes[path.name]:
+            yield f"{path} was cut, swapped or altered: its hash is not the manifest's"
+
+
+def _in_source_order(folder: Path, manifest: Manifest, faults: list[str]) -> Iterator[Stored]:
+    for number, shard in enumerate(manifest.shards):
+        try:
+            ids, bounds = map_shard(folder, manifest, shard)
+        except TokgateError as error:
+            faults.append(str(error))
+            yield from [None] * shard.documents
+            continue
+        plain = np.asarray(ids)  # slicing a memmap is slow
+        places = np.argsort(shard_order(manifest, number, shard.documents))
+        for start, end in zip(bounds[places].tolist(), bounds[places + 1].tolist(), strict=True):
+            yield plain[start:end].tolist()
+
+
+def _compare(
+    tokenizer: Tokenizer, manifest: Manifest, first: int, sources: list[str], stored: list[Stored]
+) -> Roundtrip:
+    result = Roundtrip(documents=len(sources), tokens=sum(len(ids or ()) for ids in stored))
+    try:
+        allowed = tokenizer.allowed(manifest.allowed_special)
+    except TokgateError:  # another tokenizer's specials, which is a fault already
+        allowed = frozenset()
+    bodies, texts = [], []
+    for number, (source, ids) in enumerate(zip(sources, stored, strict=True), first):
+        where = f"{'held-out ' * (manifest.split == 'val')}document {number}"
+        try:
+            body = _unframed(tokenizer, ids)
+            decoded = tokenizer.restore(body, allowed)
+        except TokgateError as error:
+            result.undeclared_difference = result.undeclared_difference or f"{where}: {error}"
+            continue
+        bodies.append(body)
+        texts.append(decoded)
+        if decoded == source:
+            result.exact += 1
+            result.view_equal += 1
+            continue
+        expected, got = tokenizer.views(source, decoded, allowed)
+        if expected == got:
+            result.view_equal += 1
+            result.declared_difference = result.declared_difference or difference(
+                where, source, decoded
+            )
+        elif not result.undeclared_difference:
+            result.undeclared_difference = difference(where, expected, got)
+    again = tokenizer.encode_flat(texts, allowed).lists()
+    result.ids_stable = sum(new == old for new, old in zip(again, bodies, strict=True))
+    return result
+
+
+def _unframed(tokenizer: Tokenizer, ids: Stored) -> list[int]:
+    if ids is None:
+        raise TokgateError("it cannot be read from the shards")
+    before, after = tokenizer.frame
+    body = ids[len(before) : len(ids) - len(after)]
+    if [*before, *body, *after] != ids:
+        raise TokgateError("it does not lie between <bos> and <eos>")
+    return body

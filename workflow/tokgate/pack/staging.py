@@ -1,0 +1,88 @@
+"""A dataset's documents, sampled once for all its tokenizers: a Parquet file a language."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tokgate.atomic import whole_folder
+from tokgate.errors import TokgateError
+from tokgate.progress import Progress, log
+from tokgate.tables import Row, write_table
+from tokgate.text.documents import no_text
+from tokgate.text.files import TextFile
+from tokgate.text.sampling import LANGUAGES_FETCHED_AT_ONCE, Pool
+from tokgate.threads import ordered_map
+
+MARKER = "staged.parquet"
+_SCHEMA = pa.schema([("text", pa.large_string())])
+
+
+def stage(
+    files: Mapping[str, Sequence[TextFile]],
+    budget: int | None,
+    seed: int,
+    folder: Path,
+    cache: Path,
+) -> None:
+    def write(language: str) -> Row:
+        pool = Pool(files[language], [seed, language], _whole_documents, cache)
+        pool.reach(budget or float("inf"))
+        if not pool.available:
+            raise TokgateError(f"language {language!r} is empty: {no_text(files[language])}")
+        if pool.skipped:
+            log.warning(f"{language}: skipped {pool.skipped} records that were null or bad")
+        row: Row = {"language": language, "documents": 0, "bytes": 0, "skipped": pool.skipped}
+        with (
+            _path(scratch, language).open("wb") as file,
+            pq.ParquetWriter(file, _SCHEMA, use_dictionary=False, write_statistics=False) as writer,
+        ):
+            for documents in _regrouped(pool.draw(budget or pool.available)):
+                writer.write_table(
+                    pa.table([pa.array(documents, pa.large_string())], schema=_SCHEMA)
+                )
+                size = sum(map(len, documents))
+                row |= {
+                    "documents": row["documents"] + len(documents),
+                    "bytes": row["bytes"] + size,
+                }
+                progress.advance(size / 1e6)
+        if not row["documents"]:
+            raise TokgateError(f"bytes_per_language: {budget} bytes hold no document of {language}")
+        return row
+
+    progress = Progress("staging", "MB")
+    with whole_folder(folder, MARKER) as scratch:
+        (scratch / "text").mkdir()
+        rows = list(ordered_map(write, files, LANGUAGES_FETCHED_AT_ONCE))
+        write_table(scratch / MARKER, "staged", rows)
+
+
+def staged_documents(folder: Path, language: str) -> Iterator[list[str]]:
+    with _path(folder, language).open("rb") as file:
+        parquet = pq.ParquetFile(file, pre_buffer=False)
+        for group in range(parquet.num_row_groups):
+            yield parquet.read_row_group(group, use_threads=False).column(0).to_pylist()
+
+
+def _path(folder: Path, language: str) -> Path:
+    return folder / "text" / f"{language}.parquet"
+
+
+def _whole_documents(documents: list[str]) -> tuple[list[bytes], int]:
+    return list(map(str.encode, documents)), 0
+
+
+def _regrouped(batches: Iterator[list[bytes]]) -> Iterator[list[bytes]]:
+    """Row groups of about a megabyte, however sparse the sample."""
+    group: list[bytes] = []
+    size = 0
+    for batch in batches:
+        group += batch
+        size += sum(map(len, batch))
+        if size >= 2**19:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group

@@ -1,0 +1,220 @@
+"""Packing documents into shards, in memory that follows `shard_bytes`.
+
+Work happens in a hidden folder beside the output. Each finished shard leaves a receipt there, so
+an interrupted run with the same inputs goes on after the last one.
+"""
+
+import hashlib
+import shutil
+from collections.abc import Iterable, Iterator
+from itertools import count, pairwise
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokgate.atomic import publish, require_folder, scratch_path, write_whole
+from tokgate.config.stages import Packing, choose_dtype
+from tokgate.digests import digest, readable_json
+from tokgate.errors import TokgateError
+from tokgate.pack.formats import (
+    DTYPES,
+    FORMAT_VERSION,
+    HEADER_BYTES,
+    MANIFEST,
+    VALIDATION,
+    Manifest,
+    Shard,
+    header,
+    index_bytes,
+)
+from tokgate.pack.order import Documents, shard_order, split_documents
+from tokgate.progress import Progress, log
+from tokgate.threads import ordered_map
+from tokgate.tokenizer.base import Tokenizer
+
+TOKENS_A_WRITE = 2**18
+_OWNED = ("shard_*.bin", "shard_*.idx", f"{VALIDATION}/shard_*", f"{VALIDATION}/{MANIFEST}")
+
+
+class Run(NamedTuple):
+    """Documents' ids, end to end."""
+
+    ids: NDArray[Any]
+    lengths: NDArray[np.int64]
+
+
+def blank_manifest(tokenizer: Tokenizer, settings: Packing, seed: int) -> Manifest:
+    """Refuses settings under which ids would wrap."""
+    try:
+        wanted = "uint16" if settings.format == "llmc" else settings.dtype
+        dtype = choose_dtype(wanted, tokenizer.vocab_size)
+    except ValueError as error:
+        also = ", with format megatron" if settings.format == "llmc" else ""
+        raise TokgateError(f"{tokenizer.stored.origin}: {error}{also}") from None
+    tokenizer.allowed(settings.allowed_special)
+    return Manifest.model_validate(
+        settings.model_dump(include={"format", "allowed_special", "holdout"})
+        | {"dtype": dtype, "seed": seed, "split": "train", "vocab_size": tokenizer.vocab_size}
+        | {"bos_id": tokenizer.bos_token_id, "eos_id": tokenizer.eos_token_id}
+        | {"tokenizer_sha256": tokenizer.fingerprint}
+    )
+
+
+def pack(
+    tokenizer: Tokenizer,
+    documents: Documents,
+    source_key: object,
+    settings: Packing,
+    seed: int,
+    folder: Path,
+    threads: int,
+) -> None:
+    """`source_key` must change whenever the documents do."""
+    blank = blank_manifest(tokenizer, settings, seed)
+    require_folder(folder)
+    key = digest([FORMAT_VERSION, blank.model_dump(), settings.shard_bytes, source_key])
+    scratch = scratch_path(folder)
+    if not (scratch / key).is_dir():
+        shutil.rmtree(scratch, ignore_errors=True)
+    splits = {"train": scratch / "shards"}
+    if settings.holdout:
+        splits["val"] = scratch / "shards" / VALIDATION
+    try:
+        for split, place in splits.items():
+            manifest = blank.model_copy(update={"split": split})
+            packer = _Packer(tokenizer, manifest, settings, place, scratch / key / split)
+            packer.write(split_documents(documents, manifest), threads)
+    except TokgateError:  # bad input would fail again, so there is nothing to resume
+        shutil.rmtree(scratch, ignore_errors=True)
+        raise
+    except OSError as error:
+        error.filename = error.filename or str(folder)
+        raise
+    shutil.rmtree(scratch / key)
+    publish(scratch / "shards", folder, MANIFEST, _OWNED)
+    shutil.rmtree(scratch)
+
+
+class _Packer:
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        manifest: Manifest,
+        settings: Packing,
+        folder: Path,
+        receipts: Path,
+    ) -> None:
+        self._tokenizer = tokenizer
+        self._manifest = manifest
+        self._allowed = settings.allowed_special
+        self._folder = folder
+        self._receipts = receipts
+        self._dtype = DTYPES[manifest.dtype]
+        self._capacity = (
+            settings.shard_bytes - HEADER_BYTES[settings.format]
+        ) // self._dtype.itemsize
+        receipts.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
+
+    def write(self, batches: Iterable[list[str]], threads: int) -> None:
+        manifest = self._manifest
+        shards = list(self._finished())
+        if shards:
+            log.info("going on after %d finished shards", len(shards))
+        pending = self._unpacked(batches, sum(shard.documents for shard in shards))
+        runs = self._fill(ordered_map(self._encode, pending, threads))
+        shards += ordered_map(self._write_shard, enumerate(runs, len(shards)), min(threads, 2))
+        manifest.shards = shards
+        manifest.documents = sum(shard.documents for shard in shards)
+        manifest.tokens = sum(shard.tokens for shard in shards)
+        write_whole(self._folder / MANIFEST, readable_json(manifest.model_dump()))
+
+    def _finished(self) -> Iterator[Shard]:
+        for number in count():
+            receipt = self._receipts / f"{number}.json"
+            if not receipt.exists():
+                return
+            yield Shard.model_validate_json(receipt.read_bytes())
+
+    def _unpacked(self, batches: Iterable[list[str]], skip: int) -> Iterator[list[str]]:
+        progress = Progress("packing", "MB")
+        for batch in batches:
+            size = len("".join(batch).encode())
+            self._manifest.text_bytes += size
+            progress.advance(size / 1e6)
+            if skip < len(batch):
+                yield batch[skip:]
+            skip = max(skip - len(batch), 0)
+
+    def _encode(self, batch: list[str]) -> Run:
+        ids, lengths = self._tokenizer.encode_flat(batch, self._allowed)
+        before, after = self._tokenizer.frame
+        lengths = lengths + len(before) + len(after)
+        ends = np.cumsum(lengths)
+        framed = np.empty(ends[-1], self._dtype)
+        is_text = np.ones(len(framed), np.bool_)
+        for marker, places in (before, ends - lengths), (after, ends - 1):
+            if marker:
+                framed[places], is_text[places] = marker[0], False
+        framed[is_text] = ids
+        return Run(framed, lengths)
+
+    def _fill(self, runs: Iterable[Run]) -> Iterator[list[Run]]:
+        """A shard closes before the document that would overfill it, unless it is still empty."""
+        parts: list[Run] = []
+        room = self._capacity
+        for ids, lengths in runs:
+            while len(lengths):
+                fitting = int(np.searchsorted(np.cumsum(lengths), room, side="right"))
+                fitting = max(fitting, 0 if parts else 1)
+                tokens = int(lengths[:fitting].sum())
+                if fitting:
+                    parts.append(Run(ids[:tokens], lengths[:fitting]))
+                    room -= tokens
+                ids, lengths = ids[tokens:], lengths[fitting:]
+                if len(lengths):
+                    yield parts
+                    parts, room = [], self._capacity
+        if parts:
+            yield parts
+
+    def _write_shard(self, item: tuple[int, list[Run]]) -> Shard:
+        number, parts = item
+        ids, lengths = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+        parts.clear()
+        order = shard_order(self._manifest, number, len(lengths))
+        starts, lengths = (np.cumsum(lengths) - lengths)[order], lengths[order]
+        name = f"shard_{number:05d}"
+        head = header(self._manifest, len(ids))
+        sha256 = hashlib.sha256(head)
+        with (self._folder / f"{name}.bin").open("wb") as file:
+            file.write(head)
+            for chunk in _gathered(ids, starts, lengths):
+                file.write(chunk.data)
+                sha256.update(chunk.data)
+        index = index_bytes(self._manifest, lengths)
+        (self._folder / f"{name}.idx").write_bytes(index)
+        shard = Shard(
+            name=name,
+            documents=len(lengths),
+            tokens=len(ids),
+            sha256=sha256.hexdigest(),
+            index_sha256=hashlib.sha256(index).hexdigest(),
+        )
+        write_whole(self._receipts / f"{number}.json", shard.model_dump_json().encode())
+        return shard
+
+
+def _gathered(
+    ids: NDArray[Any], starts: NDArray[np.int64], lengths: NDArray[np.int64]
+) -> Iterator[NDArray[Any]]:
+    """The documents at `starts`, end to end, a cache-sized chunk at a time."""
+    new_starts = np.cumsum(lengths) - lengths
+    cuts = np.unique(np.searchsorted(new_starts, range(0, len(ids), TOKENS_A_WRITE))).tolist()
+    for first, last in pairwise([*cuts, len(lengths)]):
+        if first < last:
+            places = np.repeat(starts[first:last] - new_starts[first:last], lengths[first:last])
+            places += np.arange(new_starts[first], new_starts[first] + len(places))
+            yield ids.take(places)

@@ -1,0 +1,1 @@
+"""The results for people: the HTML page and the terminal's tables."""

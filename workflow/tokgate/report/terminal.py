@@ -1,0 +1,117 @@
+"""The short tables that end a run."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from tokgate.analysis.gate import INTERVAL_NOTE, failures
+from tokgate.report.wording import all_caveats, failure_line, interval, outcome
+from tokgate.tables import Row, Tables, read_table
+
+MOST_LANGUAGE_COLUMNS = 8
+MOST_FAILURES = 20
+
+
+def _console() -> Console:
+    """Names and notes are the user's text, never markup. A pipe gets unbroken lines."""
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 10_000
+    return console
+
+
+def _print(
+    title: str, header: Sequence[str], rows: Iterable[Sequence[str]], names: int = 1
+) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for index, name in enumerate(header):
+        table.add_column(name, justify="left" if index < names else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    console = _console()
+    console.print(f"\n{title}", style="bold")
+    console.print(table)
+
+
+def print_verdict(path: Path) -> bool:
+    """Whether every check passed."""
+    gate = read_table(path, "gate")
+    tables = {"gate": gate}
+    beside = {kind: path.with_name(f"{kind}.parquet") for kind in ("fertility", "summary")}
+    if path.name == "gate.parquet" and all(map(Path.exists, beside.values())):
+        print_tables(tables | {kind: read_table(table) for kind, table in beside.items()})
+    console = _console()
+    failed = failures(gate)
+    judged = sum(row["passed"] is not None for row in gate)
+    console.print()
+    for row in failed[:MOST_FAILURES]:
+        console.print(f"FAILED {failure_line(row)}", style="red")
+    if failed:
+        console.print(
+            f"Gate FAILED: {len(failed)} of {judged} checks. See {path}", style="bold red"
+        )
+    else:
+        console.print(f"Gate passed: all {judged} checks. See {path}", style="bold green")
+    return not failed
+
+
+def print_tables(tables: Tables, *, every_language: bool = False) -> None:
+    fertility = [row for row in tables["fertility"] if every_language or row["study"]]
+    languages = list(dict.fromkeys(row["language"] for row in fertility))
+    cost = {(row["tokenizer"], row["language"]): row["tokens_per_sentence"] for row in fertility}
+    labels = {
+        row["tokenizer"]: row["tokenizer"] + ("" if row["lossless"] else " (lossy)")
+        for row in tables["summary"]
+    }
+    grid = [["tokenizer", *languages, "gini"]]
+    for row in tables["summary"]:
+        costs = [f"{cost[row['tokenizer'], language]:.1f}" for language in languages]
+        grid.append([labels[row["tokenizer"]], *costs, f"{row['gini']:.3f}"])
+    if len(languages) > MOST_LANGUAGE_COLUMNS:
+        grid = [list(column) for column in zip(*grid, strict=True)]
+        grid[0][0] = "language"
+    _print("Tokens a sentence", grid[0], grid[1:])
+
+    contrasts = [row for row in tables["gate"] if row["check"] == "token_ratio"]
+    if len(languages) > MOST_LANGUAGE_COLUMNS:
+        languages = []  # the judged ones will do
+    contrasts = [r for r in contrasts if r["language"] in languages or r["passed"] is not None]
+    if contrasts:
+        _print(
+            "Contrasts: baseline tokens over candidate tokens",
+            ["baseline", "candidate", "language", "ratio (95%)", "gate"],
+            [
+                [r["baseline"], r["tokenizer"], r["language"], interval(r), outcome(r)]
+                for r in contrasts
+            ],
+            names=3,
+        )
+        warnings = {
+            f"{row['baseline']} against {row['tokenizer']}: {note}": None
+            for row in contrasts
+            for note in all_caveats([row])
+        }
+        _console().print("\n".join([*warnings, f"({INTERVAL_NOTE})"]))
+
+
+def print_audit(rows: Sequence[Row]) -> None:
+    _print(
+        "Audit, on the text given",
+        ["text", "tokens before", "after", "<unk> before", "after", "new pieces used", "drift"],
+        [
+            [row["language"]]
+            + [
+                f"{row[f'{what}_{when}']:,}"
+                for what in ("tokens", "unk")
+                for when in ("before", "after")
+            ]
+            + [f"{row['new_pieces_used']:,}", f"{row['drift']:.1%}"]
+            for row in rows
+        ],
+    )
+    if rows:
+        first = rows[0]
+        print(f"{first['unreachable_pieces']} of {first['new_pieces']} new pieces are unreachable")

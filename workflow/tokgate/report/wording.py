@@ -1,0 +1,100 @@
+"""The gate's rows and the metrics, in words."""
+
+import re
+from collections.abc import Iterable
+
+from tokgate.analysis.gate import INTERVAL_NOTE
+from tokgate.tables import Row
+
+REMEDIES = {
+    "vocab_size": "Its files are not what the config asked for. Delete its folder and run again.",
+    "roundtrip": (
+        "Do not train on these shards. If files were damaged, delete this tokenizer's folder "
+        "under results/packed and run again. If text was lost, choose lossless settings."
+    ),
+    "unk_rate": "Add this language to the corpus, extend the tokenizer, or use byte fallback.",
+    "parity": "Give this language more of the corpus, or try the pa flavor or a larger vocabulary.",
+    "token_ratio": (
+        "The candidate's lead is not shown. Give this language more text or pieces; if only the "
+        "interval's low end falls short, use more eval sentences."
+    ),
+    "anchor_drift": "Leave the anchor out of the extension's languages, or protect more of its text.",
+}
+
+# The summary table's columns: label, format and one-line definition.
+SUMMARY_COLUMNS = {
+    "tokens_per_sentence": ("Tokens a sentence", "{:.1f}", "the mean over the study's languages"),
+    "gini": ("Gini", "{:.3f}", "inequality of tokens a sentence among languages; 0 is equal"),
+    "worst_over_best": (
+        "Worst / best",
+        "{:.2f}",
+        "the dearest language's tokens over the cheapest's",
+    ),
+    "vocab_size": ("Pieces", "{:,}", "the size of the vocabulary"),
+    "vocab_used": ("Used", "{:.0%}", "the share of the vocabulary seen in the eval text"),
+    "unreachable_pieces": ("Unreachable", "{:,}", "pieces that no text can encode to"),
+    "renyi_efficiency": ("Rényi", "{:.3f}", "how evenly tokens are used (α = 2.5); 1 is uniform"),
+}
+LANGUAGE_MEASURES = {
+    "tokens_per_sentence": ("Tokens a sentence", "{:.1f}", "What the same content costs."),
+    "bytes_per_token": ("Bytes a token", "{:.2f}", "UTF-8 bytes over tokens."),
+    "tokens_per_word": (
+        "Tokens a word",
+        "{:.2f}",
+        "Tokens over whitespace-separated words. Words mean little in Chinese, Thai and other "
+        "languages written without spaces (marked †): compare tokens a sentence there.",
+    ),
+    "single_char_share": (
+        "Single characters",
+        "{:.0%}",
+        "The share of tokens that are one character.",
+    ),
+    "byte_token_share": (
+        "Byte tokens",
+        "{:.1%}",
+        "The share of tokens that are not whole characters.",
+    ),
+    "split_char_share": (
+        "Split characters",
+        "{:.1%}",
+        "The share of characters cut across tokens.",
+    ),
+    "unk_rate": ("Unknown tokens", "{:.2%}", "The share of tokens that are <unk>."),
+}
+
+
+def interval(row: Row) -> str:
+    return f"{row['value']:.2f} ({row['ci_low']:.2f}–{row['ci_high']:.2f})"
+
+
+def outcome(row: Row) -> str:
+    if row["passed"] is None:
+        return ""
+    return f"{'passed' if row['passed'] else 'FAILED'} (≥ {row['threshold']:g})"
+
+
+def caveats(row: Row) -> str:
+    return "; ".join(note for note in (row["note"] or "").split("; ") if note != INTERVAL_NOTE)
+
+
+def all_caveats(rows: Iterable[Row]) -> list[str]:
+    return list(dict.fromkeys(note for row in rows for note in caveats(row).split("; ") if note))
+
+
+def visible(difference: str) -> str:
+    """Show the spaces within a first difference's two quoted texts."""
+    quoted = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+    return re.sub(quoted, lambda text: text[0].replace(" ", "␣"), difference)
+
+
+def failure_line(row: Row) -> str:
+    subject = row["tokenizer"] + (f" against {row['baseline']}" if row["baseline"] else "")
+    where = ", ".join(filter(None, [subject, row["dataset"], row["language"]]))
+    value = f"{row['value']:.6g}" if row["ci_low"] is None else interval(row)
+    bound = {
+        "vocab_size": "exactly",
+        "roundtrip": "exactly",
+        "token_ratio": "a low end of at least",
+    }
+    line = f"{row['check']} ({where}): {value}, needs {bound.get(row['check'], 'at most')}"
+    return "; ".join(filter(None, [f"{line} {row['threshold']:g}", caveats(row)]))

@@ -1,0 +1,122 @@
+"""Writing a tokenizer in other programs' formats."""
+
+import base64
+import json
+from pathlib import Path
+from typing import Literal
+
+from tokgate.atomic import whole_file, whole_folder
+from tokgate.digests import readable_json
+from tokgate.errors import TokgateError
+from tokgate.tokenizer.base import Tokenizer
+from tokgate.tokenizer.bytelevel import PATTERNS
+from tokgate.tokenizer.export_transformers import transformers_files
+from tokgate.tokenizer.regex_bpe import RegexBpeTokenizer
+from tokgate.tokenizer.stored import HUB_CONFIG, META
+from tokgate.tokenizer.tokenizer_json import JsonTokenizer, steps
+
+ExportFormat = Literal["transformers", "tiktoken", "regex-bpe"]
+ByteLevel = JsonTokenizer | RegexBpeTokenizer
+
+
+def export(tokenizer: Tokenizer, target: ExportFormat, path: Path, renumber: bool) -> list[Path]:
+    """Returns what was written."""
+    if renumber and target != "regex-bpe":
+        raise TokgateError("--renumber goes with --format regex-bpe")
+    source = Path(tokenizer.stored.origin).resolve()
+    if source in (path.resolve(), (path / "tokenizer.json").resolve()) or (path / META).exists():
+        raise TokgateError(f"{path} holds a tokenizer that the export would overwrite")
+    if target == "transformers":
+        files = transformers_files(tokenizer)
+        with whole_folder(path, HUB_CONFIG, ()) as scratch:
+            for name, data in files.items():
+                (scratch / name).write_bytes(data)
+        return [path]
+    if not isinstance(tokenizer, RegexBpeTokenizer) and not (
+        isinstance(tokenizer, JsonTokenizer) and tokenizer.lossless
+    ):
+        raise TokgateError(f"only lossless byte-level BPE exports to {target}")
+    if target == "tiktoken":
+        data, suffix, beside = _tiktoken(tokenizer), ".json", _tiktoken_settings(tokenizer)
+    else:
+        ids = _regex_bpe_ids(tokenizer)
+        moved = any(old != new for old, new in ids.items())
+        if moved and not renumber:
+            raise TokgateError(
+                "regex-bpe files have the bytes at ids 0 to 255, and this tokenizer does not; "
+                "--renumber changes its ids and writes their map beside the file"
+            )
+        data, suffix = _regex_bpe(tokenizer, ids), ".ids.json"
+        beside = json.dumps(dict(sorted(ids.items()))).encode() if renumber else b""
+    side = path.with_name(path.name.removesuffix(".json") + suffix)
+    side = side.with_name(side.name + ".json") if side == path else side
+    with whole_file(path) as scratch:
+        scratch.write_bytes(data)
+        if beside:
+            with whole_file(side) as side_scratch:
+                side_scratch.write_bytes(beside)
+    return [path, side] if beside else [path]
+
+
+def _pattern(tokenizer: ByteLevel) -> str | None:
+    """One pattern whose matches are the tokenizer's words; None if it does not split."""
+    if isinstance(tokenizer, RegexBpeTokenizer):
+        return tokenizer.split_pattern
+    found: list[str] = []
+    for step in steps(tokenizer.document["pre_tokenizer"]):
+        if step["type"] == "ByteLevel":
+            found += [PATTERNS["gpt2"]] * step.get("use_regex", True)
+        elif step.get("behavior") == "Isolated" and "Regex" in step.get("pattern", {}):
+            found.append(step["pattern"]["Regex"])
+        else:
+            raise TokgateError(f"a {step['type']} step cannot be written as a split pattern")
+    if len(found) > 1:
+        raise TokgateError("this tokenizer splits in several steps, and the format has one pattern")
+    if not found or found[0] in PATTERNS.values():
+        return found[0] if found else None
+    return rf"(?:{found[0]})|(?:(?!{found[0]})[\s\S])+"  # these formats drop unmatched text
+
+
+def _mergeable(tokenizer: ByteLevel) -> list[int]:
+    """The bytes by value, then the merges by rank."""
+    merged = dict.fromkeys(new for _, _, new in tokenizer.merges())
+    singles = {p: i for i, p in enumerate(tokenizer.pieces) if p and len(p) == 1}
+    ids = [*(singles[bytes([byte])] for byte in range(256)), *merged]
+    if len(merged) != len(tokenizer.merges()):
+        raise TokgateError("this tokenizer reaches a piece by several merges; the format cannot")
+    return ids
+
+
+def _tiktoken(tokenizer: ByteLevel) -> bytes:
+    ids = _mergeable(tokenizer)
+    if ids[256:] != sorted(ids[256:]):
+        raise TokgateError("tiktoken merges in the order of ids, and this tokenizer does not")
+    return b"".join(
+        b"%s %d\n" % (base64.b64encode(tokenizer.piece_bytes(i)), i) for i in sorted(ids)
+    )
+
+
+def _tiktoken_settings(tokenizer: ByteLevel) -> bytes:
+    pattern = _pattern(tokenizer) or r"[\s\S]+"
+    return readable_json({"pat_str": pattern, "special_tokens": tokenizer.special_tokens})
+
+
+def _regex_bpe_ids(tokenizer: ByteLevel) -> dict[int, int]:
+    """Old id -> new id; the same ids if their layout already fits."""
+    ids = _mergeable(tokenizer)
+    order = [*ids, *sorted(tokenizer.special_names)]
+    if ids[:256] == list(range(256)) and ids == sorted(ids):
+        return {old: old for old in order}
+    return {old: new for new, old in enumerate(order)}
+
+
+def _regex_bpe(tokenizer: ByteLevel, ids: dict[int, int]) -> bytes:
+    document = {
+        "vocab": {ids[old]: list(tokenizer.piece_bytes(old)) for old in _mergeable(tokenizer)},
+        "inv_merges": {
+            ids[new]: [ids[left], ids[right]] for left, right, new in tokenizer.merges()
+        },
+        "special_tokens": {name: ids[old] for name, old in tokenizer.special_tokens.items()},
+        "split_pattern": _pattern(tokenizer),
+    }
+    return json.dumps(document).encode()

@@ -1,0 +1,80 @@
+"""A whole file as one text. Tag vocabularies stream it on several cores; others hold it whole."""
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokgate.errors import TokgateError
+from tokgate.text.streams import RECORD_LIMIT
+from tokgate.threads import ordered_map
+from tokgate.tokenizer.base import Allowed, Tokenizer
+
+if TYPE_CHECKING:
+    from tokgate.tokenizer.tags import TagTokenizer
+
+IdBlock = NDArray[np.integer[Any]]
+
+LONGEST_TOKEN = 255
+CUT_SEARCH = 4096
+
+
+def as_tags(tokenizer: Tokenizer) -> "TagTokenizer | None":
+    if not tokenizer.stored.model_file.startswith("vocab."):
+        return None
+    from tokgate.tokenizer.tags import TagTokenizer  # it loads numba
+
+    return tokenizer if isinstance(tokenizer, TagTokenizer) else None
+
+
+def encode_stream(
+    tokenizer: Tokenizer, blocks: Iterable[bytes], allowed_special: Allowed, threads: int
+) -> Iterator[tuple[bytes, IdBlock]]:
+    """Stretches of the UTF-8 text, each with its ids."""
+    if tags := as_tags(tokenizer):
+        trie = tags.trie(tags.allowed(allowed_special))
+
+        def encode(data: bytes) -> tuple[bytes, IdBlock]:
+            return data, tags.encode_bytes(data, len(data), trie)[0]
+
+        yield from ordered_map(encode, _cut_between_tokens(tags, blocks, trie), threads)
+        return
+    whole = bytearray()
+    for block in blocks:
+        whole += block
+        if len(whole) > RECORD_LIMIT:
+            raise TokgateError(
+                f"the input is one text, and over the limit of {RECORD_LIMIT // 2**20} MiB; "
+                "`tokgate pack` takes files of any size"
+            )
+    yield bytes(whole), tokenizer.encode_flat([whole.decode()], allowed_special).ids
+
+
+def _cut_between_tokens(
+    tags: "TagTokenizer", blocks: Iterable[bytes], trie: Any
+) -> Iterator[bytes]:
+    """Cut where two bytes meet that no token holds side by side; failing that, encode to see."""
+    spellings = [token.encode() for token in tags.tokens]
+    joined = {token[at : at + 2] for token in spellings for at in range(len(token) - 1)}
+    rest = b""
+    for block in blocks:
+        data = rest + block
+        for cut in range(len(data) - 1, max(len(data) - CUT_SEARCH, 0), -1):
+            if data[cut] & 0xC0 != 0x80 and data[cut - 1 : cut + 1] not in joined:
+                break
+        else:
+            cut = tags.encode_bytes(data, max(len(data) - LONGEST_TOKEN, 0), trie)[1]
+        yield data[:cut]
+        rest = data[cut:]
+    yield rest
+
+
+def decode_stream(
+    tokenizer: Tokenizer, blocks: Iterable[IdBlock], verbatim: bool, threads: int
+) -> Iterator[bytes | memoryview]:
+    if tags := as_tags(tokenizer):
+        yield from ordered_map(lambda ids: tags.decode_bytes(ids, verbatim).data, blocks, threads)
+    else:
+        ids = np.concatenate([np.empty(0, np.int32), *blocks])
+        yield tokenizer.decode(ids, skip_special_tokens=not verbatim).encode()

@@ -1,0 +1,98 @@
+"""The model being extended: how it sees text, and which pieces it could take."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from tokgate.progress import Progress
+from tokgate.scripts import script_of
+from tokgate.text.documents import training_lines
+from tokgate.text.files import TextFile
+from tokgate.tokenizer.spm import NORMAL, SPACE_MARK, copy_model, processor
+
+Scored = dict[str, float]  # new pieces in id order
+
+_NEVER_IN_A_PIECE = frozenset("\0 \n▅")
+_COUNTS_AS_HAN = ("Hiragana", "Katakana")
+
+
+class Base:
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        self.known = {piece.piece for piece in model.pieces}
+        self.lowest_score = min((p.score for p in model.pieces if p.type == NORMAL), default=0.0)
+        self._spec = spec = model.trainer_spec
+        self._processor = processor(model)
+        self._bare = processor(model, add_dummy_prefix=False, remove_extra_whitespaces=False)
+        word = "[^▁]+▁*|▁+" if spec.treat_whitespace_as_suffix else "▁*[^▁]+|▁+"
+        self._words = re.compile(word if spec.split_by_whitespace else ".+", re.DOTALL)
+
+    def words_by_line(self, files: Iterable[TextFile]) -> Iterator[list[str]]:
+        """Each line's normalised words. No piece spans two, so each can be encoded alone."""
+        progress = Progress("reading", "lines")
+        for lines in training_lines(files):
+            progress.advance(len(lines))
+            for line in lines:
+                yield self._words.findall(self._processor.normalize(line))
+
+    def count_words(self, files: Iterable[TextFile]) -> Counter[str]:
+        return Counter(word for words in self.words_by_line(files) for word in words)
+
+    def admits(self, piece: str) -> bool:
+        """Whether the piece is new, and one that the base's own training could have made."""
+        spec = self._spec
+        if piece in self.known or len(piece) > spec.max_sentencepiece_length:
+            return False
+        if not _NEVER_IN_A_PIECE.isdisjoint(piece):
+            return False
+        if spec.split_digits and len(piece) > 1 and re.search("[0-9０-９]", piece):
+            return False
+        if not self._spaces_fit(piece) or (spec.split_by_unicode_script and self._mixed(piece)):
+            return False
+        return bool(self._bare.normalize(piece) == piece)
+
+    def _spaces_fit(self, piece: str) -> bool:
+        if not piece.strip(SPACE_MARK):
+            return len(piece) == 1 or self._spec.allow_whitespace_only_pieces
+        if self._spec.treat_whitespace_as_suffix:
+            piece = piece[::-1]
+        if self._spec.split_by_whitespace:
+            return SPACE_MARK not in piece[1:]
+        return not piece.endswith(SPACE_MARK)
+
+    def _mixed(self, piece: str) -> bool:
+        scripts = set()
+        for char in piece.replace(SPACE_MARK, ""):
+            script = script_of(char)
+            if script in _COUNTS_AS_HAN or char == "ー":
+                script = "Han"
+            is_free_digit = not self._spec.split_by_number and re.match("[0-9０-９]", char)
+            if script != "Inherited" and not is_free_digit:
+                scripts.add(script)
+        return len(scripts) > 1
+
+    def missing_characters(
+        self, words: Mapping[str, int], protected: Iterable[str]
+    ) -> Counter[str]:
+        """Commonest first, without those that would change the protected words."""
+        absent = set("".join(words)) - set("".join(protected))
+        absent = {char for char in absent if self.admits(char)}
+        counts: Counter[str] = Counter()
+        for word, count in words.items():
+            for char in absent.intersection(word):
+                counts[char] += count * word.count(char)
+        return Counter(dict(sorted(counts.items(), key=lambda item: (-item[1], item[0]))))
+
+    def ranked_last(self, pieces: Iterable[str]) -> Scored:
+        """BPE scores are ranks; these come after all of the base's."""
+        return {piece: self.lowest_score - rank for rank, piece in enumerate(pieces, 1)}
+
+
+def appended(model: Any, pieces: Mapping[str, float], kind: int = NORMAL) -> Any:
+    extended = copy_model(model)
+    for piece, score in pieces.items():
+        extended.pieces.add(piece=piece, score=score, type=kind)
+    extended.trainer_spec.vocab_size = len(extended.pieces)
+    extended.DiscardUnknownFields()  # such as an old model's self-test, which would now fail
+    return extended

@@ -1,0 +1,55 @@
+"""`method: continue` on a BPE base: go on merging from the base's own segmentation."""
+
+from collections.abc import Mapping
+from itertools import islice, pairwise
+
+import numpy as np
+
+from tokgate.tokenizer.spm import NORMAL, fragment_processor, unreachable_pieces
+from tokgate.train.engine import Engine
+from tokgate.train.extension.base import Base, Scored, appended
+from tokgate.train.words import Words
+
+
+def continue_bpe(
+    base: Base, words: Mapping[str, int], protected: Mapping[str, int], budget: int, threads: int
+) -> Scored:
+    chosen = list(base.missing_characters(words, protected))[:budget]
+    start = appended(base.model, base.ranked_last(chosen))
+    encoder = fragment_processor(start)
+    # None marks <unk>, bytes and user-defined symbols, which never merge.
+    texts = [piece.piece if piece.type == NORMAL else None for piece in start.pieces]
+    # New pieces rank last, so a word changes only if one spells two of its final tokens.
+    off_limits = {
+        left + right
+        for tokens in encoder.encode(list(protected), return_type=str, num_threads=threads)
+        for left, right in pairwise(tokens)
+    }
+
+    def accept(left: int, right: int) -> bool:
+        first, second = texts[left], texts[right]
+        if first is None or second is None:
+            return False
+        piece = first + second
+        if piece in off_limits or not base.admits(piece):
+            return False
+        texts.append(piece)
+        off_limits.add(piece)
+        return True
+
+    arrays = encoder.encode(list(words), return_type="numpy", num_threads=threads)
+    bounds = np.cumsum([0, *map(len, arrays)], dtype=np.int64)
+    cut = Words(np.concatenate(arrays), bounds, np.array(list(words.values()), np.int64))
+    engine = Engine([cut], alphabet=len(texts), merges=2 * budget + 256)
+    pieces = (f"{texts[left]}{texts[right]}" for left, right in engine.learn_with(accept))
+
+    # SentencePiece merges any two tokens that spell a piece, so in rare cases a new piece opens a
+    # way to a base piece that the engine did not take. Pieces left stranded by that are replaced.
+    while more := list(islice(pieces, budget - len(chosen))):
+        chosen += more
+        model = appended(base.model, base.ranked_last(chosen))
+        stranded = {
+            model.pieces[i].piece for i in unreachable_pieces(model, len(base.model.pieces))
+        }
+        chosen = [piece for piece in chosen if piece not in stranded]
+    return base.ranked_last(chosen)

@@ -1,0 +1,125 @@
+"""From a base model and text to the extended model, and the list of what is new in it."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from tokgate.config.tokenizers import Extension
+from tokgate.errors import TokgateError
+from tokgate.seeding import permutation
+from tokgate.tables import Row
+from tokgate.text.documents import no_text
+from tokgate.text.files import TextFile
+from tokgate.tokenizer.base import Tokenizer
+from tokgate.tokenizer.spm import (
+    CONTROL,
+    NORMAL,
+    SentencePieceTokenizer,
+    fragment_processor,
+    model_type,
+    parse_model,
+)
+from tokgate.train.extension.base import Base, Scored, appended
+from tokgate.train.extension.harvest import harvest
+from tokgate.train.extension.unigram import continue_unigram
+
+HELD_OUT_ONE_IN = 10
+
+
+def base_model(tokenizer: Tokenizer) -> Any:
+    origin = tokenizer.stored.origin
+    if not isinstance(tokenizer, SentencePieceTokenizer):
+        raise TokgateError(
+            f"the base, {origin}, is not a SentencePiece model; name its .model file"
+        )
+    model = parse_model(tokenizer.stored.model, origin)
+    if model_type(model) not in ("unigram", "bpe"):
+        raise TokgateError(f"{origin} is a {model_type(model)} model, not Unigram or BPE")
+    return model
+
+
+def extend_model(
+    model: Any,
+    settings: Extension,
+    files: Sequence[TextFile],
+    protect: Sequence[TextFile],
+    seed: int,
+    threads: int,
+) -> Any:
+    """New ids are the special tokens, then the pieces; both count towards the size."""
+    size = len(model.pieces)
+    target = settings.vocab_size or size + (settings.add or 0)
+    if target <= size:
+        raise TokgateError(
+            f"the target size {target} is not above the base's {size} pieces; "
+            "give a larger one, or the number to add"
+        )
+    specials = _new_specials(model, settings.special_tokens)
+    budget = target - size - len(specials)
+    if budget < 0:
+        raise TokgateError(f"{target - size} new pieces cannot hold {len(specials)} special tokens")
+    model = appended(model, dict.fromkeys(specials, 0.0), CONTROL)
+    if settings.keep_spaces:
+        model.normalizer_spec.remove_extra_whitespaces = False
+    base = Base(model)
+    if not budget:
+        pieces = {}
+    elif settings.method == "harvest":
+        pieces = harvest(base, settings, files, budget, seed)
+    else:
+        pieces = _continue(base, files, protect, budget, seed, threads)
+    if len(pieces) < budget:
+        found = len(pieces) + len(specials)
+        more = "a larger candidate size" if settings.candidate_size else "more text"
+        raise TokgateError(
+            f"only {found} new pieces were found, of {target - size} asked for: "
+            f"add {found} (size {size + found}), or give {more}"
+        )
+    return appended(model, pieces)
+
+
+def _new_specials(model: Any, wanted: list[str]) -> list[str]:
+    present = {piece.piece: piece.type for piece in model.pieces if piece.piece in wanted}
+    if ordinary := [name for name, kind in present.items() if kind == NORMAL]:
+        raise TokgateError(f"special_tokens: {ordinary[0]!r} is an ordinary piece of the base")
+    return [name for name in wanted if name not in present]
+
+
+def _continue(
+    base: Base,
+    files: Sequence[TextFile],
+    protect: Sequence[TextFile],
+    budget: int,
+    seed: int,
+    threads: int,
+) -> Scored:
+    fitting: Counter[str] = Counter()
+    held_out: Counter[str] = Counter()
+    turn = permutation(seed, HELD_OUT_ONE_IN)[0]
+    for number, words in enumerate(base.words_by_line(files)):
+        (held_out if number % HELD_OUT_ONE_IN == turn else fitting).update(words)
+    if not fitting and not held_out:
+        raise no_text(files)
+    protected = base.count_words(protect)
+    if protect and not protected:
+        raise no_text(protect)
+    if model_type(base.model) == "unigram":
+        return continue_unigram(base, fitting, held_out, protected, budget, threads)
+    from tokgate.train.extension.bpe import continue_bpe  # only this needs numba
+
+    return continue_bpe(base, fitting + held_out, protected, budget, threads)
+
+
+def new_pieces(base: Any, extended: Any, name: str) -> list[Row]:
+    """Each new id with the base's ids for its text, to initialise its embedding from."""
+    encoder = fragment_processor(base)
+    return [
+        {
+            "tokenizer": name,
+            "id": index,
+            "piece": piece.piece,
+            "score": piece.score,
+            "base_ids": encoder.encode(piece.piece),
+        }
+        for index, piece in enumerate(extended.pieces[len(base.pieces) :], len(base.pieces))
+    ]

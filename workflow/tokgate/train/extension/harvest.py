@@ -1,0 +1,91 @@
+"""`method: harvest`: train a second model, and append its pieces that the base lacks."""
+
+import math
+import string
+from collections import Counter
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any
+
+from sentencepiece import SentencePieceNormalizer
+
+from tokgate.config.tokenizers import Extension
+from tokgate.errors import TokgateError
+from tokgate.text.documents import training_lines
+from tokgate.text.files import TextFile
+from tokgate.tokenizer.spm import NORMAL, model_type, processor
+from tokgate.train.extension.base import Base, Scored
+from tokgate.train.spm import AlphabetTooLargeError, run_trainer
+
+_INHERITED = (
+    "max_sentencepiece_length",
+    "split_by_unicode_script",
+    "split_by_number",
+    "split_by_whitespace",
+    "split_digits",
+    "treat_whitespace_as_suffix",
+    "allow_whitespace_only_pieces",
+)
+
+
+def harvest(
+    base: Base, settings: Extension, files: Sequence[TextFile], budget: int, seed: int
+) -> Scored:
+    """Without a stated candidate size, the second model grows until it yields enough."""
+    basics = [char for char in string.ascii_lowercase + string.digits if char not in base.known]
+    size = settings.candidate_size or math.ceil(settings.extra_factor * budget)
+    while True:
+        try:
+            candidate = _train_candidate(base, settings, files, size, seed)
+        except AlphabetTooLargeError as error:
+            if settings.candidate_size:
+                raise TokgateError(
+                    f"candidate_size {size} cannot hold this text's alphabet of {error.smallest}"
+                ) from None
+            size += error.smallest
+            continue
+        offered = [piece.piece for piece in candidate.pieces if piece.type == NORMAL]
+        pieces = [p for p in dict.fromkeys([*basics, *offered]) if p not in base.known][:budget]
+        if len(pieces) == budget or settings.candidate_size or len(candidate.pieces) < size:
+            break
+        size *= 2
+    if model_type(base.model) == "bpe":
+        return base.ranked_last(pieces)
+    scores = _log_probabilities(candidate, files)
+    return {piece: scores.get(piece, base.lowest_score) for piece in pieces}
+
+
+def _train_candidate(
+    base: Base, settings: Extension, files: Sequence[TextFile], size: int, seed: int
+) -> Any:
+    options = {key: getattr(base.model.trainer_spec, key) for key in _INHERITED} | {
+        "model_type": settings.model_type or model_type(base.model),
+        "vocab_size": max(size, 4),
+        "hard_vocab_limit": False,
+        "character_coverage": settings.character_coverage,
+        "num_threads": 16,  # the result depends on it
+        "normalizer": _normalizer(base.model),
+    }
+    return run_trainer(files, seed, options)
+
+
+def _normalizer(model: Any) -> Any:
+    spec = model.normalizer_spec
+    return SentencePieceNormalizer(
+        model_proto=model.SerializeToString(),
+        add_dummy_prefix=spec.add_dummy_prefix,
+        escape_whitespaces=spec.escape_whitespaces,
+        remove_extra_whitespaces=spec.remove_extra_whitespaces,
+    )
+
+
+def _log_probabilities(candidate: Any, files: Sequence[TextFile]) -> Scored:
+    if model_type(candidate) == "unigram":
+        return {piece.piece: piece.score for piece in candidate.pieces}
+    # BPE scores are ranks. In a Unigram model they would lose every contest, so count instead.
+    encoder = processor(candidate)
+    counts: Counter[int] = Counter()
+    for lines in training_lines(files):
+        counts.update(chain.from_iterable(encoder.encode(lines)))
+    total = counts.total() + len(candidate.pieces)
+    return {p.piece: math.log((counts[i] + 1) / total) for i, p in enumerate(candidate.pieces)}

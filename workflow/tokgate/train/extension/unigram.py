@@ -1,0 +1,169 @@
+"""`method: continue` on a Unigram base.
+
+The base's scores are frozen. A candidate scores log(λ · count / total) from Viterbi counts, and
+those that save the fewest tokens are pruned. SentencePiece itself does every segmentation, so the
+counts are those of the finished model.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from itertools import accumulate, islice
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokgate.progress import heartbeat, log
+from tokgate.tokenizer.spm import NORMAL, copy_model, fragment_processor
+from tokgate.train.extension.base import Base, Scored, appended
+from tokgate.train.extension.substrings import frequent_substrings
+
+LAMBDAS = (0.001, 0.01, 0.1, 1.0)  # a tie goes to the first, which disturbs the base least
+SEEDS_A_PIECE = 12
+KEPT_A_ROUND = 0.75
+MOST_CHARACTERS = 20_000_000  # of distinct words; the rarest words beyond it are left out
+SEARCH_CHARACTERS = 500_000
+MARGIN = 0.01
+
+WordCounts = Mapping[str, int]
+
+
+def continue_unigram(
+    base: Base,
+    fitting: Counter[str],
+    held_out: Counter[str],
+    protected: WordCounts,
+    budget: int,
+    threads: int,
+) -> Scored:
+    """λ is the one that gives the fewest tokens on `held_out`; the pieces then use all the text."""
+    with heartbeat("choosing pieces"):
+        best = LAMBDAS[1]
+        if fitting and held_out:
+            trial = _Pruner(base, fitting, SEARCH_CHARACTERS, protected, budget, threads)
+            unseen = _commonest(held_out, SEARCH_CHARACTERS)
+            best = min(LAMBDAS, key=lambda value: trial.usage(trial.prune(value), unseen)[1])
+            log.info("λ = %g gives the fewest tokens on held-out training text", best)
+        everything = fitting + held_out
+        return _Pruner(base, everything, MOST_CHARACTERS, protected, budget, threads).prune(best)
+
+
+def _commonest(words: Counter[str], characters: int) -> dict[str, int]:
+    ranked = words.most_common()
+    sizes = accumulate(len(word) for word, _ in ranked)
+    return {word: n for (word, n), size in zip(ranked, sizes, strict=True) if size <= characters}
+
+
+class _Pruner:
+    def __init__(
+        self,
+        base: Base,
+        words: Counter[str],
+        characters: int,
+        protected: WordCounts,
+        budget: int,
+        threads: int,
+    ) -> None:
+        self._words = _commonest(words, characters)
+        self._protected = protected
+        self._threads = threads
+        self._characters = dict(islice(base.missing_characters(words, protected).items(), budget))
+        self._room = budget - len(self._characters)
+        # Each round builds a model, so leave out the base's pieces that cannot occur.
+        alphabet = set("".join(words)) | set("".join(protected))
+        self._model = copy_model(base.model)
+        self._model.ClearField("pieces")
+        self._model.pieces.extend(
+            p for p in base.model.pieces if p.type != NORMAL or alphabet.issuperset(p.piece)
+        )
+        self._first = len(self._model.pieces)
+        start = dict.fromkeys(self._characters, base.lowest_score)
+        self._total = self.usage(start, self._words)[1]
+        self._seeds = self._find_seeds(base, start, 2)
+        if len(self._seeds) < 2 * self._room:
+            self._seeds = self._find_seeds(base, start, 1)
+
+    def _encoder(self, pieces: Scored) -> Any:
+        return fragment_processor(appended(self._model, pieces))
+
+    def _find_seeds(self, base: Base, start: Scored, fewest: int) -> dict[str, int]:
+        """Candidates and their counts, by the tokens that each would save on its own."""
+        longest = base.model.trainer_spec.max_sentencepiece_length
+        spellable = base.known | start.keys()
+        found = frequent_substrings(self._words, longest, fewest)
+        usable = ((p, n) for p, n in found if spellable.issuperset(p) and base.admits(p))
+        counts = dict(islice(usable, 3 * SEEDS_A_PIECE * self._room))
+        if not counts:
+            return {}
+        cuts = self._encoder(start).encode(list(counts), num_threads=self._threads)
+        saved = {p: n * (len(cut) - 1) for (p, n), cut in zip(counts.items(), cuts, strict=True)}
+        return {piece: counts[piece] for piece in sorted(saved, key=lambda piece: -saved[piece])}
+
+    def usage(self, pieces: Scored, words: WordCounts) -> tuple[dict[str, int], int]:
+        """How often each new piece is used on `words`, and their total of tokens."""
+        if not words:
+            return dict.fromkeys(pieces, 0), 0
+        arrays: list[NDArray[np.int32]] = self._encoder(pieces).encode(
+            list(words), return_type="numpy", num_threads=self._threads
+        )
+        weights = np.repeat(list(words.values()), list(map(len, arrays)))
+        counts = np.bincount(np.concatenate(arrays), weights, self._first + len(pieces))
+        new = counts[self._first :].astype(np.int64).tolist()
+        return dict(zip(pieces, new, strict=True)), int(counts.sum())
+
+    def _rivals(self, pieces: Scored) -> dict[str, tuple[int, float]]:
+        """The length and score of the best other cut of each longer piece's own text."""
+        encoder = self._encoder(pieces)
+        scores = [piece.score for piece in self._model.pieces] + list(pieces.values())
+        rivals = {}
+        for index, piece in enumerate(pieces, self._first):
+            if len(piece) > 1:
+                cut = next(
+                    ids for ids in encoder.nbest_encode(piece, nbest_size=2) if ids != [index]
+                )
+                rivals[piece] = len(cut), sum(scores[i] for i in cut)
+        return rivals
+
+    def _intruders(self, pieces: Scored) -> set[str]:
+        return {piece for piece, count in self.usage(pieces, self._protected)[0].items() if count}
+
+    def prune(self, weight: float) -> Scored:
+        counts = self._characters | self._seeds
+        total = self._total
+
+        def scored(pieces: list[str]) -> Scored:
+            chosen = [*self._characters, *pieces]
+            return {piece: math.log(weight * counts[piece] / total) for piece in chosen}
+
+        alive = list(islice(self._seeds, SEEDS_A_PIECE * self._room))
+        reserve = list(self._seeds)[len(alive) :]  # best first
+        while len(alive) > self._room:
+            intruders = self._intruders(scored(alive))
+            alive = [piece for piece in alive if piece not in intruders]
+            used, total = self.usage(scored(alive), self._words)
+            counts |= {piece: count for piece, count in used.items() if count}
+            winners = [piece for piece in alive if used[piece]]
+            rivals = self._rivals(scored(winners))
+            winners.sort(key=lambda piece: -used[piece] * (rivals[piece][0] - 1))
+            kept = max(self._room, int(KEPT_A_ROUND * len(winners)))
+            reserve = winners[kept:] + [piece for piece in alive if not used[piece]] + reserve
+            alive = winners[:kept]
+
+        spare = iter(reserve)
+        while True:
+            alive += islice(spare, self._room - len(alive))
+            pieces = self._reachable(scored(alive))
+            if not (intruders := self._intruders(pieces)):
+                return pieces
+            alive = [piece for piece in alive if piece not in intruders]
+
+    def _reachable(self, pieces: Scored) -> Scored:
+        """Lift any piece that loses to another cut of its own text to just above that cut."""
+        while lifts := {
+            piece: score + 2 * MARGIN
+            for piece, (_, score) in self._rivals(pieces).items()
+            if pieces[piece] < score + MARGIN
+        }:
+            pieces |= lifts
+        return pieces
