@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint
+
+demo: .venv/.installed
+	$(BIN)/tokgate run
+
+# The tests of the tokenizer interface run twice: transformers holds tokenizers at 0.23.
+test: .venv/.dev-installed .venv-peers/.installed
+	$(BIN)/pytest -n 2 --dist loadgroup -m "not peers"
+	.venv-peers/bin/pytest -m "peers or interface"
+
+lint: .venv/.dev-installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/snakefmt --check Snakefile rules
+	$(BIN)/snakemake --lint
+
+.venv/.installed: envs/requirements.txt pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -r $<
+	$(BIN)/pip install --quiet --no-deps -e .
+	touch $@
+
+.venv/.dev-installed: envs/requirements-dev.txt .venv/.installed
+	$(BIN)/pip install --quiet -r $<
+	touch $@
+
+.venv-peers/.installed: envs/requirements-peers.txt pyproject.toml
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install --quiet -r $<
+	.venv-peers/bin/pip install --quiet --no-deps -e .
+	touch $@
