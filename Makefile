@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint bench
 
 demo: .venv/.installed
 	$(BIN)/tokgate run
@@ -18,6 +18,10 @@ lint: .venv/.dev-installed
 	$(BIN)/snakefmt --check Snakefile rules
 	$(BIN)/snakemake --lint
 
+# make bench ARGS="train CORPUS --dev FILE..."; see docs/performance.md.
+bench: .venv/.installed .venv-bench/.installed
+	$(BIN)/python benchmarks/run.py $(ARGS)
+
 .venv/.installed: envs/requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -r $<
@@ -32,4 +36,9 @@ lint: .venv/.dev-installed
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip install --quiet -r $<
 	.venv-peers/bin/pip install --quiet --no-deps -e .
+	touch $@
+
+.venv-bench/.installed: envs/requirements-bench.txt
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/pip install --quiet -r $<
 	touch $@

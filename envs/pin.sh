@@ -10,6 +10,8 @@ pin() {
 pin envs/requirements.txt --extra demo "$@"
 pin envs/requirements-dev.txt --all-extras --group dev --constraints envs/requirements.txt "$@"
 pin envs/requirements-peers.txt --extra piece --group peers "$@"
+uv pip compile --quiet --python-version 3.11 --no-header --no-annotate \
+    --group bench --output-file envs/requirements-bench.txt "$@"
 
 # Snakemake copies this file elsewhere before it builds the environment, so it cannot refer to
 # requirements.txt and has to repeat it.

@@ -4,11 +4,11 @@ import os
 import sys
 from typing import NoReturn
 
-from tokgate.cli.startup import go_without_pandas
+from tokgate.cli.startup import start_lean
 
 
 def main() -> NoReturn:
-    go_without_pandas()
+    start_lean()
     arguments = sys.argv[1:]
     if arguments[:1] == ["job"]:  # the workflow's own entry, which needs no help pages
         from tokgate.flow.runner import run_job

@@ -1,17 +1,21 @@
-"""Keeping pandas out of a command's process.
+"""Settings for a command's whole process, which a library import must not make."""
 
-pyarrow imports pandas, if it can, on its first use. No command needs it, and the import takes
-longer than most jobs do.
-"""
-
+import atexit
+import gc
+import os
 import sys
 
 
 class _NoPandas:
+    """pyarrow imports pandas if it can. No command needs it, and it takes longer than most jobs."""
+
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
         if name == "pandas":
             raise ModuleNotFoundError("tokgate's commands run without pandas", name=name)
 
 
-def go_without_pandas() -> None:
+def start_lean() -> None:
+    gc.set_threshold(500_000)  # commands make many objects and hardly any cycles
+    atexit.register(gc.freeze)  # nor is there any point in collecting them at the end
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin; none is used
     sys.meta_path.insert(0, _NoPandas())

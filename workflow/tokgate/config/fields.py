@@ -87,9 +87,8 @@ def from_flags(model: type[M], **flags: Any) -> M:
 def _explain(fault: Any, data: Any) -> str:
     keys = []
     for part in fault["loc"]:
-        if isinstance(data, dict) and part in data:
-            data = data[part]
-        elif isinstance(data, list) and isinstance(part, int):
+        keys_here = range(len(data)) if isinstance(data, list) else data
+        if isinstance(data, dict | list) and part in keys_here:
             data = data[part]
         elif not (fault["type"] == "missing" and part == fault["loc"][-1]):
             continue  # pydantic's own steps, such as a union's tag, are not the user's keys

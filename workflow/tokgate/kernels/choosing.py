@@ -35,7 +35,7 @@ class Choice(NamedTuple):
 
 
 @step
-def _neediest(text: Text, choice: Choice, heed_window: bool) -> int:
+def _neediest(text: Text, choice: Choice, heed_window: bool | np.bool_) -> int:
     best, lowest = NO_LANGUAGE, np.inf
     for language in range(len(choice.active)):
         if not choice.active[language]:

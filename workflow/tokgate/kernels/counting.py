@@ -5,12 +5,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokgate.kernels.jit import kernel, step
+from tokgate.kernels.jit import kernel, prefetch, step
 
 Bytes = NDArray[np.uint8]
 Ints = NDArray[np.int64]
 
 SHORT = 7  # a word of up to this many bytes is its own key, so needs no comparison
+AHEAD = 8
 MIXER = 0x2545F4914F6CDD1D
 
 
@@ -50,12 +51,24 @@ def _holds(table: WordTable, word: int, data: Bytes, start: int, end: int) -> bo
 
 
 @kernel
-def add_words(table: WordTable, data: Bytes, spans: Ints, counts: Ints, first: int) -> int:
+def word_keys(data: Bytes, spans: Ints, keys: Ints) -> None:
+    for index in range(len(spans)):
+        keys[index] = _key(data, spans[index, 0], spans[index, 1])
+
+
+@kernel
+def add_words(
+    table: WordTable, data: Bytes, spans: Ints, keys: Ints, counts: Ints, first: int
+) -> int:
     """Add `spans` from `first` on, once each if `counts` is empty; stop where room runs out."""
     slots = table.slots
     for index in range(first, len(spans)):
-        start, end = spans[index, 0], spans[index, 1]
-        key = _key(data, start, end)
+        if index + 2 * AHEAD < len(spans):
+            prefetch(slots, _home(keys[index + 2 * AHEAD], slots))
+            likely = slots[_home(keys[index + AHEAD], slots), 1]
+            prefetch(table.counts, likely)
+            prefetch(table.bounds, likely)
+        start, end, key = spans[index, 0], spans[index, 1], keys[index]
         slot = _home(key, slots)
         while slots[slot, 0] != 0 and not (
             slots[slot, 0] == key and (key > 0 or _holds(table, slots[slot, 1], data, start, end))

@@ -16,6 +16,9 @@ from typing import Any, TypeVar, cast
 
 import numba
 from filelock import FileLock
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -64,3 +67,21 @@ def step(function: Function) -> Function:
     """A function that only kernels call."""
     options = {**_OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return cast(Function, numba.njit(forceinline=True, **options)(function))
+
+
+def _prefetch(typing_context: Any, array: Any, row: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        view = context.make_array(array)(context, builder, arguments[0])
+        index = context.cast(builder, arguments[1], row, numba.intp)
+        offset = builder.mul(index, builder.extract_value(view.strides, 0))
+        address = cgutils.pointer_add(builder, view.data, offset, cgutils.voidptr_t)
+        shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
+        for_reading, keep_close, is_data = map(cgutils.int32_t, (0, 3, 1))
+        builder.call(function, [address, for_reading, keep_close, is_data])
+
+    return numba.void(array, row), emit
+
+
+# In a kernel, `prefetch(array, row)` starts loading that row into the processor's cache.
+prefetch: Callable[[Any, Any], None] = intrinsic(_prefetch)

@@ -16,11 +16,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokgate.kernels.counting import MIXER
-from tokgate.kernels.jit import kernel, step
+from tokgate.kernels.jit import kernel, prefetch, step
 
 Int32s = NDArray[np.int32]
 Int64s = NDArray[np.int64]
+Int = int | np.int64  # callers widen to np.int64, or numba compiles a step again for each type
 
+AHEAD = 6
 LINK, WEIGHT = 0, 1
 PAIRS_USED, POSITIONS_USED, TOKENS = range(3)
 PAIR = np.dtype(
@@ -53,7 +55,7 @@ class Text(NamedTuple):
 
 
 @step
-def _new_pair(text: Text, left: int, right: int, group: int, sibling: int) -> int:
+def _new_pair(text: Text, left: Int, right: Int, group: Int, sibling: Int) -> int:
     """`sibling` is the same pair in another group, or 0."""
     index = text.used[PAIRS_USED]
     text.used[PAIRS_USED] += 1
@@ -68,7 +70,7 @@ def _new_pair(text: Text, left: int, right: int, group: int, sibling: int) -> in
 
 
 @step
-def _reserve_positions(text: Text, first: int) -> None:
+def _reserve_positions(text: Text, first: Int) -> None:
     """Give the pairs from `first` on room for `size` positions, and empty them for filling."""
     for index in range(first, text.used[PAIRS_USED]):
         pair = text.pairs[index]
@@ -161,7 +163,15 @@ def _merge_in_group(text: Text, index: int, token: int, first_new: int) -> None:
     left_length, length = text.token_length[pair["left"]], text.token_length[token]
     first_here = text.used[PAIRS_USED]
     rows = 0
-    for entry in range(pair["start"], np.int64(pair["start"]) + pair["size"]):
+    stop = np.int64(pair["start"]) + pair["size"]
+    for entry in range(pair["start"], stop):
+        # Cells and pairs are far apart in memory, and waiting for them is most of the work.
+        if entry + 2 * AHEAD < stop:
+            prefetch(cells, text.positions[entry + 2 * AHEAD])
+        if entry + AHEAD < stop:
+            soon = text.positions[entry + AHEAD]
+            prefetch(pairs, cells[soon + left_length, LINK])
+            prefetch(pairs, cells[soon - 1 + min(cells[soon - 1, LINK], 0), LINK])
         at = text.positions[entry]
         if cells[at, LINK] != index:
             continue

@@ -38,7 +38,11 @@ def train_sentencepiece(
         **settings.options,
     }
     model = run_trainer(files, seed, options)
-    meta = {"flavor": settings.flavor, "corpus": settings.corpus, "trainer": TRAINER}
+    meta: dict[str, Any] = {
+        "flavor": settings.flavor,
+        "corpus": settings.corpus,
+        "trainer": TRAINER,
+    }
     return model_files(model, settings=settings.model_dump(mode="json"), **meta)
 
 

@@ -11,7 +11,7 @@ import regex
 from numpy.typing import NDArray
 
 from tokgate.kernels.classes import class_table
-from tokgate.kernels.counting import Bytes, Ints, WordTable, add_words, rehash
+from tokgate.kernels.counting import Bytes, Ints, WordTable, add_words, rehash, word_keys
 from tokgate.kernels.scanning import SCANNERS, scan
 from tokgate.progress import Progress
 from tokgate.threads import ordered_map
@@ -44,8 +44,10 @@ class WordCounter:
     def add_spans(self, data: Bytes, spans: Ints, counts: Ints = _ONCE_EACH) -> None:
         data = data.view()
         data.flags.writeable = False  # one compiled signature, wherever the bytes came from
+        keys = np.empty(len(spans), np.int64)
+        word_keys(data, spans, keys)
         done = 0
-        while (done := add_words(self._table, data, spans, counts, done)) < len(spans):
+        while (done := add_words(self._table, data, spans, keys, counts, done)) < len(spans):
             self._grow()
 
     def add(self, words: Words) -> None:

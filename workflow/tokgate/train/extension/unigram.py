@@ -20,7 +20,8 @@ from tokgate.train.extension.base import Base, Scored, appended
 from tokgate.train.extension.substrings import frequent_substrings
 
 LAMBDAS = (0.001, 0.01, 0.1, 1.0)  # a tie goes to the first, which disturbs the base least
-SEEDS_A_PIECE = 12
+SEEDS_A_PIECE = 64  # fewer would leave out the short word parts, which carry over to unseen text
+MOST_SPARE_SEEDS = 200_000
 KEPT_A_ROUND = 0.75
 MOST_CHARACTERS = 20_000_000  # of distinct words; the rarest words beyond it are left out
 SEARCH_CHARACTERS = 500_000
@@ -70,6 +71,7 @@ class _Pruner:
         self._threads = threads
         self._characters = dict(islice(base.missing_characters(words, protected).items(), budget))
         self._room = budget - len(self._characters)
+        self._starters = min(SEEDS_A_PIECE * self._room, 2 * self._room + MOST_SPARE_SEEDS)
         # Each round builds a model, so leave out the base's pieces that cannot occur.
         alphabet = set("".join(words)) | set("".join(protected))
         self._model = copy_model(base.model)
@@ -93,7 +95,7 @@ class _Pruner:
         spellable = base.known | start.keys()
         found = frequent_substrings(self._words, longest, fewest)
         usable = ((p, n) for p, n in found if spellable.issuperset(p) and base.admits(p))
-        counts = dict(islice(usable, 3 * SEEDS_A_PIECE * self._room))
+        counts = dict(islice(usable, 2 * self._starters))
         if not counts:
             return {}
         cuts = self._encoder(start).encode(list(counts), num_threads=self._threads)
@@ -136,7 +138,7 @@ class _Pruner:
             chosen = [*self._characters, *pieces]
             return {piece: math.log(weight * counts[piece] / total) for piece in chosen}
 
-        alive = list(islice(self._seeds, SEEDS_A_PIECE * self._room))
+        alive = list(islice(self._seeds, self._starters))
         reserve = list(self._seeds)[len(alive) :]  # best first
         while len(alive) > self._room:
             intruders = self._intruders(scored(alive))

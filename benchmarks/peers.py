@@ -1,0 +1,126 @@
+"""What people run today, one function a peer: peers.py NAME OUTPUT ARG... FILE..."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+SPECIALS = ["<unk>", "<bos>", "<eos>", "<pad>"]
+
+
+def lines(*paths: str) -> Iterator[str]:
+    for path in paths:
+        with Path(path).open(encoding="utf-8", newline="\n") as file:
+            for line in file:
+                yield line.removesuffix("\n").removesuffix("\r")
+
+
+def batches(paths: Sequence[str]) -> Iterator[list[str]]:
+    source = lines(*paths)
+    while batch := list(islice(source, 10_000)):
+        yield batch
+
+
+def _byte_level() -> Any:
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    return tokenizer
+
+
+def bpe(output: str, size: str, *paths: str) -> None:
+    from tokenizers import pre_tokenizers, trainers
+
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(
+        vocab_size=int(size),
+        special_tokens=SPECIALS,
+        initial_alphabet=alphabet,
+        show_progress=False,
+    )
+    tokenizer = _byte_level()
+    tokenizer.train_from_iterator(batches(paths), trainer)
+    tokenizer.save(output)
+
+
+def parity(output: str, size: str, *paths: str) -> None:
+    """The first half of `paths` is training text, and the second dev text."""
+    from tokenizers import trainers
+
+    trainer = trainers.ParityBpeTrainer(
+        num_merges=int(size) - 260, variant="window", min_frequency=2
+    )
+    texts = [batches([path]) for path in paths]
+    tokenizer = _byte_level()
+    half = len(paths) // 2
+    trainer.train_from_iterator(tokenizer, texts[:half], dev_iterators=texts[half:])
+    tokenizer.save(output)
+
+
+def gigabpe(output: str, size: str, *paths: str) -> None:
+    import gigabpe
+
+    gigabpe.train_tokenizer(
+        list(paths), int(size), output=output, pretokenizer="bytelevel", special_tokens=SPECIALS
+    )
+
+
+def usual_script(output: str, model: str, *paths: str) -> None:
+    import numpy as np
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(model)
+    with Path(output).open("wb") as file:
+        for batch in batches(paths):
+            for encoding in tokenizer.encode_batch(batch):
+                file.write(np.array([1, *encoding.ids, 2], np.uint16).tobytes())
+
+
+def datatrove(output: str, model: str, *paths: str) -> None:
+    from datatrove.data import Document
+    from datatrove.pipeline.tokens import DocumentTokenizer
+
+    step = DocumentTokenizer(output, tokenizer_name_or_path=model, eos_token="<eos>")
+    step.run(Document(text, str(number)) for number, text in enumerate(lines(*paths)))
+
+
+def gigatoken(output: str, model: str, *paths: str) -> None:
+    import gigatoken
+
+    source = gigatoken.TextFileSource(list(paths), separator=b"\n")
+    gigatoken.Tokenizer(model).encode_files(source)
+
+
+def sentencepiece(output: str, model: str, threads: str, *paths: str) -> None:
+    from sentencepiece import SentencePieceProcessor
+
+    processor = SentencePieceProcessor(model_file=model, num_threads=int(threads))
+    for batch in batches(paths):
+        processor.encode(batch, return_type="numpy")
+
+
+def replace_and_translate(output: str, direction: str, vocab: str, path: str) -> None:
+    """Handles only one-byte tokens and the whitespace tags, in a tagged stream."""
+    tokens = Path(vocab).read_bytes().split(b"\n")[:-1]
+    tags = {token: bytes([128 + i]) for i, token in enumerate(tokens) if len(token) > 1}
+    spelt = b"".join(tags.get(token, token) for token in tokens)
+    ids = bytes(range(len(tokens)))
+    with Path(path).open("rb") as source, Path(output).open("wb") as file:
+        while block := source.read(2**20):
+            if direction == "encode":
+                while b"<" in block[-4:] and (more := source.read(1)):
+                    block += more
+                for tag, byte in tags.items():
+                    block = block.replace(tag, byte)
+                file.write(block.translate(bytes.maketrans(spelt, ids)))
+            else:
+                block = block.translate(bytes.maketrans(ids, spelt))
+                for tag, byte in tags.items():
+                    block = block.replace(byte, tag)
+                file.write(block)
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])
