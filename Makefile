@@ -8,7 +8,7 @@ demo: .venv/.installed
 
 # The tests of the tokenizer interface run twice: transformers holds tokenizers at 0.23.
 test: .venv/.dev-installed .venv-peers/.installed
-	$(BIN)/pytest -n 2 --dist loadgroup -m "not peers"
+	$(BIN)/pytest -n 2 --dist loadfile -m "not peers"
 	.venv-peers/bin/pytest -m "peers or interface"
 
 lint: .venv/.dev-installed

@@ -28,7 +28,7 @@ SUMMARY_COLUMNS = {
     "worst_over_best": (
         "Worst / best",
         "{:.2f}",
-        "the dearest language over the cheapest",
+        "the dearest language's cost over the cheapest's",
     ),
     "vocab_size": ("Pieces", "{:,}", "the size of the vocabulary"),
     "vocab_used": ("Used", "{:.0%}", "the share of the vocabulary seen in the eval text"),

@@ -74,6 +74,7 @@ class JsonTokenizer(Tokenizer):
             )
             and all(alias in self._vocab for alias in ALIASES)
         )
+        self._strips_prefix = any(step["type"] == "Strip" for step in steps(document.get("decoder")))
         self._backend = Backend(document, stored.origin)
         self._is_marker = np.zeros(self.vocab_size, np.bool_)
         self._is_marker[[i for i in self.special_names if i != self.unk_token_id]] = True
@@ -124,7 +125,10 @@ class JsonTokenizer(Tokenizer):
         return np.array([index for index in spelt if index is not None], np.int32)
 
     def _decode_plain(self, ids: list[int]) -> str:
-        return super()._decode_plain(ids) if self.lossless else self._backend.decode(ids)
+        if not self.byte_level:
+            return self._backend.decode(ids)
+        text = super()._decode_plain(ids)
+        return text.removeprefix(" ") if self._strips_prefix else text
 
     @cached_property
     def _normalizer(self) -> Backend:

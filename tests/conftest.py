@@ -1,0 +1,85 @@
+import os
+import shutil
+from functools import cache
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from sampletext import write_languages
+from tokgate.cli.app import run
+from trainers import NTREX, train_flavor
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@cache
+def hub_answers():
+    from tokgate import TokgateError
+    from tokgate.tokenizer.loading import locate
+
+    try:
+        locate("hf://google-t5/t5-small/spiece.model")
+    except TokgateError:
+        return False
+    return True
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("shared") and not NTREX.is_dir():
+        pytest.skip("needs the NTREX files in ../shared/ntrex")
+    if item.get_closest_marker("hub") and not hub_answers():
+        pytest.skip("needs tokenizers from huggingface.co")
+    if item.get_closest_marker("browser") and not shutil.which("chromium"):
+        pytest.skip("needs chromium on PATH")
+    if item.get_closest_marker("peers"):
+        pytest.importorskip("transformers", reason="needs the environment in .venv-peers")
+
+
+@pytest.fixture(scope="session")
+def text(tmp_path_factory):
+    """A folder with train/, dev/ and eval/ of made-up languages."""
+    return write_languages(tmp_path_factory.mktemp("text"))
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory, text):
+    """trained("bpe") is the folder of a small tokenizer with chat markers."""
+    root = tmp_path_factory.mktemp("tokenizers")
+    return cache(lambda name: train_flavor(name, text, root))
+
+
+@pytest.fixture
+def cli(capfd, tmp_path, monkeypatch):
+    """Runs a command in this process, in a scratch folder; gives (status, stdout, stderr)."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*words):
+        capfd.readouterr()
+        status = run([os.fspath(w) if isinstance(w, os.PathLike) else str(w) for w in words])
+        return status, *capfd.readouterr()
+
+    return call
+
+
+@pytest.fixture
+def refused(cli, tmp_path):
+    """Runs a command that must fail with one line, and write nothing; gives the line."""
+
+    def call(*words):
+        before = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*") if path.is_file()}
+        status, _, error = cli(*words)
+        after = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*") if path.is_file()}
+        [line] = [line for line in error.splitlines() if "tokgate: error: " in line]
+        assert status != 0
+        assert "Traceback" not in error
+        assert before == after
+        return line
+
+    return call

@@ -1,0 +1,125 @@
+import base64
+import json
+
+import pytest
+
+import tokgate
+from sampletext import AWKWARD, read_lines
+from test_tokenizer import CONVERSATION
+from trainers import NTREX, NTREX_STUDY, train_flavor
+
+pytestmark = pytest.mark.interface
+
+EXPORTED = ["unigram", "sp_bpe", "extend", "extend_bpe", "bpe", "pa", "whitespace", "nfkc"]
+
+
+@pytest.fixture(scope="module")
+def texts(text):
+    lines = [line for path in sorted(text.glob("eval/*")) for line in read_lines(path)]
+    return [
+        *lines,
+        "",
+        " a  b\n\tc ",
+        *(f"a{atom} b" for atom in AWKWARD if "<" not in atom and atom != "▁"),
+    ]
+
+
+def tiktoken_encoding(path):
+    import tiktoken
+
+    ranks = {base64.b64decode(token): int(rank) for token, rank in map(str.split, read_lines(path))}
+    return tiktoken.Encoding(
+        "t", mergeable_ranks=ranks, **json.loads(path.with_name(path.name + ".json").read_text())
+    )
+
+
+@pytest.mark.parametrize("name", ["bpe", "pa", "none", "regex"])
+def test_tiktoken(cli, tmp_path, trained, texts, name):
+    cli("export", "--tokenizer", trained(name), "--format", "tiktoken", "--output", "t.tiktoken")
+    theirs = tiktoken_encoding(tmp_path / "t.tiktoken")
+    assert theirs.encode_ordinary_batch(texts) == tokgate.load(trained(name)).encode_batch(texts)
+    assert theirs.encode("<user>", allowed_special="all") == [4]
+
+
+@pytest.mark.parametrize("name", ["bpe", "pa", "none", "regex"])
+def test_regex_bpe(cli, refused, tmp_path, trained, texts, name):
+    command = ["export", "--format", "regex-bpe", "--tokenizer"]
+    assert "--renumber" in refused(*command, trained(name), "--output", "t.json")
+    cli(*command, trained(name), "--output", "t.json", "--renumber")
+    new_id = json.loads((tmp_path / "t.ids.json").read_text())
+    old = tokgate.load(trained(name)).encode_batch(texts, add_special_tokens=True)
+    new = tokgate.load("t.json").encode_batch(texts, add_special_tokens=True)
+    assert new == [[new_id[str(i)] for i in ids] for ids in old]
+    assert cli(*command, "t.json", "--output", "again.json")[0] == 0
+    assert (tmp_path / "again.json").read_bytes() == (tmp_path / "t.json").read_bytes()
+
+
+def test_what_cannot_be_exported(refused, trained):
+    for name, target in (
+        ("unigram", "tiktoken"),
+        ("whitespace", "regex-bpe"),
+        ("tags", "transformers"),
+    ):
+        assert "only" in refused(
+            "export", "--tokenizer", trained(name), "--format", target, "--output", "t"
+        )
+    own = trained("bpe")
+    assert "overwrite" in refused(
+        "export", "--tokenizer", own, "--format", "transformers", "--output", own
+    )
+
+
+@pytest.mark.parametrize("name", EXPORTED)
+def test_an_exported_folder_loads_here_too(cli, trained, text, name):
+    cli("export", "--tokenizer", trained(name), "--format", "transformers", "--output", "hf")
+    ours, exported = tokgate.load(trained(name)), tokgate.load("hf")
+    lines = read_lines(text / "eval/ar.txt")
+    assert exported.encode_batch(lines, True) == ours.encode_batch(lines, True)
+    assert not {2, 4} & set(exported.encode("<eos><user>"))
+
+
+def in_transformers(cli, folder):
+    from transformers import AutoTokenizer
+
+    assert (
+        cli("export", "--tokenizer", folder, "--format", "transformers", "--output", "hf")[0] == 0
+    )
+    return tokgate.load(folder), AutoTokenizer.from_pretrained("./hf")
+
+
+@pytest.mark.peers
+@pytest.mark.parametrize("name", EXPORTED)
+def test_transformers(cli, trained, texts, name):
+    ours, theirs = in_transformers(cli, trained(name))
+    assert (len(theirs), theirs.bos_token_id, theirs.pad_token_id) == (ours.vocab_size, 1, 3)
+    if ours.lossless:
+        ids = ours.encode_batch(texts, add_special_tokens=True)
+        assert theirs(texts)["input_ids"] == ids
+        assert theirs.batch_decode(ids, skip_special_tokens=True) == texts
+    chat = [CONVERSATION[0], {"role": "user", "content": "the ask"}, CONVERSATION[2]]
+    found = theirs.apply_chat_template(chat, return_dict=True, return_assistant_tokens_mask=True)
+    expected = ours.apply_chat_template(chat, return_assistant_mask=True)
+    assert (found["input_ids"], found["assistant_masks"]) == expected
+    with pytest.raises(Exception, match="holds the special token"):
+        theirs.apply_chat_template(CONVERSATION)
+
+
+@pytest.mark.peers
+@pytest.mark.shared
+@pytest.mark.parametrize("name", ["unigram", "sp_bpe", "extend", "bpe", "pa"])
+def test_all_of_ntrex(cli, tmp_path, name):
+    """Unigram cuts with equal scores may come out in another order; see docs/tokenizers.md."""
+    folder = train_flavor(name, NTREX, tmp_path, NTREX_STUDY, 8192)
+    ours, theirs = in_transformers(cli, folder)
+    lines = [line for path in sorted(NTREX.glob("eval/*")) for line in read_lines(path)]
+    expected = ours.encode_batch(lines)
+    pairs = zip(expected, theirs(lines, add_special_tokens=False)["input_ids"], strict=True)
+    differing = [(one, other) for one, other in pairs if one != other]
+    print(f"{name}: {len(differing)} of {len(lines)} differ")
+    assert len(differing) <= (len(lines) / 1000 if name in ("unigram", "extend") else 0)
+    assert all(sorted(one) == sorted(other) for one, other in differing)
+    if name in ("bpe", "pa"):
+        cli("export", "--tokenizer", folder, "--format", "tiktoken", "--output", "t.tiktoken")
+        assert (
+            list(map(tiktoken_encoding(tmp_path / "t.tiktoken").encode_ordinary, lines)) == expected
+        )

@@ -1,0 +1,106 @@
+import pytest
+
+from tokgate.analysis.gate import gate_rows
+from tokgate.config.stages import Gate
+from tokgate.report.choice import choose
+from tokgate.tables import read_table, write_table
+
+CONTRAST = {"baseline": "old", "candidate": "new", "languages": ["ar"], "min_ratio": 1.5}
+
+
+@pytest.fixture
+def tables():
+    counts = {
+        ("old", "en"): [10, 10],
+        ("old", "ar"): [30, 50],
+        ("new", "en"): [10, 10],
+        ("new", "ar"): [20, 20],
+    }
+    shared = {"vocab_size": 300, "lossless": True, "corpus_bytes": 1000, "flavor": "bpe"}
+    trip = {"dataset": "d", "language": "en", "documents": 10, "exact": 10, "view_equal": 10}
+    return {
+        "sentences": [
+            {
+                "tokenizer": name,
+                "language": language,
+                "study": True,
+                "tokens": tokens * 20,
+                "unks": [0] * 40,
+            }
+            for (name, language), tokens in counts.items()
+        ],
+        "summary": [
+            {"tokenizer": "old", "tokens_per_sentence": 25, "gini": 0.3, **shared},
+            {"tokenizer": "new", "tokens_per_sentence": 15, "gini": 0.17, **shared},
+        ],
+        "roundtrip": [
+            {"tokenizer": "new", "lossless": True, "fault": None, "first_difference": None, **trip}
+        ],
+        "extension": [{"tokenizer": "new", "base": "old", "language": "en", "anchor_drift": 0.1}],
+        "fertility": [],
+    }
+
+
+def judge(tables, imported=(), contrast=None, **limits):
+    settings = Gate(contrasts=[CONTRAST | (contrast or {})], **limits)
+    sizes = {name: 300 for name in ("old", "new") if name not in imported}
+    return gate_rows(tables, settings, sizes, set(imported), 1)
+
+
+def failed(*arguments, **options):
+    rows = judge(*arguments, **options)
+    return [(row["check"], row["tokenizer"]) for row in rows if row.get("passed") is False]
+
+
+def test_limits(tables):
+    assert failed(tables, max_parity=4, max_unk_rate=0, max_anchor_drift=0.1) == []
+    assert failed(tables, max_parity=3) == [("parity", "old")]
+    assert failed(tables, max_anchor_drift=0.05) == [("anchor_drift", "new")]
+    assert failed(tables, ["old"], max_parity=3) == []
+
+
+def test_a_contrast_passes_on_its_low_end(tables):
+    english, arabic = (row for row in judge(tables) if row["check"] == "token_ratio")
+    assert "passed" not in english
+    assert 1.8 < arabic["ci_low"] < 1.95 < arabic["value"] == 2
+    assert failed(tables, contrast={"min_ratio": 1.95}) == [("token_ratio", "new")]
+
+
+def test_unknowns_never_win_a_contrast(tables):
+    tables["sentences"][3]["unks"][0] = 1
+    assert failed(tables, max_unk_rate=0) == [("unk_rate", "new"), ("token_ratio", "new")]
+
+
+def test_a_wrong_size_fails_and_confounds_are_noted(tables):
+    tables["summary"][1] |= {"vocab_size": 299, "lossless": False, "corpus_bytes": 500}
+    assert failed(tables) == [("vocab_size", "new")]
+    note = next(row["note"] for row in judge(tables) if row["check"] == "token_ratio")
+    assert all(
+        part in note
+        for part in ("vocabulary sizes", "corpus sizes", "lossy against", "eval sentences")
+    )
+
+
+def test_roundtrip(tables):
+    [trip] = tables["roundtrip"]
+    trip["exact"] = 9
+    assert failed(tables) == [("roundtrip", "new")]
+    assert failed(tables, ["new"]) == []
+    trip["lossless"] = False
+    assert failed(tables) == []
+    trip["fault"] = "a shard was altered"
+    assert failed(tables, ["new"]) == [("roundtrip", "new")]
+
+
+def test_the_exit_status_and_the_choice_follow_the_gate(cli, refused, tables, tmp_path):
+    for ratio, status, best in (1.5, 0, "new"), (3, 1, "old"):
+        write_table(tmp_path / "g.parquet", "gate", judge(tables, contrast={"min_ratio": ratio}))
+        found, output, _ = cli("gate", "g.parquet")
+        assert found == status
+        assert ("FAILED token_ratio (new against old, ar)" in output) == bool(status)
+        assert (
+            choose(tables | {"gate": read_table(tmp_path / "g.parquet")}).best["tokenizer"] == best
+        )
+    write_table(tmp_path / "other.parquet", "premiums", [])
+    assert "is not a gate table" in refused("gate", "other.parquet")
+    assert "results/gate.parquet: No such file" in refused("gate")

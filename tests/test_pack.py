@@ -1,0 +1,230 @@
+import json
+import pickle
+import struct
+import subprocess
+
+import numpy as np
+import pytest
+
+import tokgate
+from projects import TOKGATE
+from sampletext import read_lines, write_lines
+from tokgate.config.stages import Packing
+from tokgate.pack.writer import pack
+from tokgate.text import streams
+from trainers import regex_bpe_file
+
+MARKERS = {"<bos>": 256, "<eos>": 257}
+
+
+def contents(folder):
+    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+@pytest.fixture
+def tiny(cli, tmp_path):
+    """Packs two documents with a tokenizer of bare bytes."""
+    write_lines(tmp_path / "a.txt", ["ab", "cd"])
+
+    def call(*flags, specials=MARKERS, run=cli):
+        regex_bpe_file(tmp_path / "t.json", specials=specials)
+        return run("pack", "--tokenizer", "t.json", "--input", "a.txt", "--output", "s", *flags)
+
+    return call
+
+
+@pytest.mark.parametrize(("dtype", "code", "letter"), [("uint16", 8, "H"), ("int32", 4, "i")])
+def test_megatron_bytes(tiny, tmp_path, dtype, code, letter):
+    tiny("--dtype", dtype)
+    one, two = (struct.pack(f"<4{letter}", 256, *text, 257) for text in (b"ab", b"cd"))
+    assert (tmp_path / "s/shard_00000.bin").read_bytes() in (one + two, two + one)
+    index = b"MMIDIDX\0\0" + struct.pack("<QBQQ2i2q3q", 1, code, 2, 3, 4, 4, 0, len(one), 0, 1, 2)
+    assert (tmp_path / "s/shard_00000.idx").read_bytes() == index
+
+
+def test_llmc_bytes(tiny, tmp_path):
+    tiny("--format", "llmc")
+    data = (tmp_path / "s/shard_00000.bin").read_bytes()
+    assert data[:1024] == struct.pack("<256i", 20240520, 1, 8, *[0] * 253)
+    assert (
+        np.frombuffer(data[1024:], "<u2").tolist()
+        == np.concatenate(list(tokgate.read_shards("s"))).tolist()
+    )
+
+
+def test_ids_never_wrap(tiny, refused):
+    assert "set dtype to int32 or auto" in tiny(specials={"<eos>": 65536}, run=refused)
+    assert "format megatron" in tiny(
+        "--format", "llmc", "--dtype", "auto", specials={"<eos>": 65536}, run=refused
+    )
+    tiny(specials={"<eos>": 65535})
+    assert tokgate.read_shards("s")[-1][-1] == 65535
+
+
+def test_a_tokenizer_without_markers(tiny, tmp_path):
+    tiny("--dtype", "auto", specials={})
+    manifest = json.loads((tmp_path / "s/manifest.json").read_text())
+    assert [manifest[key] for key in ("dtype", "bos_id", "eos_id", "tokens")] == [
+        "uint8",
+        None,
+        None,
+        4,
+    ]
+
+
+@pytest.mark.interface
+@pytest.mark.parametrize("name", ["unigram", "bpe", "tags"])
+def test_shards_hold_every_document_whatever_the_threads_and_blocks(
+    cli, tmp_path, trained, text, monkeypatch, name
+):
+    source = text / "train/ar.txt"
+    flags = ["--tokenizer", trained(name), "--input", source]
+    for threads, block in (1, 2**20), (3, 5000):
+        monkeypatch.setattr(streams, "BLOCK_BYTES", block)
+        cli(
+            "pack",
+            *flags,
+            "--shard-bytes",
+            "8kB",
+            "--holdout",
+            0.2,
+            "--threads",
+            threads,
+            "--output",
+            threads,
+        )
+    assert contents(tmp_path / "1") == contents(tmp_path / "3")
+    sizes = [path.stat().st_size for path in tmp_path.glob("1/*.bin")]
+    assert len(sizes) > 2 and max(sizes) <= 8000
+    tokenizer = tokgate.load(trained(name))
+    train, val = (
+        [tokenizer.decode(ids) for ids in pickle.loads(pickle.dumps(tokgate.read_shards(p)))]
+        for p in ("1", "1/val")
+    )
+    assert sorted(train + val) == sorted(read_lines(source))
+    assert train != [line for line in read_lines(source) if line in train]
+    assert 140 < len(val) < 220
+    assert cli("roundtrip", *flags, "--shards", "1", "--exact")[0] == 0
+
+
+def test_an_interrupted_pack_goes_on(tmp_path, trained, text, monkeypatch):
+    tokenizer, lines = tokgate.load(trained("bpe")), read_lines(text / "train/en.txt")
+    batches = [lines[at : at + 50] for at in range(0, len(lines), 50)]
+
+    def interrupted():
+        yield from batches[:12]
+        raise KeyboardInterrupt
+
+    def run(documents, folder, key="same"):
+        pack(tokenizer, documents, key, Packing(shard_bytes=4000), 1, tmp_path / folder, 1)
+
+    run(batches.__iter__, "clean")
+    encoded, encode = [], tokenizer.encode_flat
+    monkeypatch.setattr(
+        tokenizer, "encode_flat", lambda texts, how: encoded.extend(texts) or encode(texts, how)
+    )
+    for folder, key, fewest, most in ("resumed", "same", 300, 450), ("changed", "other", 900, 900):
+        with pytest.raises(KeyboardInterrupt):
+            run(interrupted, folder)
+        assert not (tmp_path / folder).exists()
+        encoded.clear()
+        run(batches.__iter__, folder, key)
+        assert fewest <= len(encoded) <= most
+        assert contents(tmp_path / folder) == contents(tmp_path / "clean")
+    assert not list(tmp_path.glob(".*"))
+
+
+def test_packing_again_leaves_no_old_shards_and_keeps_other_files(tiny, tmp_path):
+    tiny("--shard-bytes", 8, "--holdout", 0.5)
+    write_lines(tmp_path / "s/notes.txt", ["mine"])
+    tiny()
+    assert sorted(contents(tmp_path / "s")) == [
+        "manifest.json",
+        "notes.txt",
+        "shard_00000.bin",
+        "shard_00000.idx",
+    ]
+
+
+def flip(path, at):
+    data = bytearray(path.read_bytes())
+    data[at] ^= 1
+    path.write_bytes(data)
+
+
+def swap(folder):
+    for suffix in "bin", "idx":
+        one, other = folder / f"shard_00000.{suffix}", folder / f"shard_00001.{suffix}"
+        first = one.read_bytes()
+        one.write_bytes(other.read_bytes())
+        other.write_bytes(first)
+
+
+DAMAGE = {
+    "flipped": lambda s: flip(s / "shard_00001.bin", 10),
+    "index": lambda s: flip(s / "shard_00001.idx", -20),
+    "held out": lambda s: flip(s / "val/shard_00000.bin", 10),
+    "cut": lambda s: (s / "shard_00000.bin").write_bytes(b"ab"),
+    "missing": lambda s: (s / "shard_00001.bin").unlink(),
+    "extra": lambda s: (s / "shard_00099.bin").write_bytes(b"ab"),
+    "swapped": swap,
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_roundtrip_catches_damage(cli, tmp_path, trained, text, damage):
+    flags = ["--tokenizer", trained("bpe"), "--input", text / "dev/en.txt"]
+    cli("pack", *flags, "--shard-bytes", 1000, "--holdout", 0.2, "--output", "s")
+    DAMAGE[damage](tmp_path / "s")
+    status, output, _ = cli("roundtrip", *flags, "--shards", "s")
+    assert status == 1
+    assert "fault: s/" in output
+
+
+def test_roundtrip_catches_another_tokenizer_or_text(cli, tmp_path, trained, text):
+    source = text / "dev/en.txt"
+    cli("pack", "--tokenizer", trained("bpe"), "--input", source, "--output", "s")
+    lines = read_lines(source)
+    for name, given, message in [
+        ("pa", lines, "another tokenizer"),
+        ("bpe", lines[:-1], "holds 60 documents, but the source has 59"),
+        ("bpe", [*lines[:-1], lines[-1] + "\u200b"], "\\u200b' came back as"),
+    ]:
+        path = write_lines(tmp_path / "a.txt", given)
+        status, output, _ = cli(
+            "roundtrip", "--tokenizer", trained(name), "--input", path, "--shards", "s"
+        )
+        assert status == 1
+        assert message in output
+
+
+@pytest.mark.parametrize("name", ["nfkc", "whitespace"])
+def test_declared_loss_passes_unless_exact_is_asked(cli, tmp_path, trained, name):
+    write_lines(tmp_path / "a.txt", ["a\tb，c", "same"])
+    command = ["roundtrip", "--tokenizer", trained(name), "--input", "a.txt"]
+    status, output, _ = cli(*command)
+    assert status == 0
+    assert "1 exact, 2 view_equal, 2 ids_stable" in output
+    assert cli(*command, "--exact")[0] == 1
+
+
+def test_bad_input_leaves_nothing(refused, tmp_path, trained):
+    write_lines(tmp_path / "a.jsonl", ['{"text": "a <eos>"}'])
+    write_lines(tmp_path / "empty.txt", [""])
+    command = ["pack", "--tokenizer", trained("bpe"), "--output", "s", "--input"]
+    assert "<eos>" in refused(*command, "a.jsonl", "--allowed-special", "none_raise")
+    assert "no text in empty.txt" in refused(*command, "empty.txt")
+
+
+def test_encode_and_decode(cli, refused, tmp_path, trained):
+    text, flags = " a\r\n\0 中\n".encode(), ["--tokenizer", str(trained("unigram"))]
+    decimal = subprocess.check_output([*TOKGATE, "encode", *flags], input=text)
+    assert subprocess.check_output([*TOKGATE, "decode", *flags], input=decimal) == text
+    (tmp_path / "a.txt").write_bytes(text)
+    cli("encode", *flags, "--input", "a.txt", "--output", "ids")
+    assert np.fromfile("ids", "<u2").tolist() == [int(word) for word in decimal.split()]
+    assert "do not fit dtype uint8" in refused(
+        "encode", *flags, "--input", "a.txt", "--output", "x", "--dtype", "uint8"
+    )
+    (tmp_path / "odd").write_bytes(b"abc")
+    assert "whole number of uint16" in refused("decode", *flags, "--input", "odd", "--output", "x")

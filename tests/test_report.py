@@ -1,0 +1,136 @@
+import shutil
+
+import pytest
+
+from sampletext import write_lines
+from tokgate.report.page import token_parts, write_page
+from tokgate.report.wording import visible
+from tokgate.tables import read_table, write_table
+from trainers import NTREX, regex_bpe_file
+
+SCRIPT = "<script>document.title='run'</script> & <img src=x> {{7*7}}"
+NAME = "<b>$x^2$ [red]&amp;"
+
+
+@pytest.fixture
+def compared(cli, tmp_path, trained):
+    write_lines(tmp_path / "en.txt", [SCRIPT])
+    write_lines(tmp_path / "ar.txt", ["المدرسة الكبيرة"])
+    write_lines(tmp_path / "zh.txt", ["这是一个没有空格的很长很长的句子"])
+    shutil.copytree(trained("pa"), tmp_path / NAME)
+    command = ["compare", "--tokenizer", NAME, trained("nfkc"), "--parallel", "{lang}.txt"]
+    status, output, _ = cli(*command, "--output", "out")
+    assert status == 0
+    assert NAME in output
+    assert "nfkc (lossy)" in output
+    return tmp_path / "out"
+
+
+@pytest.fixture
+def browser():
+    """Opens a page; at the end, nothing may have gone wrong or been fetched."""
+    from playwright.sync_api import sync_playwright
+
+    flags = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+    with sync_playwright() as playwright:
+        chromium = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
+        page, problems = chromium.new_page(viewport={"width": 1200, "height": 900}), []
+        page.on("console", lambda message: problems.append(message.text))
+        page.on("pageerror", problems.append)
+        page.on("request", lambda r: r.url.endswith("/report.html") or problems.append(r.url))
+        yield lambda folder: page.goto((folder / "report.html").as_uri()) and page
+        assert page.evaluate("document.documentElement.scrollWidth") <= 1200
+        chromium.close()
+    assert not problems
+
+
+@pytest.mark.browser
+def test_text_stays_text(compared, browser):
+    failure = {
+        "check": "roundtrip",
+        "tokenizer": NAME,
+        "value": 0.5,
+        "threshold": 1,
+        "passed": False,
+    }
+    write_table(
+        compared / "gate.parquet",
+        "gate",
+        [*read_table(compared / "gate.parquet"), failure | {"note": SCRIPT}],
+    )
+    write_page(compared)
+    page = browser(compared)
+    assert page.title() == "tokgate report"
+    assert page.locator("script, img").count() == 0
+    assert page.locator(".source").first.text_content() == SCRIPT
+    assert page.locator(".tokens").first.text_content() == SCRIPT
+    verdict = page.locator("section").first.text_content()
+    assert all(part in verdict for part in ("Gate failed", SCRIPT, "Do not train on these shards"))
+    assert NAME in page.locator("#tokenizers svg").text_content()
+    assert page.locator("#convergence svg").count() == 1
+    assert "zh †" in page.locator("#parity").text_content()
+
+
+@pytest.mark.browser
+def test_arabic_runs_right_to_left_and_stays_joined(cli, tmp_path, browser):
+    word = "مستشفيبلعم"
+    write_lines(tmp_path / "ar.txt", [word])
+    write_lines(tmp_path / "vocab.txt", sorted(set(word)))
+    cli("compare", "--tokenizer", "vocab.txt", "--parallel", "a{lang}.txt", "--output", "out")
+    page = browser(tmp_path / "out")
+    boxes = [span.bounding_box() for span in page.locator(".tokens > span").all()]
+    assert [box["x"] for box in boxes] == sorted((box["x"] for box in boxes), reverse=True)
+    width = "e => {const r = new Range(); r.selectNodeContents(e); return r.getBoundingClientRect().width}"
+    whole, cut = (page.locator(kind).evaluate(width) for kind in (".source", ".tokens"))
+    assert cut == pytest.approx(whole, rel=0.03)  # letters standing alone are far wider
+
+
+@pytest.mark.browser
+def test_twenty_tokenizers_and_128_languages_fit(cli, tmp_path, browser):
+    for number in range(128):
+        write_lines(tmp_path / f"text/l{number}.txt", ["ab " * (2 + number % 7), "é中"])
+    names = [
+        regex_bpe_file(tmp_path / f"tokenizer_{n}.json", [(97 + n, 98)]).name for n in range(20)
+    ]
+    cli("compare", "--tokenizer", *names, "--parallel", "text/{lang}.txt", "--output", "out")
+    page = browser(tmp_path / "out")
+    assert page.locator("#parity > .scroll td").count() == 20 * 128
+    assert page.locator("#parity > .scroll").evaluate("e => e.scrollWidth <= e.clientWidth")
+
+
+def test_broken_characters_and_invisible_ones():
+    assert token_parts(b"\xad a\n\xe4\xb8") == [(True, "AD"), (False, " a␊"), (True, "E4 B8")]
+    assert visible("at 1: 'a  b' came back as \"a' b\"") == "at 1: 'a␣␣b' came back as \"a'␣b\""
+
+
+def test_compare_errors(refused, text, trained):
+    command = ["compare", "--tokenizer", trained("bpe"), "--output", "out", "--parallel"]
+    assert "needs {lang}" in refused(*command, text / "eval/en.txt")
+    assert "no file for language 'xx'" in refused(
+        *command, text / "eval/{lang}.txt", "--languages", "en", "xx"
+    )
+
+
+@pytest.mark.shared
+@pytest.mark.hub
+@pytest.mark.interface
+def test_hub_names_on_ntrex(cli, tmp_path):
+    names = ["openai-community/gpt2", "google-bert/bert-base-multilingual-cased"]
+    cli(
+        "compare",
+        "--tokenizer",
+        *names,
+        "--parallel",
+        NTREX / "eval/{lang}.txt",
+        "--languages",
+        "eng",
+        "arb",
+        "--output",
+        "o",
+    )
+    assert [row["tokens"] for row in read_table(tmp_path / "o/fertility.parquet")] == [
+        9595,
+        44486,
+        10493,
+        16884,
+    ]

@@ -1,0 +1,145 @@
+import bz2
+import gzip
+import json
+import lzma
+import re
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from fsspec.compression import zstd
+
+from sampletext import write_lines
+from tokgate import TokgateError
+from tokgate.config.source import Source
+from tokgate.text import streams
+from tokgate.text.documents import read_documents, shorten
+from tokgate.text.files import local_files
+from tokgate.text.parallel import align, read_sides
+from trainers import plain
+
+DOCUMENTS = ['naïve, "quoted"', " two\u2028lines\x0cin one\x85 ", "a\rb", "中文"]
+TEXT = "".join(text + "\n" for text in DOCUMENTS)
+JSONL = "".join(json.dumps({"text": text}, ensure_ascii=False) + "\n" for text in DOCUMENTS)
+CSV = "n,text\n" + "".join('1,"' + text.replace('"', '""') + '"\n' for text in DOCUMENTS)
+COMPRESSORS = {"gz": gzip, "xz": lzma, "bz2": bz2, "zst": zstd}
+
+
+def read(tmp_path, name, data, **reading):
+    (tmp_path / name).write_bytes(data.encode() if isinstance(data, str) else data)
+    return [text for batch in read_documents([plain(tmp_path / name, **reading)]) for text in batch]
+
+
+@pytest.fixture(params=[3, 2**20], ids=["tiny blocks", "one block"])
+def any_blocks(request, monkeypatch):
+    monkeypatch.setattr(streams, "BLOCK_BYTES", request.param)
+
+
+@pytest.mark.parametrize(("name", "clean"), [("a.txt", TEXT), ("a.jsonl", JSONL), ("a.csv", CSV)])
+def test_files_as_people_save_them(tmp_path, any_blocks, name, clean):
+    forms = [clean, clean.replace("\n", "\r\n"), "\ufeff" + clean, clean[:-1]]
+    for form in [*forms, "\n" + clean.replace("\n", "\n \n\n")]:
+        assert read(tmp_path, name, form) == DOCUMENTS
+    assert read(tmp_path, name, clean.encode("utf-16"), encoding="utf-16") == DOCUMENTS
+    for suffix, module in COMPRESSORS.items():
+        assert (
+            read(tmp_path, f"{name}.{suffix}".upper(), module.compress(clean.encode())) == DOCUMENTS
+        )
+
+
+def test_parquet_skips_nulls_and_keeps_newlines(tmp_path):
+    pq.write_table(
+        pa.table({"body": ["a\r\nb", None, "c"]}), tmp_path / "a.parquet", row_group_size=2
+    )
+    data = (tmp_path / "a.parquet").read_bytes()
+    assert read(tmp_path, "b.PARQUET", data, field="body") == ["a\r\nb", "c"]
+    with pytest.raises(TokgateError, match="no column 'text'"):
+        read(tmp_path, "b.parquet", data)
+    with pytest.raises(TokgateError, match="not a whole Parquet file"):
+        read(tmp_path, "b.parquet", data[:-20], field="body")
+
+
+def test_a_separator_makes_documents_that_keep_their_newlines(tmp_path, any_blocks):
+    assert read(tmp_path, "a.txt", "a\r\nb\r\n\r\nc\r\n", separator="\n\n") == ["a\nb", "c"]
+    assert read(tmp_path, "a.txt", "a\n<|e|>b<|e|>\n", separator="<|e|>") == ["a\n", "b"]
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "message"),
+    [
+        ("a.txt", "ok\nnaïve\n".encode("latin-1"), "a.txt, line 2: this is not utf-8.*`encoding`"),
+        ("a.txt", "ok\n".encode("utf-16"), "a.txt, line 1: .*`encoding`"),
+        ("a.jsonl", '{"text": "a"}\n\n{"text": \n', "a.jsonl, line 3: not a line of JSON"),
+        ("a.jsonl", '{"body": "a"}', "line 1: no 'text' among the keys.*`field`"),
+        ("a.jsonl", '{"text": 5}', "line 1: 'text' is int, not text"),
+        ("a.jsonl", '["text"]', "line 1: not a JSON object"),
+        ("a.jsonl", '{"text": "\\ud83d"}', "line 1: 'text' holds the lone surrogate"),
+        ("a.csv", "id;text\n1;a\n", "a.csv, line 1: .*`delimiter`"),
+        ("a.csv", "text\na, b\n", "line 2: 2 cells, but the header has 1"),
+        ("a.csv", 'text\nok\n"open\nmore\n', "line 3: broken CSV"),
+        *[
+            (f"a.txt.{suffix}", module.compress(TEXT.encode() * 50)[:-9], "cut short or damaged")
+            for suffix, module in COMPRESSORS.items()
+        ],
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_files_name_the_place_and_the_cause(tmp_path, any_blocks, name, data, message):
+    with pytest.raises(TokgateError, match=message):
+        read(tmp_path, name, data)
+
+
+def test_options_for_odd_files(tmp_path):
+    assert read(tmp_path, "a.csv", "id;text\n1;a, b\n", delimiter=";") == ["a, b"]
+    assert read(tmp_path, "a.dat", "id\ttext\n1\ta, b\n", format="tsv") == ["a, b"]
+    assert read(tmp_path, "a.jsonl", '{"text": 1}\n{\n{"text": "a"}', on_bad_record="skip") == ["a"]
+
+
+@pytest.mark.parametrize("reading", [{}, {"separator": "|"}, {"format": "jsonl"}])
+def test_an_endless_record_is_refused_before_it_is_read(tmp_path, monkeypatch, reading):
+    monkeypatch.setattr(streams, "RECORD_LIMIT", 2**21)
+    line = b"x\n" if reading.get("separator") else b"xx"
+    with pytest.raises(TokgateError, match="line 1: a record is longer than the limit"):
+        read(tmp_path, "a.txt", line * 2**22 + b"\xff", **reading)
+
+
+def test_languages_come_from_paths(tmp_path):
+    folder = tmp_path / 'it\'s $(a), "b"'
+    for name in "deu/1.txt", "deu/2.txt", "sr@latn/1.txt", "und_x/1.txt", "nan/1.txt":
+        write_lines(folder / name, ["a"])
+    source = Source(path=f"{folder}/{{lang}}/*.txt", codes={"deu": "de"}, exclude="und_*")
+    assert [file.language for file in local_files(source)] == ["de", "de", "nan", "sr@latn"]
+
+
+@pytest.mark.parametrize("line", ["word " * 3000, "中" * 5000, "a" + "😀" * 3000])
+def test_long_lines_are_cut_without_loss(line):
+    parts = shorten(line)
+    assert "".join(parts) == line
+    assert all(len(part.encode()) <= 4000 for part in parts)
+    assert " " not in line or all(part.startswith(" ") for part in parts[1:])
+
+
+def aligned(tmp_path, suffix, **contents):
+    for language, content in contents.items():
+        (tmp_path / f"{language}.{suffix}").write_bytes(content.encode())
+    return align(
+        read_sides(plain(tmp_path / f"{name}.{suffix}") for name in contents), list(contents)
+    )
+
+
+def test_parallel_lines(tmp_path):
+    found = aligned(tmp_path, "txt", en="a\u2028b\n\nc\x0c\n\n\n", de="\ufeffx\r\n\r\ny")
+    assert found == {"en": ["a\u2028b", "c\x0c"], "de": ["x", "y"]}
+    with pytest.raises(TokgateError, match=r"en\.txt has 2 lines, .*de\.txt has 1"):
+        aligned(tmp_path, "txt", en="a\nb\n", de="x\n")
+    with pytest.raises(TokgateError, match=r"de\.txt, line 1 is blank"):
+        aligned(tmp_path, "txt", en="a\nb\n", de="\nx\n")
+
+
+def test_parallel_ids(tmp_path):
+    one, two = '{"id": 1, "text": "one"}\n', '{"id": 2, "text": "two"}\n'
+    assert aligned(tmp_path, "jsonl", en=one + two, de=two + one)["de"] == ["one", "two"]
+    with pytest.raises(TokgateError, match="id 2 is in only one of"):
+        aligned(tmp_path, "jsonl", en=one + two, de=one)
+    with pytest.raises(TokgateError, match=re.escape("de.jsonl, line 2: id 1 is there twice")):
+        aligned(tmp_path, "jsonl", en=one + two, de=one + one)
