@@ -147,7 +147,7 @@ def test_bad_input(refused, tmp_path, base, flags, message):
 
 def test_pieces_follow_the_bases_rules(base):
     rules = Base(parse_model(base.read_bytes(), ""))
-    assert all(map(rules.admits, ["▁жук", "ひら漢ー", "ж\u0301", "12"]))
+    assert all(map(rules.admits, ["▁жук", "ひら漢ー", "ж\u0301", "12", "1."]))
     assert not any(map(rules.admits, ["ж▁у", "жa", "ж1", "ж.", "ж" * 17, "ﬁ", "▁▁", "a"]))
 
 

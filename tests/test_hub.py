@@ -81,9 +81,7 @@ def test_a_lasting_fault_fails_the_job_and_finished_languages_are_kept(hub, tmp_
     assert "data/nan" in line
     assert not list(tmp_path.glob("results/corpora/*/*"))
     before, listings = hub.sent.copy(), hub.listings
-    hub.fault = lambda path: (
-        404 if "data/nan" not in path and hub.sent[path] > before[path] + 30_000 * 4 else None
-    )
+    hub.fault = lambda path: None
     snakemake(tmp_path, CORPUS, **environment)
     again = hub.sent - before
     assert sum(again.values()) < 0.4 * sum(

@@ -10,15 +10,21 @@ from numpy.typing import NDArray
 from tokgate.digests import digest
 
 
-def uniform(seed: object, start: int, count: int) -> NDArray[np.float64]:
-    """Numbers in [0, 1) for items `start` to `start + count`; `seed` is any JSON value."""
+def _numbers(seed: object, start: int, count: int) -> NDArray[np.uint64]:
     state = np.arange(start + 1, start + count + 1, dtype=np.uint64)
     state = state * np.uint64(0x9E3779B97F4A7C15) + np.uint64(int(digest(seed), 16))
     state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    state ^= state >> np.uint64(31)
-    return (state >> np.uint64(11)).astype(np.float64) / 2.0**53
+    return state ^ (state >> np.uint64(31))
 
 
-def permutation(seed: object, count: int) -> NDArray[np.intp]:
-    return np.argsort(uniform(seed, 0, count), kind="stable")
+def uniform(seed: object, start: int, count: int) -> NDArray[np.float64]:
+    """Numbers in [0, 1) for items `start` to `start + count`; `seed` is any JSON value."""
+    return (_numbers(seed, start, count) >> np.uint64(11)).astype(np.float64) / 2.0**53
+
+
+def permutation(seed: object, count: int) -> NDArray[np.int64]:
+    """Items by their numbers. Each number's low bits give way to its index, so none tie."""
+    low = np.uint64((1 << count.bit_length()) - 1)
+    keys = _numbers(seed, 0, count) & ~low | np.arange(count, dtype=np.uint64)
+    return (np.sort(keys) & low).astype(np.int64)

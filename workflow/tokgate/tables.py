@@ -3,7 +3,7 @@
 import io
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -69,11 +69,16 @@ def write_table(path: Path, kind: str, rows: Iterable[Row]) -> None:
     write_whole(path, table_bytes(kind, rows))
 
 
+def read_parquet(file: BinaryIO) -> Any:
+    """On this thread: an Arrow thread that outlives the call can abort the process as it exits."""
+    return pq.ParquetFile(file, pre_buffer=False).read(use_threads=False)
+
+
 def read_table(path: Path, kind: str | None = None) -> list[Row]:
     """With a `kind`, a table of another kind is an error."""
     try:
         with path.open("rb") as file:
-            table = pq.ParquetFile(file).read(use_threads=False)
+            table = read_parquet(file)
     except pa.ArrowInvalid as error:
         raise TokgateError(f"{path} is not a Parquet file: {error}") from error
     if kind and (missing := [n for n in schema(kind).names if n not in table.column_names]):

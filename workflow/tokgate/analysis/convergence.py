@@ -3,9 +3,8 @@
 import io
 
 import numpy as np
-import pyarrow.parquet as pq
 
-from tokgate.tables import Row
+from tokgate.tables import Row, read_parquet
 from tokgate.tokenizer.base import Tokenizer
 
 POINTS = 200
@@ -15,7 +14,7 @@ def convergence(name: str, tokenizer: Tokenizer) -> list[Row]:
     """Empty for a tokenizer without a trace. Points are spaced evenly on a log scale."""
     if "trace.parquet" not in tokenizer.stored.files:
         return []
-    trace = pq.ParquetFile(io.BytesIO(tokenizer.stored.files["trace.parquet"])).read()
+    trace = read_parquet(io.BytesIO(tokenizer.stored.files["trace.parquet"]))
     if not trace.num_rows:
         return []
     rows = np.unique(np.geomspace(1, trace.num_rows, POINTS).round().astype(np.int64)) - 1

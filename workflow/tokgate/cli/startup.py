@@ -17,5 +17,6 @@ class _NoPandas:
 def start_lean() -> None:
     gc.set_threshold(500_000)  # commands make many objects and hardly any cycles
     atexit.register(gc.freeze)  # nor is there any point in collecting them at the end
+    sys.setswitchinterval(0.0005)  # encoding threads need the GIL briefly, and idle until then
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin; none is used
     sys.meta_path.insert(0, _NoPandas())

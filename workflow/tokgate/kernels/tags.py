@@ -9,59 +9,68 @@ from tokgate.kernels.jit import kernel
 
 Bytes = NDArray[np.uint8]
 Int32s = NDArray[np.int32]
+Uint64s = NDArray[np.uint64]
+
+WIDE = 8  # bytes that are compared or copied at once
+ONE = np.uint64(1)  # with unsigned indices, numba does not test each one for being negative
 
 
 class Trie(NamedTuple):
-    children: Int32s  # [node, byte] -> node, or 0; node 0 is the root
+    children: NDArray[np.uint16]  # [node, byte] -> node, or 0; node 0 is the root
     tokens: Int32s  # node -> id, or -1
     certain: Int32s  # byte -> id if it is a token and begins no longer one, else -1
+    sole: Uint64s  # two bytes -> (mask, spelling, length, id) of the only token that begins so
     unknown: int  # -1 without an <unk>
 
 
 @kernel
-def encode(trie: Trie, data: Bytes, stop: int, ids: Bytes) -> tuple[int, int]:
+def encode(
+    trie: Trie, data: Bytes, wide: Uint64s, stop: int, ids: Bytes
+) -> tuple[np.uint64, np.uint64]:
     """Encode the tokens that begin before `stop`, leftmost-longest; return (ids, bytes) used.
 
+    `wide[i]` is the eight bytes from `data[i]`, which settle most tags in one comparison.
     Without an <unk>, it ends early at an unknown character.
     """
-    certain = trie.certain
-    count = at = 0
-    while at < stop:
-        token, end = certain[data[at]], at + 1
+    children, tokens, certain, sole, unknown = trie
+    count = at = np.uint64(0)
+    size = np.uint64(len(data))
+    while at < np.uint64(stop):
+        token, end = certain[data[at]], at + ONE
+        if token < 0 and at < np.uint64(len(wide)):
+            row = wide[at] & np.uint64(0xFFFF)
+            if sole[row, 0] and wide[at] & sole[row, 0] == sole[row, 1]:
+                token, end = np.int32(sole[row, 3]), at + sole[row, 2]
         if token < 0:
-            node = 0
-            for ahead in range(at, len(data)):
-                node = trie.children[node, data[ahead]]
-                if node == 0:
+            node, ahead = children[0, data[at]], end
+            while node:
+                if tokens[node] >= 0:
+                    token, end = tokens[node], ahead
+                if ahead == size:
                     break
-                if trie.tokens[node] >= 0:
-                    token, end = trie.tokens[node], ahead + 1
+                node = children[node, data[ahead]]
+                ahead += ONE
             if token < 0:
-                if trie.unknown < 0:
+                if unknown < 0:
                     break
-                token = trie.unknown
-                while end < len(data) and data[end] & 0xC0 == 0x80:
-                    end += 1
+                token = np.int32(unknown)
+                while end < size and data[end] & 0xC0 == 0x80:
+                    end += ONE
         ids[count] = token
-        count += 1
+        count += ONE
         at = end
     return count, at
 
 
 @kernel
-def decoded_size(ids: Bytes, widths: Int32s) -> int:
-    size = 0
+def decode(ids: Bytes, spellings: Uint64s, widths: Bytes, wide: Uint64s) -> np.uint64:
+    """Return the bytes written. `wide[i]` is the eight bytes from byte i of the output, so each
+    token is copied without a branch on its length, and the next one overwrites the excess."""
+    at = np.uint64(0)
     for token in ids:
-        size += widths[token]
-    return size
-
-
-@kernel
-def decode(ids: Bytes, spellings: Bytes, widths: Int32s, data: Bytes) -> None:
-    """`data` has one spare byte, so that the first of each token is copied without a test."""
-    at = 0
-    for token in ids:
-        data[at] = spellings[token, 0]
-        for offset in range(1, widths[token]):
-            data[at + offset] = spellings[token, offset]
-        at += widths[token]
+        wide[at] = spellings[token, 0]
+        if widths[token] > WIDE:
+            for part in range(1, (widths[token] + WIDE - 1) // WIDE):
+                wide[at + np.uint64(WIDE * part)] = spellings[token, part]
+        at += np.uint64(widths[token])
+    return at

@@ -23,6 +23,6 @@ def split_documents(documents: Documents, manifest: Manifest) -> Iterator[list[s
             yield batch
 
 
-def shard_order(manifest: Manifest, number: int, documents: int) -> NDArray[np.intp]:
+def shard_order(manifest: Manifest, number: int, documents: int) -> NDArray[np.int64]:
     """Place p of shard `number` holds the shard's order[p]-th document in source order."""
     return permutation([manifest.seed, manifest.split, number], documents)

@@ -7,6 +7,7 @@ an interrupted run with the same inputs goes on after the last one.
 import hashlib
 import shutil
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import count, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -125,7 +126,8 @@ class _Packer:
             log.info("going on after %d finished shards", len(shards))
         pending = self._unpacked(batches, sum(shard.documents for shard in shards))
         runs = self._fill(ordered_map(self._encode, pending, threads))
-        shards += ordered_map(self._write_shard, enumerate(runs, len(shards)), min(threads, 2))
+        write = partial(self._write_shard, threads=threads)
+        shards += ordered_map(write, enumerate(runs, len(shards)), min(threads, 2))
         manifest.shards = shards
         manifest.documents = sum(shard.documents for shard in shards)
         manifest.tokens = sum(shard.tokens for shard in shards)
@@ -180,7 +182,7 @@ class _Packer:
         if parts:
             yield parts
 
-    def _write_shard(self, item: tuple[int, list[Run]]) -> Shard:
+    def _write_shard(self, item: tuple[int, list[Run]], threads: int) -> Shard:
         number, parts = item
         ids, lengths = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
         parts.clear()
@@ -191,7 +193,7 @@ class _Packer:
         sha256 = hashlib.sha256(head)
         with (self._folder / f"{name}.bin").open("wb") as file:
             file.write(head)
-            for chunk in _gathered(ids, starts, lengths):
+            for chunk in _gathered(ids, starts, lengths, threads):
                 file.write(chunk.data)
                 sha256.update(chunk.data)
         index = index_bytes(self._manifest, lengths)
@@ -208,13 +210,17 @@ class _Packer:
 
 
 def _gathered(
-    ids: NDArray[Any], starts: NDArray[np.int64], lengths: NDArray[np.int64]
+    ids: NDArray[Any], starts: NDArray[np.int64], lengths: NDArray[np.int64], threads: int
 ) -> Iterator[NDArray[Any]]:
     """The documents at `starts`, end to end, a cache-sized chunk at a time."""
     new_starts = np.cumsum(lengths) - lengths
-    cuts = np.unique(np.searchsorted(new_starts, range(0, len(ids), TOKENS_A_WRITE))).tolist()
-    for first, last in pairwise([*cuts, len(lengths)]):
-        if first < last:
-            places = np.repeat(starts[first:last] - new_starts[first:last], lengths[first:last])
-            places += np.arange(new_starts[first], new_starts[first] + len(places))
-            yield ids.take(places)
+
+    def gather(documents: slice) -> NDArray[Any]:
+        places = np.repeat(starts[documents] - new_starts[documents], lengths[documents])
+        first = new_starts[documents.start]
+        places += np.arange(first, first + len(places))
+        return ids.take(places)
+
+    cuts = np.searchsorted(new_starts, range(0, len(ids), TOKENS_A_WRITE)).tolist()
+    chunks = [slice(first, last) for first, last in pairwise([*cuts, len(lengths)]) if first < last]
+    return ordered_map(gather, chunks, threads)

@@ -18,7 +18,7 @@ REMEDIES = {
         "The candidate's lead is not shown. Give this language more text or pieces; if only the "
         "interval's low end falls short, use more eval sentences."
     ),
-    "anchor_drift": "Leave the anchor out of the extension's languages, or protect more of its text.",
+    "anchor_drift": "Leave the anchor out of the extension's languages, or protect more text.",
 }
 
 # The summary table's columns: label, format and one-line definition.

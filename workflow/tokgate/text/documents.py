@@ -14,8 +14,8 @@ LINE_BYTES = 4000  # SentencePiece skips lines of more than 4,192 bytes without 
 def documents_of(file: TextFile, records: Records) -> list[str]:
     """In plain text, whitespace alone is layout; in a field, somebody stored it."""
     if file.format == "text":
-        return [text for text in records.texts if text and not text.isspace()]
-    return [text for text in records.texts if text]
+        return list(filter(str.strip, records.texts))
+    return list(filter(None, records.texts))
 
 
 def read_documents(files: Iterable[TextFile], *, warn: bool = True) -> Iterator[list[str]]:
@@ -54,7 +54,7 @@ def training_lines(files: Iterable[TextFile]) -> Iterator[list[str]]:
 def lines_of(document: str) -> list[str]:
     """The lines that are not blank."""
     lines = document.replace("\r\n", "\n").split("\n")
-    return [line for line in lines if line and not line.isspace()]
+    return list(filter(str.strip, lines))
 
 
 def shorten(line: str) -> list[str]:

@@ -1,6 +1,7 @@
 """Remote files through fsspec: listing them once, and reading ranges with retries."""
 
 import io
+import re
 import time
 from collections.abc import Callable
 from typing import Any, BinaryIO, TypeVar, cast
@@ -16,6 +17,7 @@ from tokgate.text.files import TextFile, languages_of
 Result = TypeVar("Result")
 
 RETRY_SECONDS = (1, 4)  # on top of the hub client's own backoff
+_PINNED = re.compile(r"hf://(?:(dataset|space)s/)?([^/]+/[^/@]+)@([0-9a-f]{40})/(.+)")
 
 
 def retried(url: str, action: Callable[[], Result]) -> Result:
@@ -43,7 +45,7 @@ def list_remote(source: Source) -> dict[str, Any]:
     def listing() -> dict[str, Any]:
         system, pattern = fsspec.url_to_fs(url)
         revision = None
-        if url.startswith("hf://"):
+        if url.startswith("hf://") and not url.startswith("hf://buckets/"):
             pattern, revision = _pinned(system, pattern)
         found = system.glob(pattern.replace("{lang}", "*"), detail=True)
         names = sorted(name for name, entry in found.items() if entry["type"] == "file")
@@ -105,14 +107,26 @@ class _RemoteFile(io.RawIOBase):
         return wanted
 
     def _fetch(self, wanted: int) -> bytes:
-        system, path = fsspec.url_to_fs(self._file.path)
-        if self._file.path.startswith("hf://"):
-            # Without the size, the hub client would list the file's folder again.
-            with system.open(path, size=self._file.size, cache_type="none") as stream:
-                stream.seek(self._position)
-                data: bytes = stream.read(wanted)
-        else:
-            data = system.cat_file(path, start=self._position, end=self._position + wanted)
+        data = _read_range(self._file.path, self._position, self._position + wanted)
         if len(data) != wanted:
             raise OSError(f"got {len(data)} of {wanted} bytes")
         return data
+
+
+def _read_range(url: str, start: int, end: int) -> bytes:
+    if not (pinned := _PINNED.fullmatch(url)):
+        system, path = fsspec.url_to_fs(url)
+        return bytes(system.cat_file(path, start=start, end=end))
+    # The hub's file system lists a file's folder before it reads the file, in every job anew.
+    from huggingface_hub import constants, hf_hub_url
+    from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, http_backoff
+
+    kind, repository, revision, inside = pinned.groups()
+    response = http_backoff(
+        "GET",
+        hf_hub_url(repository, inside, repo_type=kind, revision=revision),
+        headers={"Range": f"bytes={start}-{end - 1}", **build_hf_headers()},
+        timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT,
+    )
+    hf_raise_for_status(response)
+    return response.content

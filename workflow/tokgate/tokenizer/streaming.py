@@ -59,14 +59,14 @@ def _cut_between_tokens(
     joined = {token[at : at + 2] for token in spellings for at in range(len(token) - 1)}
     rest = b""
     for block in blocks:
-        data = rest + block
-        for cut in range(len(data) - 1, max(len(data) - CUT_SEARCH, 0), -1):
-            if data[cut] & 0xC0 != 0x80 and data[cut - 1 : cut + 1] not in joined:
+        for cut in range(len(block) - 1, max(len(block) - CUT_SEARCH, 0), -1):
+            if block[cut] & 0xC0 != 0x80 and block[cut - 1 : cut + 1] not in joined:
                 break
         else:
-            cut = tags.encode_bytes(data, max(len(data) - LONGEST_TOKEN, 0), trie)[1]
-        yield data[:cut]
-        rest = data[cut:]
+            rest, block = b"", rest + block
+            cut = tags.encode_bytes(block, max(len(block) - LONGEST_TOKEN, 0), trie)[1]
+        yield rest + memoryview(block)[:cut]
+        rest = block[cut:]
     yield rest
 
 

@@ -1,6 +1,7 @@
 """Character-level vocabularies of at most 256 tokens, with tags for whitespace."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,13 +10,14 @@ from numpy.typing import NDArray
 
 from tokgate.errors import TokgateError
 from tokgate.kernels import tags as kernels
-from tokgate.kernels.tags import Bytes, Trie
+from tokgate.kernels.tags import WIDE, Bytes, Trie
 from tokgate.tokenizer.base import Allowed, Encoded, Ids, Tokenizer
 from tokgate.tokenizer.stored import Stored
 from tokgate.tokenizer.tag_vocab import HIDDEN_TAGS, WHITESPACE_TAGS, is_tag, read_tokens
 
 _HUMAN = {**WHITESPACE_TAGS, **dict.fromkeys(HIDDEN_TAGS, "")}
 _HUMAN_TAG = re.compile("|".join(_HUMAN))
+_NO_WIDE = np.ndarray((2,), "<u8", bytes(WIDE + 1), strides=(1,))[:0]
 
 
 class TagTokenizer(Tokenizer):
@@ -52,8 +54,8 @@ class TagTokenizer(Tokenizer):
 
     def encode_bytes(self, data: bytes, stop: int, trie: Trie) -> tuple[Bytes, int]:
         """The ids of the tokens that begin before `stop`, and where the last one ends."""
-        ids = np.empty(stop, np.uint8)
-        count, end = kernels.encode(trie, np.frombuffer(data, np.uint8), stop, ids)
+        ids, narrow = np.empty(stop, np.uint8), np.frombuffer(data, np.uint8)
+        count, end = map(int, kernels.encode(trie, narrow, _wide(narrow), stop, ids))
         if end < stop:
             char = data[end : end + 4].decode(errors="ignore")[:1]
             raise TokgateError(f"{self.stored.origin} has neither {char!r} nor an <unk>")
@@ -63,10 +65,8 @@ class TagTokenizer(Tokenizer):
         if len(ids) and not 0 <= int(ids.min()) <= int(ids.max()) < self.vocab_size:
             self._checked(ids)
         spellings, widths = self._spellings[verbatim]
-        narrow = ids.astype(np.uint8)
-        data = np.empty(kernels.decoded_size(narrow, widths) + 1, np.uint8)
-        kernels.decode(narrow, spellings, widths, data)
-        return data[:-1]
+        data = np.empty(len(ids) * int(widths.max()) + 2 * WIDE, np.uint8)
+        return data[: kernels.decode(ids.astype(np.uint8), spellings, widths, _wide(data))]
 
     def encode_flat(self, texts: list[str], allowed_special: Allowed = "none") -> Encoded:
         trie = self.trie(self.allowed(allowed_special, texts))
@@ -99,15 +99,23 @@ class TagTokenizer(Tokenizer):
         return [i for i, piece in plain if piece and self.encode(piece.decode()) != [i]]
 
 
-def _table(texts: list[str]) -> tuple[Bytes, kernels.Int32s]:
-    spellings = np.array([text.encode() for text in texts])
-    widths = np.array([len(text.encode()) for text in texts], np.int32)
-    return spellings.view(np.uint8).reshape(len(texts), -1), widths
+def _wide(data: Bytes) -> kernels.Uint64s:
+    """A view whose item i is bytes i to i + 8."""
+    if len(data) <= WIDE:
+        return _NO_WIDE
+    return np.ndarray((len(data) - WIDE + 1,), "<u8", data, strides=(1,))
+
+
+def _table(texts: list[str]) -> tuple[kernels.Uint64s, Bytes]:
+    encoded = [text.encode() for text in texts]
+    widths = np.array([len(data) for data in encoded], np.uint8)
+    padded = np.array(encoded, f"S{WIDE * (int(widths.max()) // WIDE + 1)}")
+    return padded.view(np.uint64).reshape(len(texts), -1), widths
 
 
 def _build_trie(spellings: dict[str, int], unknown: int | None) -> Trie:
     most = 1 + sum(len(text.encode()) for text in spellings)
-    children = np.zeros((most, 256), np.int32)
+    children = np.zeros((most, 256), np.uint16)
     tokens = np.full(most, -1, np.int32)
     used = 1
     for text, index in spellings.items():
@@ -119,4 +127,10 @@ def _build_trie(spellings: dict[str, int], unknown: int | None) -> Trie:
             node = children[node, byte]
         tokens[node] = index
     certain = np.where(children[children[0]].any(axis=1), -1, tokens[children[0]]).astype(np.int32)
-    return Trie(children, tokens, certain, -1 if unknown is None else unknown)
+    sole = np.zeros((2**16, 4), np.uint64)
+    starts = Counter(text.encode()[:2] for text in spellings)
+    for text, index in spellings.items():
+        if 2 <= len(data := text.encode()) <= WIDE and starts[data[:2]] == 1:
+            value = int.from_bytes(data, "little")
+            sole[value & 0xFFFF] = 256 ** len(data) - 1, value, len(data), index
+    return Trie(children, tokens, certain, sole, -1 if unknown is None else unknown)

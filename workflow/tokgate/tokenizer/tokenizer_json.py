@@ -74,7 +74,9 @@ class JsonTokenizer(Tokenizer):
             )
             and all(alias in self._vocab for alias in ALIASES)
         )
-        self._strips_prefix = any(step["type"] == "Strip" for step in steps(document.get("decoder")))
+        self._strips_prefix = any(
+            step["type"] == "Strip" for step in steps(document.get("decoder"))
+        )
         self._backend = Backend(document, stored.origin)
         self._is_marker = np.zeros(self.vocab_size, np.bool_)
         self._is_marker[[i for i in self.special_names if i != self.unk_token_id]] = True

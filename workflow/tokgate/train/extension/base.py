@@ -3,6 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
+from itertools import repeat
 from typing import Any
 
 from tokgate.progress import Progress
@@ -15,6 +17,16 @@ Scored = dict[str, float]  # new pieces in id order
 
 _NEVER_IN_A_PIECE = frozenset("\0 \n▅")
 _COUNTS_AS_HAN = ("Hiragana", "Katakana")
+_DIGIT = re.compile("[0-9０-９]")
+
+
+@cache
+def _script_for_splitting(char: str, split_by_number: bool) -> str:
+    """Inherited goes with any script."""
+    if char == SPACE_MARK or (not split_by_number and _DIGIT.match(char)):
+        return "Inherited"
+    script = script_of(char)
+    return "Han" if script in _COUNTS_AS_HAN or char == "ー" else script
 
 
 class Base:
@@ -46,7 +58,7 @@ class Base:
             return False
         if not _NEVER_IN_A_PIECE.isdisjoint(piece):
             return False
-        if spec.split_digits and len(piece) > 1 and re.search("[0-9０-９]", piece):
+        if spec.split_digits and len(piece) > 1 and _DIGIT.search(piece):
             return False
         if not self._spaces_fit(piece) or (spec.split_by_unicode_script and self._mixed(piece)):
             return False
@@ -62,15 +74,8 @@ class Base:
         return not piece.endswith(SPACE_MARK)
 
     def _mixed(self, piece: str) -> bool:
-        scripts = set()
-        for char in piece.replace(SPACE_MARK, ""):
-            script = script_of(char)
-            if script in _COUNTS_AS_HAN or char == "ー":
-                script = "Han"
-            is_free_digit = not self._spec.split_by_number and re.match("[0-9０-９]", char)
-            if script != "Inherited" and not is_free_digit:
-                scripts.add(script)
-        return len(scripts) > 1
+        scripts = set(map(_script_for_splitting, piece, repeat(self._spec.split_by_number)))
+        return len(scripts - {"Inherited"}) > 1
 
     def missing_characters(
         self, words: Mapping[str, int], protected: Iterable[str]

@@ -24,7 +24,7 @@ SEEDS_A_PIECE = 64  # fewer would leave out the short word parts, which carry ov
 MOST_SPARE_SEEDS = 200_000
 KEPT_A_ROUND = 0.75
 MOST_CHARACTERS = 20_000_000  # of distinct words; the rarest words beyond it are left out
-SEARCH_CHARACTERS = 500_000
+SEARCH_CHARACTERS, SEARCH_PIECES = 300_000, 1024  # the search for λ is a small trial
 MARGIN = 0.01
 
 WordCounts = Mapping[str, int]
@@ -42,7 +42,8 @@ def continue_unigram(
     with heartbeat("choosing pieces"):
         best = LAMBDAS[1]
         if fitting and held_out:
-            trial = _Pruner(base, fitting, SEARCH_CHARACTERS, protected, budget, threads)
+            pieces = min(budget, SEARCH_PIECES + len(base.missing_characters(fitting, protected)))
+            trial = _Pruner(base, fitting, SEARCH_CHARACTERS, protected, pieces, threads)
             unseen = _commonest(held_out, SEARCH_CHARACTERS)
             best = min(LAMBDAS, key=lambda value: trial.usage(trial.prune(value), unseen)[1])
             log.info("λ = %g gives the fewest tokens on held-out training text", best)
@@ -95,7 +96,7 @@ class _Pruner:
         spellable = base.known | start.keys()
         found = frequent_substrings(self._words, longest, fewest)
         usable = ((p, n) for p, n in found if spellable.issuperset(p) and base.admits(p))
-        counts = dict(islice(usable, 2 * self._starters))
+        counts = dict(islice(usable, 3 * self._starters // 2))
         if not counts:
             return {}
         cuts = self._encoder(start).encode(list(counts), num_threads=self._threads)
