@@ -28,7 +28,7 @@ rule shards:
         "results/logs/shards/{dataset}/{tokenizer}.log",
     conda:
         flow.conda
-    threads: flow.threads
+    threads: flow.threads("pack")
     resources:
         **flow.resources("pack"),
     params:
@@ -49,7 +49,7 @@ rule roundtrip:
         "results/logs/roundtrip/{dataset}/{tokenizer}.log",
     conda:
         flow.conda
-    threads: flow.threads
+    threads: flow.threads("roundtrip")
     resources:
         **flow.resources("roundtrip"),
     params:

@@ -10,7 +10,7 @@ rule train:
         tokenizer=one_of(plan.trained),
     conda:
         flow.conda
-    threads: flow.threads
+    threads: flow.threads("tokenizer")
     resources:
         **flow.resources("tokenizer"),
     params:

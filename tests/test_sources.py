@@ -74,6 +74,7 @@ def test_a_separator_makes_documents_that_keep_their_newlines(tmp_path, any_bloc
         ("a.jsonl", '{"text": 5}', "line 1: 'text' is int, not text"),
         ("a.jsonl", '["text"]', "line 1: not a JSON object"),
         ("a.jsonl", '{"text": "\\ud83d"}', "line 1: 'text' holds the lone surrogate"),
+        ("a.txt", "a\rb\r", "lines end in CR alone"),
         ("a.csv", "id;text\n1;a\n", "a.csv, line 1: .*`delimiter`"),
         ("a.csv", "text\na, b\n", "line 2: 2 cells, but the header has 1"),
         ("a.csv", 'text\nok\n"open\nmore\n', "line 3: broken CSV"),

@@ -66,10 +66,12 @@ def test_256_tokens_of_several_bytes(tmp_path):
         ("vocab.bin", vocab_files(TOKENS[:-1])["vocab.bin"], "disagree at id 13"),
         ("vocab.bin", b"\x05ab", "ends inside token 0"),
         ("vocab.txt", b"a\n\nb\n", r"line 2\) is blank"),
+        ("vocab.txt", b"<unk> \na \n", "whitespace around its tag"),
+        ("vocab.txt", b"a\rb\r", "CR alone"),
         ("vocab.txt", b"a\na\n", "repeats 'a'"),
         ("vocab.txt", b"\n".join(b"%d" % n for n in range(257)), "not 257"),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_bad_vocabularies(vocab, name, data, message):
     vocab.with_name(name).write_bytes(data)

@@ -36,6 +36,10 @@ def read_parallel(source: Source, languages: Sequence[str], threads: int) -> Sen
 def resolve_name(name: str) -> str:
     """`owner/model` means the hub, unless it looks like a path from here."""
     path = Path(name).expanduser()
+    if len(path.parts) == 1 and not path.exists():
+        raise TokgateError(
+            f"{name}: no such file or folder; a hub name has its owner, owner/{name}"
+        )
     if name.startswith("hf://") or len(path.parts) < 2 or Path(path.parts[0]).is_dir():
         return name
     return f"hf://{name}"

@@ -1,5 +1,6 @@
 """The commands. Each parses, calls one function and prints; heavy imports wait until then."""
 
+import io
 import os
 import sys
 from typing import NoReturn
@@ -16,6 +17,8 @@ def main() -> NoReturn:
         sys.exit(run_job(arguments[1:]))
     from tokgate.cli.app import run
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # in a terminal that is not UTF-8
     try:
         status = run(arguments)
         sys.stdout.flush()

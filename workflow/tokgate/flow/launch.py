@@ -43,14 +43,15 @@ class Launch:
                 self.plan.check_files()
         except EXPECTED as error:
             sys.exit(f"tokgate: error: {describe(error)}")
-        self.resources = Resources(self.plan)
         self.conda = str(layout.bundled() / "envs" / "environment.yaml")
         os.environ["TOKGATE_PYTHON"] = sys.executable  # the environment need not be activated
-        self.threads = MOST_THREADS
+        threads = MOST_THREADS
         if workflow.is_main_process and workflow.local_exec:
-            self.threads = min(MOST_THREADS, usable_cores())
+            threads = min(MOST_THREADS, usable_cores())
             if "mem_mb" not in workflow.global_resources:
                 workflow.register_resource("mem_mb", _memory_mb())
+        self.resources = Resources(self.plan, threads)
+        self.threads = self.resources.threads
         if any(method.name == "CONDA" for method in workflow.deployment_settings.deployment_method):
             os.environ["TOKGATE_PYTHON"] = "python"
             os.environ["PYTHONPATH"] = str(_package_alone())

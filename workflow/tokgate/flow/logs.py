@@ -5,7 +5,7 @@ import re
 from tokgate.flow import layout
 
 STARTED = "started with {memory} MB of memory"
-FINISHED = "finished"
+FINISHED = "finished in"
 _STARTED = re.compile("tokgate: " + STARTED.format(memory=r"(\d+)"))
 
 
@@ -22,13 +22,15 @@ def messages_since(moment: float) -> list[str]:
         own = [line for line in lines if line.startswith("tokgate: error: ")]
         for line in own:
             errors.setdefault(line.removeprefix("tokgate: error: "), job)
-        if not own and f"tokgate: {FINISHED}" not in lines:
-            errors[_unfinished(lines[0], str(path))] = job
+        if not own and not any(line.startswith(f"tokgate: {FINISHED}") for line in lines):
+            errors[_unfinished(lines, str(path))] = job
     return [*warnings, *(f"tokgate: error: {job}: {message}" for message, job in errors.items())]
 
 
-def _unfinished(first_line: str, path: str) -> str:
-    if not (started := _STARTED.fullmatch(first_line)):
+def _unfinished(lines: list[str], path: str) -> str:
+    if any(line.startswith("Fatal Python error") for line in lines):
+        return f"the job crashed; see {path}"
+    if not (started := _STARTED.fullmatch(lines[0])):
         return f"the job could not write its log, {path}; is the disk full?"
     return (
         f"the job was killed, most likely for running out of memory (it asked for {started[1]} MB) "

@@ -9,6 +9,7 @@ from tokgate.config.tokenizers import Extend
 from tokgate.flow import layout
 from tokgate.flow.plan import Plan
 
+MB_A_THREAD = 10
 FETCHED_BYTES_GUESS = 10**11  # a remote dataset that has no budget, before it is staged
 SENTENCES_KEPT_MB = 4000  # about what SentencePiece's 10 million lines come to
 
@@ -40,7 +41,8 @@ COSTS = {
 
 
 class Resources:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, most_threads: int) -> None:
+        self._most_threads = most_threads
         self._plan = plan
         self._study = plan.study
 
@@ -56,6 +58,13 @@ class Resources:
             return math.ceil(10 + cost.seconds_per_mb * read / 60) << (attempt - 1)
 
         return {"mem_mb": mem_mb, "runtime": runtime}
+
+    def threads(self, step: str) -> Callable[[Any], int]:
+        def threads(wildcards: Any) -> int:
+            _, _, read = self._estimate(step, wildcards)
+            return min(1 + int(read / MB_A_THREAD), self._most_threads)
+
+        return threads
 
     def _estimate(self, step: str, wildcards: Any) -> tuple[Cost, float, float]:
         """The cost, the MB that memory follows, and the MB that time follows."""

@@ -4,6 +4,9 @@ import argparse
 import faulthandler
 import json
 import os
+import resource
+import sys
+import time
 import traceback
 from importlib import import_module
 from pathlib import Path
@@ -11,6 +14,8 @@ from pathlib import Path
 from tokgate.errors import EXPECTED, describe
 from tokgate.flow.logs import FINISHED, STARTED
 from tokgate.progress import log, show_messages
+
+RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 _HOMES = {
     "text_jobs": ("demo", "list_remote", "hash_local", "parallel", "premiums", "corpus"),
@@ -48,6 +53,7 @@ def run_job(arguments: list[str]) -> int:
 
 def _run(given: argparse.Namespace) -> None:
     os.environ["RAYON_NUM_THREADS"] = str(given.threads)  # Snakemake does not set this one
+    started = time.monotonic()
     faulthandler.enable()
     show_messages()
     log.info(STARTED.format(memory=given.memory))
@@ -56,4 +62,5 @@ def _run(given: argparse.Namespace) -> None:
     handler = getattr(import_module(f"tokgate.flow.{home}"), step)
     settings = {key: value for key, value in given.job["settings"].items() if key != "stamp"}
     handler(threads=given.threads, **settings)
-    log.info(FINISHED)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * RSS_UNIT / 1e6
+    log.info("%s %.1f s, with a peak of %.0f MB", FINISHED, time.monotonic() - started, peak)

@@ -21,11 +21,14 @@ def documents_of(file: TextFile, records: Records) -> list[str]:
 def read_documents(files: Iterable[TextFile], *, warn: bool = True) -> Iterator[list[str]]:
     """Batches of about a megabyte."""
     for file in files:
-        skipped = 0
+        skipped = found = 0
         for records in read_records(file):
             skipped += records.skipped
             if documents := documents_of(file, records):
+                found += len(documents)
                 yield documents
+        if warn and not found:
+            log.warning("%s holds no text", file.path)
         if skipped and warn:
             log.warning("%s: skipped %d records that were null or bad", file.path, skipped)
 

@@ -98,4 +98,6 @@ def line_blocks(file: TextFile) -> Iterator[str]:
         held.append(text[end:])
         held_bytes += len(held[-1].encode())
     if last := "".join(held):
+        if line == 1 and last.count("\r") > 1:
+            raise TokgateError(f"{file.path}: its lines end in CR alone; save it with LF or CRLF")
         yield last + "\n"

@@ -39,7 +39,10 @@ def read_tokens(stored: Stored) -> list[str]:
 
 
 def _from_text(data: bytes) -> list[str]:
-    return data.decode("utf-8-sig").replace("\r\n", "\n").rstrip("\n").split("\n")
+    tokens = data.decode("utf-8-sig").replace("\r\n", "\n").rstrip("\n").split("\n")
+    if len(tokens) == 1 and "\r" in tokens[0]:
+        raise ValueError("its lines end in CR alone; save it with LF or CRLF")
+    return tokens
 
 
 def _from_binary(data: bytes) -> list[str]:
@@ -61,6 +64,8 @@ def _checked(tokens: list[str]) -> list[str]:
         where = f"id {index} (line {index + 1})"
         if not 0 < len(token.encode()) <= 255:
             raise ValueError(f"{where} is blank or longer than 255 bytes")
+        if token != token.strip() and is_tag(token.strip()):
+            raise ValueError(f"{where} has whitespace around its tag: {token!r}")
         if token in tokens[:index]:
             raise ValueError(f"{where} repeats {token!r}")
     return tokens
