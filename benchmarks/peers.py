@@ -1,5 +1,6 @@
 """What people run today, one function a peer: peers.py NAME OUTPUT ARG... FILE..."""
 
+import os
 import sys
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -93,10 +94,10 @@ def gigatoken(output: str, model: str, *paths: str) -> None:
     gigatoken.Tokenizer(model).encode_files(source)
 
 
-def sentencepiece(output: str, model: str, threads: str, *paths: str) -> None:
+def sentencepiece(output: str, model: str, *paths: str) -> None:
     from sentencepiece import SentencePieceProcessor
 
-    processor = SentencePieceProcessor(model_file=model, num_threads=int(threads))
+    processor = SentencePieceProcessor(model_file=model, num_threads=len(os.sched_getaffinity(0)))
     for batch in batches(paths):
         processor.encode(batch, return_type="numpy")
 

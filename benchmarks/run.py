@@ -36,8 +36,10 @@ def train(given: argparse.Namespace, files: list[Path], scratch: Path) -> None:
         "tokgate bpe, o200k": training("bpe", files, size, folder),
         "tokgate pa, gpt2": training("pa", files, size, folder, "--split", "gpt2", *steering),
     }
-    first = run(commands["tokgate bpe, gpt2"], given.cores, NUMBA_CACHE_DIR=str(scratch / "cold"))
-    run(commands["tokgate pa, gpt2"], given.cores)  # fills the usual cache
+    first = run(
+        commands["tokgate bpe, gpt2"], max(given.cores), NUMBA_CACHE_DIR=str(scratch / "cold")
+    )
+    run(commands["tokgate pa, gpt2"], max(given.cores))  # fills the usual cache
     if not given.no_peers:
         commands["gigabpe"] = [*PEER, "gigabpe", peer_file, size, *files]
         commands["tokenizers BpeTrainer"] = [*PEER, "bpe", peer_file, size, *files]
@@ -66,8 +68,8 @@ def sample(files: list[Path], scratch: Path) -> list[Path]:
 
 def pack(given: argparse.Namespace, files: list[Path], scratch: Path) -> None:
     text, bpe, unigram = sample(files, scratch), scratch / "bpe", scratch / "unigram"
-    run(training("bpe", text, given.vocab_size, bpe), given.cores)
-    run(training("unigram", text, given.vocab_size, unigram), given.cores)
+    run(training("bpe", text, given.vocab_size, bpe), max(given.cores))
+    run(training("unigram", text, given.vocab_size, unigram), max(given.cores))
     ours = [*TOKGATE, "pack", "--input", *files, "--output", scratch / "shards", "--tokenizer"]
     model, ids = bpe / "tokenizer.json", scratch / "ids"
     commands: dict[str, Command] = {
@@ -78,26 +80,23 @@ def pack(given: argparse.Namespace, files: list[Path], scratch: Path) -> None:
             "sentencepiece",
             ids,
             unigram / "sp.model",
-            given.cores,
             *files,
         ],
     }
     compare(commands, megabytes(files), given.cores, given.repeats)
-    del commands["SentencePiece, encoding only"]
-    compare(commands, megabytes(files), 1, given.repeats)
     if not given.no_peers:
         peers = {
             "usual script, tokenizers 0.23": [*PEER, "usual_script", ids, model, *files],
             "datatrove": [*PEER, "datatrove", scratch / "datatrove", model, *files],
             "gigatoken, encoding only": [*PEER, "gigatoken", ids, model, *files],
         }
-        compare(peers, megabytes(files), given.cores, 1)
+        compare(peers, megabytes(files), [max(given.cores)], 1)
 
 
 def extend(given: argparse.Namespace, files: list[Path], scratch: Path) -> None:
     ours = [*TOKGATE, "extend", "--manifests", *files, "--add", 8192]
     ours += ["--output-model", scratch / "extended.model", "--base-model"]
-    run(training("sp_bpe", sample(files, scratch), 16384, scratch / "bpe"), given.cores)
+    run(training("sp_bpe", sample(files, scratch), 16384, scratch / "bpe"), max(given.cores))
     commands = {
         "extend by 8,192, Unigram base": [*ours, given.base],
         "extend by 8,192, BPE base": [*ours, scratch / "bpe"],
@@ -136,8 +135,7 @@ def tags(given: argparse.Namespace, files: list[Path], scratch: Path) -> None:
                 "replace and translate, encode": [*baseline, "encode", vocab, source],
                 "replace and translate, decode": [*baseline, "decode", vocab, ids],
             }
-        for cores in 1, given.cores:
-            compare(commands, megabytes([source]), cores, given.repeats)
+        compare(commands, megabytes([source]), given.cores, given.repeats)
 
 
 def main() -> None:
@@ -154,7 +152,7 @@ def main() -> None:
     parser.add_argument(
         "--grow", type=int, default=1, help="times to repeat the corpus, with noise"
     )
-    parser.add_argument("--cores", type=int, default=2)
+    parser.add_argument("--cores", type=int, nargs="+", default=[2])
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--no-peers", action="store_true")
     given = parser.parse_args()

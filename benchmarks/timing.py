@@ -48,11 +48,14 @@ def show(name: str, usage: Usage, megabytes: float) -> None:
     print(f"{name:<44}{usage.wall:>8.2f}{usage.cpu:>8.2f}{usage.peak_mb:>9.0f}{speed:>10.1f}")
 
 
-def compare(commands: Mapping[str, Command], megabytes: float, cores: int, repeats: int) -> None:
+def compare(
+    commands: Mapping[str, Command], megabytes: float, cores: Sequence[int], repeats: int
+) -> None:
     """Rounds take the commands in turn, so a slow spell hits them all. Prints medians."""
-    title = f"{megabytes:.0f} MB, {cores} core(s), median of {repeats}"
+    title = f"{megabytes:.0f} MB, median of {repeats}"
     print(f"\n{title:<44}{'wall s':>8}{'CPU s':>8}{'peak MB':>9}{'MB/CPU s':>10}", flush=True)
-    rounds = [{name: run(line, cores) for name, line in commands.items()} for _ in range(repeats)]
-    for name in commands:
+    cases = {f"{name}, {n} core(s)": (line, n) for name, line in commands.items() for n in cores}
+    rounds = [{name: run(*case) for name, case in cases.items()} for _ in range(repeats)]
+    for name in cases:
         columns = zip(*(results[name] for results in rounds), strict=True)
         show(name, Usage(*map(statistics.median, columns)), megabytes)

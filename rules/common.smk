@@ -1,6 +1,6 @@
 # Every rule runs this. Its one param is JSON that holds just that job's settings.
 JOB = (
-    '"$TOKGATE_PYTHON" -P -m tokgate job {params.job:q}'
+    'PYTHONPATH="$TOKGATE_PYTHONPATH" "$TOKGATE_PYTHON" -P -m tokgate job {params.job:q}'
     " --threads {threads} --memory {resources.mem_mb} --log {log:q}"
 )
 

@@ -1,5 +1,8 @@
-"""The built wheel, away from the checkout."""
+"""The built wheel, away from the checkout: the demo, and the manual's examples on its results."""
 
+import os
+import re
+import shutil
 import site
 import sys
 import sysconfig
@@ -31,11 +34,19 @@ def installed(tmp_path_factory):
     return folder / "env/bin"
 
 
-def test_init_and_run_give_the_demos_gate(installed, tmp_path):
+@pytest.fixture(scope="module")
+def demo(installed, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demo")
+    call(folder, [installed / "tokgate"], "init")
+    call(folder, [installed / "tokgate"], "run", HF_HUB_OFFLINE="1")
+    return folder
+
+
+def test_init_and_run_give_the_demos_gate(installed, demo, tmp_path):
     command = [installed / "tokgate"]
-    call(tmp_path, command, "init")
+    shutil.copytree(demo, tmp_path, dirs_exist_ok=True)
     assert (tmp_path / "profiles/slurm/config.yaml").exists()
-    assert "Gate passed" in call(tmp_path, command, "run", HF_HUB_OFFLINE="1").stdout
+    assert "Gate passed" in call(tmp_path, command, "gate").stdout
     assert (tmp_path / "results/report.html").exists()
     assert all(row["exact"] == row["documents"] > 0 for row in rows(tmp_path, "roundtrip"))
     folders = list(tmp_path.glob("results/tokenizers/*"))
@@ -50,6 +61,40 @@ def test_init_and_run_give_the_demos_gate(installed, tmp_path):
     (tmp_path / "config/config.yaml").write_text("mine")
     assert "already exists" in call(tmp_path, command, "init", check=False).stdout
     assert (tmp_path / "config/config.yaml").read_text() == "mine"
+
+
+def examples(page):
+    """Blocks marked `console` install or need a cluster; `yaml` ones with a name are files."""
+    return re.findall(r"^```(sh|python|yaml \S+)\n(.*?)^```", page.read_text(), re.M | re.S)
+
+
+PAGES = [ROOT / "README.md", ROOT / "config/README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, marks=[pytest.mark.hub] * ("openai-community" in str(examples(page))))
+        for page in PAGES
+        if examples(page)
+    ],
+    ids=lambda page: page.name,
+)
+def test_the_manuals_examples_run(installed, demo, tmp_path, page):
+    shutil.copytree(demo, tmp_path, dirs_exist_ok=True)
+    runners = {"sh": ["bash", "-euo", "pipefail", "-c"], "python": [installed / "python", "-c"]}
+    for kind, code in examples(page):
+        if kind in runners:
+            path = f"{installed}{os.pathsep}{os.environ['PATH']}"
+            assert call(tmp_path, runners[kind], code, PATH=path).returncode == 0
+        else:
+            (tmp_path / kind.split()[1]).write_text(code)
+
+
+def test_the_manuals_links_lead_somewhere():
+    for page in PAGES:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"
 
 
 def test_the_conda_environment_repeats_the_pins():

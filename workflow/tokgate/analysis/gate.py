@@ -8,6 +8,7 @@ from tokgate.config.stages import Contrast, Gate
 from tokgate.tables import Row, Tables
 
 INTERVAL_NOTE = "the interval covers the choice of eval sentences, not the corpus sample"
+DEFLATED_NOTE = "the candidate has more <unk> than the baseline, which deflates its count"
 UNEQUAL_CORPORA = 1.05
 
 
@@ -85,9 +86,7 @@ def _contrast_rows(
         baseline = counts[contrast.baseline, language]
         ratio = bootstrap.ratio(baseline["tokens"], candidate["tokens"])
         deflated = sum(candidate["unks"]) > sum(baseline["unks"])
-        notes = [
-            "the candidate has more <unk> than the baseline, which deflates its count"
-        ] * deflated
+        notes = [DEFLATED_NOTE] if deflated else []
         row = {"check": "token_ratio", "tokenizer": name, "baseline": contrast.baseline}
         row |= {"language": language, "note": "; ".join([*notes, *shared, INTERVAL_NOTE])}
         passed = ratio.ci_low >= (contrast.min_ratio or 0) and not deflated

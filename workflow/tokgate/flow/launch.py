@@ -44,7 +44,6 @@ class Launch:
         except EXPECTED as error:
             sys.exit(f"tokgate: error: {describe(error)}")
         self.conda = str(layout.bundled() / "envs" / "environment.yaml")
-        os.environ["TOKGATE_PYTHON"] = sys.executable  # the environment need not be activated
         threads = MOST_THREADS
         if workflow.is_main_process and workflow.local_exec:
             threads = min(MOST_THREADS, usable_cores())
@@ -52,9 +51,12 @@ class Launch:
                 workflow.register_resource("mem_mb", _memory_mb())
         self.resources = Resources(self.plan, threads)
         self.threads = self.resources.threads
+        # Jobs use this Python, activated or not, unless conda supplies theirs. Snakemake drops
+        # PYTHONPATH from conda jobs, so it travels under another name.
+        python, path = sys.executable, os.environ.get("PYTHONPATH", "")
         if any(method.name == "CONDA" for method in workflow.deployment_settings.deployment_method):
-            os.environ["TOKGATE_PYTHON"] = "python"
-            os.environ["PYTHONPATH"] = str(_package_alone())
+            python, path = "python", str(_package_alone())
+        os.environ.update(TOKGATE_PYTHON=python, TOKGATE_PYTHONPATH=path)
 
     def stays_on_login_node(self, *groups: Sequence[Source]) -> bool:
         remote = any(source.remote for sources in groups for source in sources)

@@ -31,7 +31,7 @@ def _unfinished(lines: list[str], path: str) -> str:
     if any(line.startswith("Fatal Python error") for line in lines):
         return f"the job crashed; see {path}"
     if not (started := _STARTED.fullmatch(lines[0])):
-        return f"the job could not write its log, {path}; is the disk full?"
+        return f"the job could not start, or write {path}; see above, and is the disk full?"
     return (
         f"the job was killed, most likely for running out of memory (it asked for {started[1]} MB) "
         f"or time; retry with more (--retries, or --set-resources RULE:mem_mb=N). Its log is {path}"

@@ -56,7 +56,7 @@ def pack(dataset: str, tokenizer: str, packing: dict[str, Any], seed: int, threa
         if not (folder / MANIFEST).exists():
             documents = partial(staging.staged_documents, staged, language)
             writer.pack(loaded, documents, language, settings, seed, folder, threads)
-        splits = [folder, *[folder / VALIDATION] * bool(settings.holdout)]
+        splits = [folder, folder / VALIDATION] if settings.holdout else [folder]
         documents_count, tokens, text_bytes = (
             sum(getattr(read_manifest(split), total) for split in splits)
             for total in ("documents", "tokens", "text_bytes")

@@ -57,7 +57,7 @@ class Plan:
 
     def sources(self, datasets: Iterable[str]) -> dict[str, Source]:
         """By key: the sources of the corpora, the parallel text and these datasets."""
-        groups = [self.text * bool(self.study.corpora), *self.splits.values()]
+        groups = [self.text if self.study.corpora else [], *self.splits.values()]
         groups += map(self.dataset_text, datasets)
         return {layout.source_key(s): layout.location(s) for group in groups for s in group}
 
@@ -82,9 +82,10 @@ class Plan:
         return job("premiums", languages=self.study.languages)
 
     def corpus_inputs(self, wildcards: Any) -> list[Path]:
-        premiums = isinstance(self.study.corpora[wildcards.corpus], Content)
-        parallel = map(layout.parallel, self.splits)
-        return [*prerequisites(self.text), *parallel, *[layout.table("premiums")] * premiums]
+        inputs = [*prerequisites(self.text), *map(layout.parallel, self.splits)]
+        if isinstance(self.study.corpora[wildcards.corpus], Content):
+            inputs.append(layout.table("premiums"))
+        return inputs
 
     def corpus(self, wildcards: Any) -> str:
         name = wildcards.corpus
@@ -128,7 +129,7 @@ class Plan:
 
     def tokenizer_inputs(self, wildcards: Any) -> list[Path]:
         name = wildcards.tokenizer
-        inputs = [layout.parallel("dev")] * self._needs_dev(name)
+        inputs = [layout.parallel("dev")] if self._needs_dev(name) else []
         if corpus := self.study.corpus_of(name):
             inputs.append(layout.corpus(corpus) / "manifest.parquet")
         if isinstance(settings := self.study.tokenizers[name], Extend):
@@ -231,7 +232,8 @@ class Plan:
         return job("table", kind=wildcards.table, parts=[*map(str, self.table_inputs(wildcards))])
 
     def gate_inputs(self, _: Any) -> list[Path]:
-        return [layout.table(kind) for kind in (*TABLES, *["premiums"] * ("dev" in self.splits))]
+        kinds = (*TABLES, "premiums") if "dev" in self.splits else TABLES
+        return [layout.table(kind) for kind in kinds]
 
     def gate(self, _: Any) -> str:
         tokenizers = self.study.tokenizers

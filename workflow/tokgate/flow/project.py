@@ -20,9 +20,9 @@ _GATE_TARGETS = {"all", "gate", "report", str(layout.GATE), str(layout.RESULTS /
 
 
 def init_project(folder: Path) -> list[Path]:
-    """Copy the demo config and the profiles. A file that the user has changed stays theirs."""
+    """Copy the configs and the profiles. A file that the user has changed stays theirs."""
     root = layout.bundled()
-    originals = [root / "config/config.yaml", root / "config/schema.json"]
+    originals = [*sorted((root / "config").rglob("*.yaml")), root / "config/schema.json"]
     originals += sorted((root / "profiles").glob("*/*.yaml"))
     copies = {folder / path.relative_to(root): path.read_bytes() for path in originals}
     for path, data in copies.items():

@@ -7,6 +7,8 @@ from typing import Any
 
 from tokgate.digests import file_sha256
 from tokgate.flow import layout
+from tokgate.flow.stamps import library_version
+from tokgate.version import __version__
 
 
 def hashed(paths: Iterable[str]) -> list[dict[str, Any]]:
@@ -35,5 +37,7 @@ def provenance_document(
     for name in imported:
         meta = json.loads((layout.tokenizer(name) / "meta.json").read_bytes())
         tokenizers[name] = {key: meta[key] for key in ("revision", "sha256")} | meta["settings"]
+    # Asked again here, since under conda the jobs' libraries are not the planner's.
+    versions = {name: library_version(name) for name in versions} | {"tokgate": __version__}
     inputs = {"sources": sources, "tokenizers": tokenizers, "files": hashed(files)}
     return {"config": config, "versions": versions, "inputs": inputs, "ungated_records": ungated}

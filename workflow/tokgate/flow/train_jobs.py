@@ -37,4 +37,4 @@ def tokenizer(
         base=layout.tokenizer(tokenizer["base"]) if "base" in tokenizer else None,
         seed=seed,
     )
-    write_folder(layout.tokenizer(name), train(settings, material, threads))
+    write_folder(layout.tokenizer(name), train(settings, material, threads), clear=True)

@@ -119,11 +119,11 @@ def mapping_file(roles: Roles) -> bytes:
     return readable_json({f"{role}_id": value for role, value in roles.items()})
 
 
-def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
-    """Replace the tokenizer in `folder`, and leave the user's other files there alone."""
-    leftovers: tuple[str, ...] = ()
-    if (folder / MAPPING).exists():  # an earlier tokenizer of ours, perhaps of another flavor
-        leftovers = (*MODEL_FILES, *SIDE_FILES, *RECORD_FILES)
+def write_folder(folder: Path, files: Mapping[str, bytes], *, clear: bool = False) -> None:
+    """Replace the tokenizer in `folder`. Unless `clear`, the user's other files there stay."""
+    leftovers: tuple[str, ...] = ("*",) if clear else ()
+    if (folder / META).is_file() and b'"format_version"' in (folder / META).read_bytes():
+        leftovers += (*MODEL_FILES, *SIDE_FILES, *RECORD_FILES)  # ours, perhaps of another flavor
     with whole_folder(folder, META, leftovers) as scratch:
         for name in sorted(files, key=lambda name: name == META):
             (scratch / name).write_bytes(files[name])
