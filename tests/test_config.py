@@ -68,7 +68,8 @@ def test_a_wrong_config_names_its_key(study, override, message):
 
 def test_no_and_nan_are_languages(tmp_path):
     (tmp_path / "c.yaml").write_bytes(
-        b"\xef\xbb\xbflanguages: [no, nan, on]\r\nparallel: {eval: {path: '{lang}', codes: {nob: no}}}\r\n"
+        b"\xef\xbb\xbflanguages: [no, nan, on]\r\n"
+        b"parallel: {eval: {path: '{lang}', codes: {nob: no}}}\r\n"
         b"tokenizers: {t: {flavor: import, path: x}}"
     )
     study = load_study([tmp_path / "c.yaml"])

@@ -5,9 +5,9 @@ import json
 import struct
 
 import pytest
-from sampletext import write_lines
 
 import tokgate
+from sampletext import write_lines
 
 META = {
     "format_version": 1,

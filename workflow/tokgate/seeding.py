@@ -27,4 +27,4 @@ def permutation(seed: object, count: int) -> NDArray[np.int64]:
     """Items by their numbers. Each number's low bits give way to its index, so none tie."""
     low = np.uint64((1 << count.bit_length()) - 1)
     keys = _numbers(seed, 0, count) & ~low | np.arange(count, dtype=np.uint64)
-    return (np.sort(keys) & low).astype(np.int64)
+    return np.asarray(np.sort(keys) & low, np.int64)

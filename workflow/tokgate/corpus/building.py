@@ -47,7 +47,7 @@ def build_corpus(
         scarcest = min(weights, key=lambda name: pools[name].available / weights[name])
         cause = (
             "the source has no more text"
-            if isinstance(settings, Temperature)
+            if isinstance(settings, Temperature) or len(weights) == 1
             else f"{scarcest} has too little text, and the others shrink to keep their shares"
         )
         log.warning(f"corpus {folder.name} is {total:,} bytes, not {settings.bytes:,}: {cause}")

@@ -8,9 +8,8 @@ import numpy as np
 from tokgate.analysis.gate import confounds, failures
 from tokgate.analysis.statistics import Bootstrap, Ratio
 from tokgate.config.stages import DEFAULT_SEED
+from tokgate.report.wording import MOST_UNKNOWN
 from tokgate.tables import Row, Tables
-
-MOST_UNKNOWN = 0.01  # beyond this share in any language, <unk> deflates a count too much
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,7 @@ def choose(tables: Tables) -> Choice | None:
         trained = [row for row in ranked if row["flavor"] != "import"]
         imported = [row for row in ranked if row["flavor"] == "import" and trained]
         reasons = {row["tokenizer"]: "imported, so only a reference" for row in imported}
-    for row in tables["fertility"]:
+    for row in sorted(tables["fertility"], key=lambda row: row["unk_rate"]):  # the worst is named
         if row["study"] and row["unk_rate"] > MOST_UNKNOWN:
             reasons[row["tokenizer"]] = f"{row['unk_rate']:.0%} unknown tokens in {row['language']}"
     reasons |= {row["tokenizer"]: f"it failed {row['check']}" for row in failures(tables["gate"])}

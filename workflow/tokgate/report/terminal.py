@@ -8,7 +8,14 @@ from rich.console import Console
 from rich.table import Table
 
 from tokgate.analysis.gate import INTERVAL_NOTE, failures
-from tokgate.report.wording import all_caveats, failure_line, interval, outcome
+from tokgate.report.wording import (
+    DEFLATED,
+    all_caveats,
+    deflation_mark,
+    failure_line,
+    interval,
+    outcome,
+)
 from tokgate.tables import Row, Tables, read_table
 
 MOST_LANGUAGE_COLUMNS = 8
@@ -61,19 +68,27 @@ def print_verdict(path: Path) -> bool:
 def print_tables(tables: Tables, *, every_language: bool = False) -> None:
     fertility = [row for row in tables["fertility"] if every_language or row["study"]]
     languages = list(dict.fromkeys(row["language"] for row in fertility))
-    cost = {(row["tokenizer"], row["language"]): row["tokens_per_sentence"] for row in fertility}
+    cost = {
+        (
+            row["tokenizer"],
+            row["language"],
+        ): f"{row['tokens_per_sentence']:.1f}{deflation_mark(row)}"
+        for row in fertility
+    }
     labels = {
         row["tokenizer"]: row["tokenizer"] + ("" if row["lossless"] else " (lossy)")
         for row in tables["summary"]
     }
     grid = [["tokenizer", *languages, "gini"]]
     for row in tables["summary"]:
-        costs = [f"{cost[row['tokenizer'], language]:.1f}" for language in languages]
+        costs = [cost[row["tokenizer"], language] for language in languages]
         grid.append([labels[row["tokenizer"]], *costs, f"{row['gini']:.3f}"])
     if len(languages) > MOST_LANGUAGE_COLUMNS:
         grid = [list(column) for column in zip(*grid, strict=True)]
         grid[0][0] = "language"
     _print("Tokens a sentence", grid[0], grid[1:])
+    if any(map(deflation_mark, fertility)):
+        _console().print(DEFLATED)
 
     contrasts = [row for row in tables["gate"] if row["check"] == "token_ratio"]
     if len(languages) > MOST_LANGUAGE_COLUMNS:

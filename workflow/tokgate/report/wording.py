@@ -6,6 +6,9 @@ from collections.abc import Iterable
 from tokgate.analysis.gate import INTERVAL_NOTE
 from tokgate.tables import Row
 
+MOST_UNKNOWN = 0.01
+DEFLATED = f"* Over {MOST_UNKNOWN:.0%} of the tokens are <unk>, so the count is too low."
+
 REMEDIES = {
     "vocab_size": "Its files are not what the config asked for. Delete its folder and run again.",
     "roundtrip": (
@@ -63,6 +66,10 @@ LANGUAGE_MEASURES = {
 }
 
 
+def deflation_mark(fertility: Row) -> str:
+    return "*" if fertility["unk_rate"] > MOST_UNKNOWN else ""
+
+
 def interval(row: Row) -> str:
     return f"{row['value']:.2f} ({row['ci_low']:.2f}–{row['ci_high']:.2f})"
 
@@ -82,9 +89,9 @@ def all_caveats(rows: Iterable[Row]) -> list[str]:
 
 
 def visible(difference: str) -> str:
-    """Show the spaces within a first difference's two quoted texts."""
+    """Show the spaces within a first difference's two quoted texts, and isolate their direction."""
     quoted = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
-    return re.sub(quoted, lambda text: text[0].replace(" ", "␣"), difference)
+    return re.sub(quoted, lambda text: "\u2068" + text[0].replace(" ", "␣") + "\u2069", difference)
 
 
 def failure_line(row: Row) -> str:
