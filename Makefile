@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+MAKEFLAGS += --jobs=2  # the environments install side by side
 
 .PHONY: demo test lint bench
 
@@ -9,7 +10,7 @@ demo: .venv/.installed
 # The tests of the tokenizer interface run twice: transformers holds tokenizers at 0.23.
 test: .venv/.dev-installed .venv-peers/.installed
 	$(BIN)/pytest -n 2 --dist loadfile -m "not peers"
-	.venv-peers/bin/pytest -m "peers or interface"
+	.venv-peers/bin/pytest -n 2 -m "peers or interface"
 
 lint: .venv/.dev-installed
 	$(BIN)/ruff check .

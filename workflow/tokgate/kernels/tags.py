@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokgate.kernels.jit import kernel
+from tokgate.kernels.jit import kernel, step
 
 Bytes = NDArray[np.uint8]
 Int32s = NDArray[np.int32]
@@ -23,6 +23,24 @@ class Trie(NamedTuple):
     unknown: int  # -1 without an <unk>
 
 
+@step
+def _longest(trie: Trie, data: Bytes, at: np.uint64) -> tuple[int, np.uint64]:
+    """The longest token at `at` and where it ends; else <unk> and the end of the character."""
+    size = np.uint64(len(data))
+    token, end = trie.unknown, at + ONE
+    while end < size and data[end] & 0xC0 == 0x80:
+        end += ONE
+    node, ahead = trie.children[0, data[at]], at + ONE
+    while node:
+        if trie.tokens[node] >= 0:
+            token, end = trie.tokens[node], ahead
+        if ahead == size:
+            break
+        node = trie.children[node, data[ahead]]
+        ahead += ONE
+    return token, end
+
+
 @kernel
 def encode(
     trie: Trie, data: Bytes, wide: Uint64s, stop: int, ids: Bytes
@@ -32,34 +50,27 @@ def encode(
     `wide[i]` is the eight bytes from `data[i]`, which settle most tags in one comparison.
     Without an <unk>, it ends early at an unknown character.
     """
-    children, tokens, certain, sole, unknown = trie
+    certain, sole, limit = trie.certain, trie.sole, np.uint64(stop)
     count = at = np.uint64(0)
-    size = np.uint64(len(data))
-    while at < np.uint64(stop):
-        token, end = certain[data[at]], at + ONE
-        if token < 0 and at < np.uint64(len(wide)):
-            row = wide[at] & np.uint64(0xFFFF)
-            if sole[row, 0] and wide[at] & sole[row, 0] == sole[row, 1]:
-                token, end = np.int32(sole[row, 3]), at + sole[row, 2]
-        if token < 0:
-            node, ahead = children[0, data[at]], end
-            while node:
-                if tokens[node] >= 0:
-                    token, end = tokens[node], ahead
-                if ahead == size:
-                    break
-                node = children[node, data[ahead]]
-                ahead += ONE
+    while True:
+        while at < limit and certain[data[at]] >= 0:
+            ids[count] = certain[data[at]]
+            count += ONE
+            at += ONE
+        if at >= limit:
+            return count, at
+        ahead = wide[at] if at < np.uint64(len(wide)) else np.uint64(0)
+        row = ahead & np.uint64(0xFFFF)
+        if ahead and sole[row, 0] and ahead & sole[row, 0] == sole[row, 1]:
+            ids[count] = sole[row, 3]
+            at += sole[row, 2]
+        else:
+            token, end = _longest(trie, data, at)
             if token < 0:
-                if unknown < 0:
-                    break
-                token = np.int32(unknown)
-                while end < size and data[end] & 0xC0 == 0x80:
-                    end += ONE
-        ids[count] = token
+                return count, at
+            ids[count] = token
+            at = end
         count += ONE
-        at = end
-    return count, at
 
 
 @kernel
