@@ -63,7 +63,7 @@ def cost_against_gini(summary: Sequence[Row]) -> Markup:
         )
         axes.set(xlabel="Tokens a sentence (left compresses more)", ylabel="Gini (lower is fairer)")
         axes.margins(0.1)
-        axes.set_ylim(bottom=0)
+        axes.set_ylim(0, 1.12 * max(row["gini"] for row in summary) or 1)
 
     return _svg(draw, max(3.3, 0.22 * len(summary) + 0.5))
 
