@@ -57,18 +57,19 @@ def pack(dataset: str, tokenizer: str, packing: dict[str, Any], seed: int, threa
             documents = partial(staging.staged_documents, staged, language)
             writer.pack(loaded, documents, language, settings, seed, folder, threads)
         splits = [folder, folder / VALIDATION] if settings.holdout else [folder]
-        documents_count, tokens, text_bytes = (
-            sum(getattr(read_manifest(split), total) for split in splits)
-            for total in ("documents", "tokens", "text_bytes")
-        )
+        manifests = [read_manifest(split) for split in splits]
+        documents_count = sum(manifest.documents for manifest in manifests)
+        tokens = sum(manifest.tokens for manifest in manifests)
+        text_bytes = sum(manifest.text_bytes for manifest in manifests)
         text_tokens = tokens - documents_count * sum(map(len, loaded.frame))
         rows.append(
             {"dataset": dataset, "tokenizer": tokenizer, "language": language, "tokens": tokens}
             | {"documents": documents_count, "bytes_per_token": text_bytes / max(text_tokens, 1)}
         )
+    # The table goes first: it uses up its own scratch file, so any leftovers are folders.
+    write_table(work / "packed.parquet", "packed", rows)
     for leftover in work.glob(".*"):
         shutil.rmtree(leftover)
-    write_table(work / "packed.parquet", "packed", rows)
     publish(work, layout.packed(dataset, tokenizer), "packed.parquet", ["*"])
 
 
