@@ -2,12 +2,13 @@ import json
 import pickle
 import struct
 import subprocess
+import sys
 
 import numpy as np
 import pytest
 
 import tokgate
-from projects import TOKGATE
+from projects import TOKGATE, call
 from sampletext import read_lines, write_lines
 from tokgate.config.stages import Packing
 from tokgate.pack.writer import pack
@@ -105,6 +106,17 @@ def test_shards_hold_every_document_whatever_the_threads_and_blocks(
     assert train != [line for line in read_lines(source) if line in train]
     assert 140 < len(val) < 220
     assert cli("roundtrip", *flags, "--shards", "1", "--exact")[0] == 0
+
+
+def test_one_thread_means_no_pool_in_the_library_either(tmp_path, trained, text):
+    script = (
+        "import atexit, psutil, tokgate.cli;"
+        "atexit.register(lambda: print(psutil.Process().num_threads(), 'threads'));"
+        "tokgate.cli.main()"
+    )
+    flags = ["--tokenizer", trained("bpe"), "--input", text / "train/en.txt", "--output", "s"]
+    done = call(tmp_path, [sys.executable, "-c", script], "pack", *flags, "--threads", 1)
+    assert done.stdout.splitlines()[-1] == "1 threads"
 
 
 def test_an_interrupted_pack_goes_on(tmp_path, trained, text, monkeypatch):

@@ -1,6 +1,7 @@
 """Spreading work over threads without changing its order."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -8,6 +9,10 @@ from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+# Set by commands, which promise a number of threads. In somebody else's program it stays unset,
+# since a library's pool can only be turned off for the whole process.
+only_our_threads = threading.Event()
 
 
 def usable_cores() -> int:

@@ -5,6 +5,8 @@ import gc
 import os
 import sys
 
+from tokgate.threads import only_our_threads
+
 
 class _NoPandas:
     """pyarrow imports pandas if it can. No command needs it, and it takes longer than most jobs."""
@@ -19,4 +21,5 @@ def start_lean() -> None:
     atexit.register(gc.freeze)  # nor is there any point in collecting them at the end
     sys.setswitchinterval(0.0005)  # encoding threads need the GIL briefly, and idle until then
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin; none is used
+    only_our_threads.set()
     sys.meta_path.insert(0, _NoPandas())

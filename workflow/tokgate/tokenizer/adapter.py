@@ -8,6 +8,7 @@ import tokenizers
 from numpy.typing import NDArray
 
 from tokgate.errors import TokgateError
+from tokgate.threads import only_our_threads
 
 
 class Backend:
@@ -24,9 +25,12 @@ class Backend:
             raise TokgateError(f"{origin}: tokenizers {version} refuses it: {error}") from None
         if not self._compiled:
             tokenizer.encode_special_tokens = True
+        elif only_our_threads.is_set():
+            # 1.x spreads one long text over every core, whatever RAYON_NUM_THREADS says.
+            tokenizers.set_max_threads(1)
 
     def encode(self, text: str) -> NDArray[np.int32]:
-        """Releases the GIL, and runs on the calling thread."""
+        """Releases the GIL."""
         if self._compiled:
             found = self._tokenizer.encode(
                 text, add_special_tokens=False, encode_special_tokens=True
