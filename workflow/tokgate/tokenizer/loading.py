@@ -42,12 +42,11 @@ def open_stored(stored: Stored) -> Tokenizer:
 
 def read_stored(path: str | os.PathLike[str]) -> Stored:
     origin = os.fspath(path)
-    local, _ = locate(origin)
-    if local.is_dir():
-        return _read_folder(local, origin)
+    local, revision = locate(origin)
     if not local.exists():
         raise TokgateError(f"{origin}: no such file or folder")
-    return _read_file(local, origin)
+    read = _read_folder if local.is_dir() else _read_file
+    return replace(read(local, origin), revision=revision)
 
 
 def _read_folder(folder: Path, origin: str) -> Stored:

@@ -47,6 +47,7 @@ class Stored:
     files: Mapping[str, bytes]
     model_file: str
     origin: str  # for messages
+    revision: str | None = None  # the hub commit that the files came from
 
     @property
     def model(self) -> bytes:

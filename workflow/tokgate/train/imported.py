@@ -1,7 +1,7 @@
 """The `import` flavor: somebody else's tokenizer, copied as it is."""
 
 from tokgate.config.tokenizers import Import
-from tokgate.tokenizer.loading import load, locate
+from tokgate.tokenizer.loading import load
 from tokgate.tokenizer.stored import RECORD_FILES
 
 
@@ -13,6 +13,6 @@ def import_tokenizer(settings: Import) -> dict[str, bytes]:
     return files | tokenizer.describing_files(
         flavor="import",
         settings=settings.model_dump(mode="json"),
-        revision=locate(settings.path)[1],
+        revision=tokenizer.stored.revision,
         sha256=tokenizer.fingerprint,
     )
