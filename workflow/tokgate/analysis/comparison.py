@@ -12,7 +12,7 @@ from tokgate.config.stages import DEFAULT_SEED, Contrast, Gate
 from tokgate.errors import TokgateError
 from tokgate.progress import log
 from tokgate.tables import Tables, schema
-from tokgate.text.files import TextFile, local_files, require_languages
+from tokgate.text.files import listed_files, local_files, require_languages
 from tokgate.text.parallel import Sentences, align, read_sides
 from tokgate.tokenizer.loading import load
 
@@ -24,7 +24,7 @@ def read_parallel(source: Source, languages: Sequence[str], threads: int) -> Sen
     if source.remote:
         from tokgate.text.remote import list_remote
 
-        files = [TextFile(reading=source, **entry) for entry in list_remote(source)["files"]]
+        files = listed_files(source, list_remote(source))
     else:
         files = local_files(source)
     found = sorted({file.language for file in files}, key=lambda name: (name not in ENGLISH, name))

@@ -9,15 +9,14 @@ from tokgate.config.source import Source
 from tokgate.digests import digest
 from tokgate.errors import TokgateError
 from tokgate.flow import layout
-from tokgate.text.files import TextFile, local_files, require_languages
+from tokgate.text.files import TextFile, listed_files, local_files, require_languages
 
 
 def source_files(sources: Sequence[Source], demo_split: str = "train") -> list[TextFile]:
     files = []
     for source in sources:
         if source.remote:
-            listing = json.loads(layout.record(source).read_bytes())
-            files += [TextFile(reading=source, **entry) for entry in listing["files"]]
+            files += listed_files(source, json.loads(layout.record(source).read_bytes()))
         elif source.builtin:
             path = str(layout.DEMO / demo_split / "{lang}.txt")
             files += local_files(Source(path=path, codes=source.codes, exclude=source.exclude))

@@ -2,10 +2,11 @@
 
 import glob
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
 from tokgate.config.source import Format, Reading, Source, format_by_extension
 from tokgate.errors import TokgateError
@@ -39,6 +40,11 @@ def local_file(path: Path | str, reading: Reading, language: str = "") -> TextFi
     status = file.stat()
     language = language or file.name.split(".")[0]
     return TextFile(str(path), status.st_size, language, reading, str(status.st_mtime_ns))
+
+
+def listed_files(source: Source, listing: Mapping[str, Any]) -> list[TextFile]:
+    """The files of a remote source, from what `list_remote` found."""
+    return [TextFile(reading=source, **entry) for entry in listing["files"]]
 
 
 def local_paths(pattern: str) -> list[str]:
