@@ -77,6 +77,7 @@ def publish(scratch: Path, path: Path, marker: str, owned: Iterable[str]) -> Non
     user's. Readers go by the `marker` file, so it leaves first and arrives last.
     """
     if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
         scratch.replace(path.resolve())
         return
     (path / marker).unlink(missing_ok=True)

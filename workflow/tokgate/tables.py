@@ -28,7 +28,7 @@ _COLUMNS = {
     "premiums": "language:str premium:float",
     "manifest": "language:str budget:int bytes:int lines:int dropped:int skipped:int",
     "mixtures": "corpus:str language:str budget:int bytes:int lines:int dropped:int skipped:int",
-    "staged": "language:str documents:int bytes:int skipped:int",
+    "staged": "language:str documents:int bytes:int skipped:int sha256:str",
     "convergence": "tokenizer:str merge:int language:str length:int",
     "new_pieces": "tokenizer:str id:int piece:str score:float base_ids:ints",
     "sentences": "tokenizer:str language:str study:bool tokens:ints unks:ints",

@@ -9,7 +9,7 @@ from typing import Any
 from tokgate.analysis.gate import roundtrip_rows
 from tokgate.atomic import publish
 from tokgate.config.stages import Packing
-from tokgate.digests import digest, file_sha256
+from tokgate.digests import digest
 from tokgate.flow import layout
 from tokgate.flow.sources import job_files
 from tokgate.flow.stamps import library_version
@@ -45,7 +45,7 @@ def pack(dataset: str, tokenizer: str, packing: dict[str, Any], seed: int, threa
     writer.blank_manifest(loaded, settings, seed)  # refuses a narrow dtype before any work
     staged = layout.staged(dataset)
     key = [loaded.fingerprint, packing, seed, [*map(library_version, ENCODING_LIBRARIES["import"])]]
-    key += [(path.name, file_sha256(path)) for path in sorted(staged.rglob("*.parquet"))]
+    key += read_table(staged / staging.MARKER)  # which holds each language's hash
     cache = layout.CACHE / "packing" / dataset / tokenizer
     work = cache / digest(key)
     if not work.exists():

@@ -22,7 +22,7 @@ STEPS = {
     "premiums": Step(1, ("pyarrow",)),
     "corpus": Step(1, ("pyarrow",)),
     "tokenizer": Step(1),
-    "stage": Step(1, ("pyarrow",)),
+    "stage": Step(2, ("pyarrow",)),
     "pack": Step(1, ("pyarrow",)),
     "roundtrip": Step(1, ("pyarrow",)),
     "measure": Step(1, ("pyarrow", "fonttools")),

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokgate.atomic import whole_folder
+from tokgate.digests import file_sha256
 from tokgate.errors import TokgateError
 from tokgate.progress import Progress, log
 from tokgate.tables import Row, write_table
@@ -50,7 +51,7 @@ def stage(
                 progress.advance(size / 1e6)
         if not row["documents"]:
             raise TokgateError(f"bytes_per_language: {budget} bytes hold no document of {language}")
-        return row
+        return row | {"sha256": file_sha256(_path(scratch, language))}
 
     progress = Progress("staging", "MB")
     with whole_folder(folder, MARKER) as scratch:
