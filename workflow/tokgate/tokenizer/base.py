@@ -37,6 +37,11 @@ class Encoded(NamedTuple):
         lengths = np.fromiter(map(len, lists), np.int64, len(lists))
         return cls(np.fromiter(chain.from_iterable(lists), np.int32, int(lengths.sum())), lengths)
 
+    @classmethod
+    def of_arrays(cls, arrays: Sequence[NDArray[np.integer[Any]]]) -> "Encoded":
+        ids = np.concatenate([np.empty(0, np.int32), *arrays], dtype=np.int32)
+        return cls(ids, np.fromiter(map(len, arrays), np.int64, len(arrays)))
+
     def lists(self) -> list[list[int]]:
         ids, ends = self.ids.tolist(), np.cumsum(self.lengths).tolist()
         return [ids[start:end] for start, end in zip([0, *ends], ends, strict=False)]

@@ -3,7 +3,6 @@
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 from google.protobuf.message import DecodeError
 from sentencepiece import SentencePieceProcessor
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
@@ -15,6 +14,7 @@ from tokgate.tokenizer.stored import Stored
 SPACE_MARK = "▁"
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)
 MODEL_TYPES = {1: "unigram", 2: "bpe", 3: "word", 4: "char"}
+SHORT_TEXT = 120  # characters; up to here a list of ids holds the GIL for less time than an array
 
 
 def parse_model(data: bytes, origin: str) -> Any:
@@ -102,22 +102,21 @@ class SentencePieceTokenizer(Tokenizer):
         return fragment_processor(self.model)
 
     def _encode_plain(self, texts: list[str]) -> Encoded:
-        if not texts:
-            return Encoded.of([])
-        arrays = self._processor.encode(texts, return_type="numpy")
+        short = sum(map(len, texts)) <= SHORT_TEXT * len(texts)
+        found = self._processor.encode(texts, return_type=int if short else "numpy")
         if self.lossless:
             for index in [i for i, text in enumerate(texts) if SPACE_MARK in text]:
-                arrays[index] = self._encode_with_marks(texts[index])
-        return Encoded(np.concatenate(arrays), np.fromiter(map(len, arrays), np.int64, len(arrays)))
+                found[index] = self._encode_with_marks(texts[index])
+        return Encoded.of(found) if short else Encoded.of_arrays(found)
 
-    def _encode_with_marks(self, text: str) -> Any:
+    def _encode_with_marks(self, text: str) -> list[int]:
         """SentencePiece reads U+2581 as a space, so it is written as its three byte pieces."""
         first, *rest = text.split(SPACE_MARK)
         mark = [self._byte_ids[byte] for byte in SPACE_MARK.encode()]
-        ids = self._processor.encode(first)
+        ids: list[int] = self._processor.encode(first)
         for part in rest:
             ids += mark + self._fragments.encode(part)
-        return np.array(ids, np.int32)
+        return ids
 
     def _decode_plain(self, ids: list[int]) -> str:
         return str(self._processor.decode(ids)) if ids else ""

@@ -14,15 +14,13 @@ from tokgate.tokenizer.base import Encoded, Tokenizer
 from tokgate.tokenizer.bytelevel import (
     ALIASES,
     BYTE_ORDER,
-    added_token,
     bpe_document,
     merge_by_rank,
     unalias,
 )
+from tokgate.tokenizer.joining import JoiningBackend, can_join
 from tokgate.tokenizer.stored import Stored
 
-SEPARATOR = "\x00\x01\x1f"
-FEWEST_TO_JOIN = 32
 _BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
 
 
@@ -77,7 +75,11 @@ class JsonTokenizer(Tokenizer):
         self._strips_prefix = any(
             step["type"] == "Strip" for step in steps(document.get("decoder"))
         )
-        self._backend = Backend(document, stored.origin)
+        self._joining = None
+        if self.byte_level and not self._unused and can_join(added, splits):
+            self._joining = JoiningBackend(document, self.vocab_size, stored.origin)
+        else:
+            _ = self._backend  # a file that the library refuses must fail here, not in use
         self._is_marker = np.zeros(self.vocab_size, np.bool_)
         self._is_marker[[i for i in self.special_names if i != self.unk_token_id]] = True
 
@@ -92,25 +94,13 @@ class JsonTokenizer(Tokenizer):
         return text.replace("▁", " ").encode()
 
     @cached_property
-    def _joining(self) -> tuple[Backend, int]:
-        separator = added_token(SEPARATOR, self.vocab_size, special=False)
-        added = [*(self.document.get("added_tokens") or []), separator]
-        backend = Backend({**self.document, "added_tokens": added}, self.stored.origin)
-        return backend, backend.token_id(SEPARATOR)
+    def _backend(self) -> Backend:
+        return Backend(self.document, self.stored.origin)
 
     def _encode_plain(self, texts: list[str]) -> Encoded:
-        if self.byte_level and not self._unused and len(texts) >= FEWEST_TO_JOIN:
-            # The library spends more on each text's result than on short texts themselves. It
-            # encodes the parts between added tokens apart, so one joined text gives the same ids.
-            backend, separator = self._joining
-            ids = backend.encode(SEPARATOR.join(texts))
-            is_separator = ids == separator
-            cuts = np.flatnonzero(is_separator)
-            if len(cuts) == len(texts) - 1:  # else a text holds the separator itself
-                return Encoded(ids[~is_separator], np.diff(cuts, prepend=-1, append=len(ids)) - 1)
-        arrays = [self._without_markers(self._backend.encode(text)) for text in texts]
-        lengths = np.fromiter(map(len, arrays), np.int64, len(arrays))
-        return Encoded(np.concatenate(arrays) if arrays else np.empty(0, np.int32), lengths)
+        if self._joining and (encoded := self._joining.encode(texts)) is not None:
+            return encoded
+        return Encoded.of_arrays([self._without_markers(self._backend.encode(t)) for t in texts])
 
     def _without_markers(self, ids: NDArray[np.int32]) -> NDArray[np.int32]:
         """A Unigram model matches the specials in its own vocabulary; spell those out."""
