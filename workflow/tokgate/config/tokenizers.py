@@ -18,6 +18,10 @@ _FIXED_OPTIONS = frozenset(
 )
 
 
+def is_tag(token: str) -> bool:
+    return len(token) > 2 and token.startswith("<") and token.endswith(">")
+
+
 def _special(token: str) -> str:
     if len(token) < 2 or not token.isprintable() or " " in token:
         raise ValueError(f"{token!r} must be two or more visible characters, without spaces")
@@ -189,7 +193,7 @@ class Tags(Model):
         if self.vocab is not None and (self.special_tokens or self.vocab_size):
             raise ValueError("`special_tokens` and `vocab_size` go with `corpus`, not `vocab`")
         for token in self.special_tokens:
-            if not (len(token) > 2 and token.startswith("<") and token.endswith(">")):
+            if not is_tag(token):
                 raise ValueError(f"special_tokens: a tag is written <like-this>, not {token!r}")
         return self
 

@@ -78,10 +78,14 @@ def decode(ids: Bytes, spellings: Uint64s, widths: Bytes, wide: Uint64s) -> np.u
     """Return the bytes written. `wide[i]` is the eight bytes from byte i of the output, so each
     token is copied without a branch on its length, and the next one overwrites the excess."""
     at = np.uint64(0)
+    if spellings.shape[1] == 1:  # the usual vocabulary, a third faster without the inner loop
+        for token in ids:
+            width = np.uint64(widths[token])
+            wide[at] = spellings[token, 0]
+            at += width
+        return at
     for token in ids:
-        wide[at] = spellings[token, 0]
-        if widths[token] > WIDE:
-            for part in range(1, (widths[token] + WIDE - 1) // WIDE):
-                wide[at + np.uint64(WIDE * part)] = spellings[token, part]
+        for part in range((widths[token] + WIDE - 1) // WIDE):
+            wide[at + np.uint64(WIDE * part)] = spellings[token, part]
         at += np.uint64(widths[token])
     return at

@@ -2,15 +2,12 @@
 
 from collections.abc import Sequence
 
+from tokgate.config.tokenizers import is_tag
 from tokgate.errors import TokgateError
 from tokgate.tokenizer.stored import Stored
 
 WHITESPACE_TAGS = {"<nwl>": "\n", "<spc>": " ", "<tab>": "\t"}
 HIDDEN_TAGS = ("<bos>", "<eos>", "<pad>", "<msk>")
-
-
-def is_tag(token: str) -> bool:
-    return len(token) > 2 and token.startswith("<") and token.endswith(">")
 
 
 def vocab_files(tokens: Sequence[str]) -> dict[str, bytes]:

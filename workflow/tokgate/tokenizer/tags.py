@@ -3,17 +3,19 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
+from math import ceil
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tokgate.config.tokenizers import is_tag
 from tokgate.errors import TokgateError
 from tokgate.kernels import tags as kernels
 from tokgate.kernels.tags import WIDE, Bytes, Trie
 from tokgate.tokenizer.base import Allowed, Encoded, Ids, Tokenizer
 from tokgate.tokenizer.stored import Stored
-from tokgate.tokenizer.tag_vocab import HIDDEN_TAGS, WHITESPACE_TAGS, is_tag, read_tokens
+from tokgate.tokenizer.tag_vocab import HIDDEN_TAGS, WHITESPACE_TAGS, read_tokens
 
 _HUMAN = {**WHITESPACE_TAGS, **dict.fromkeys(HIDDEN_TAGS, "")}
 _HUMAN_TAG = re.compile("|".join(_HUMAN))
@@ -66,13 +68,13 @@ class TagTokenizer(Tokenizer):
             self._checked(ids)
         spellings, widths = self._spellings[verbatim]
         data = np.empty(len(ids) * int(widths.max()) + 2 * WIDE, np.uint8)
-        return data[: kernels.decode(ids.astype(np.uint8), spellings, widths, _wide(data))]
+        narrow = ids.astype(np.uint8, copy=False)
+        return data[: kernels.decode(narrow, spellings, widths, _wide(data))]
 
     def encode_flat(self, texts: list[str], allowed_special: Allowed = "none") -> Encoded:
         trie = self.trie(self.allowed(allowed_special, texts))
         arrays = [self.encode_bytes(data, len(data), trie)[0] for data in map(str.encode, texts)]
-        ids = np.concatenate([np.empty(0, np.int32), *arrays])
-        return Encoded(ids, np.fromiter(map(len, arrays), np.int64, len(arrays)))
+        return Encoded.of_arrays(arrays)
 
     def _encode_plain(self, texts: list[str]) -> Encoded:
         return self.encode_flat(texts)
@@ -109,7 +111,7 @@ def _wide(data: Bytes) -> kernels.Uint64s:
 def _table(texts: list[str]) -> tuple[kernels.Uint64s, Bytes]:
     encoded = [text.encode() for text in texts]
     widths = np.array([len(data) for data in encoded], np.uint8)
-    padded = np.array(encoded, f"S{WIDE * (int(widths.max()) // WIDE + 1)}")
+    padded = np.array(encoded, f"S{WIDE * max(ceil(widths.max() / WIDE), 1)}")
     return padded.view(np.uint64).reshape(len(texts), -1), widths
 
 
