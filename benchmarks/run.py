@@ -126,6 +126,7 @@ def tags(given: argparse.Namespace, files: list[Path], scratch: Path) -> None:
         commands: dict[str, Command] = {
             "tokgate encode, plain": encode,
             "tokgate decode, plain": decode,
+            "copying the file": ["dd", f"if={source}", f"of={back}", "bs=1M"],
         }
         if kind == "tagged":
             baseline = [*PEER, "replace_and_translate", back]

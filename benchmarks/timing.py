@@ -44,8 +44,8 @@ def run(command: Command, cores: int, **environment: str) -> Usage:
 
 
 def show(name: str, usage: Usage, megabytes: float) -> None:
-    speed = megabytes / usage.cpu
-    print(f"{name:<44}{usage.wall:>8.2f}{usage.cpu:>8.2f}{usage.peak_mb:>9.0f}{speed:>10.1f}")
+    figures = f"{usage.wall:>8.2f}{usage.cpu:>8.2f}{usage.peak_mb:>9.0f}"
+    print(f"{name:<44}{figures}{megabytes / usage.cpu:>10.1f}", flush=True)
 
 
 def compare(
@@ -55,7 +55,7 @@ def compare(
     title = f"{megabytes:.0f} MB, median of {repeats}"
     print(f"\n{title:<44}{'wall s':>8}{'CPU s':>8}{'peak MB':>9}{'MB/CPU s':>10}", flush=True)
     cases = {f"{name}, {n} core(s)": (line, n) for name, line in commands.items() for n in cores}
-    rounds = [{name: run(*case) for name, case in cases.items()} for _ in range(repeats)]
-    for name in cases:
-        columns = zip(*(results[name] for results in rounds), strict=True)
+    earlier = [{name: run(*case) for name, case in cases.items()} for _ in range(repeats - 1)]
+    for name, case in cases.items():  # the last round prints as it goes, since peers take long
+        columns = zip(*(results[name] for results in earlier), run(*case), strict=True)
         show(name, Usage(*map(statistics.median, columns)), megabytes)
