@@ -4,9 +4,10 @@ import json
 import pytest
 
 import tokgate
-from sampletext import AWKWARD, read_lines
+from sampletext import AWKWARD, read_lines, write_lines
 from test_tokenizer import CONVERSATION
-from trainers import NTREX, NTREX_STUDY, train_flavor
+from tokgate.tokenizer.bytelevel import added_token, bpe_document
+from trainers import NTREX, NTREX_STUDY, regex_bpe_file, train_flavor
 
 pytestmark = pytest.mark.interface
 
@@ -66,6 +67,54 @@ def test_what_cannot_be_exported(refused, trained):
     own = trained("bpe")
     assert "overwrite" in refused(
         "export", "--tokenizer", own, "--format", "transformers", "--output", own
+    )
+
+
+def write_bpe(path, split="none", specials=(), **changes):
+    path.write_text(json.dumps(bpe_document(specials, [("a", "b")], split) | changes))
+    return path
+
+
+def test_a_pattern_that_skips_whitespace_exports_without_loss(cli, tmp_path):
+    ours = tokgate.load(write_bpe(tmp_path / "own.json", r"regex:\w+|[^\w\s]+"))
+    command, text = ["export", "--tokenizer", "own.json", "--format"], "ab,  b\n"
+    cli(*command, "tiktoken", "--output", "t.tiktoken")
+    assert tiktoken_encoding(tmp_path / "t.tiktoken").encode(text) == ours.encode(text)
+    cli(*command, "regex-bpe", "--output", "t.json", "--renumber")
+    exported = tokgate.load("t.json")
+    assert exported.decode(exported.encode(text)) == text
+
+
+@pytest.mark.parametrize("target", ["tiktoken", "regex-bpe"])
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"split": r"regex:\w*"}, "has empty matches"),
+        ({"added_tokens": [added_token("<w>", 257, special=False)]}, "id 257, b'<w>', is not"),
+        ({"added_tokens": [added_token("!", 0)]}, "bytes is a special token"),
+    ],
+)
+def test_an_export_that_would_change_ids_is_refused(refused, tmp_path, target, change, message):
+    path = write_bpe(tmp_path / "own.json", **change)
+    assert message in refused("export", "--tokenizer", path, "--format", target, "--output", "t")
+
+
+def test_a_special_of_one_byte_does_not_replace_that_byte(cli, tmp_path):
+    regex_bpe_file(tmp_path / "own.json", specials={"\0": 256})
+    cli("export", "--tokenizer", "own.json", "--format", "tiktoken", "--output", "t.tiktoken")
+    assert tiktoken_encoding(tmp_path / "t.tiktoken").encode_ordinary("\0") == [0]
+
+
+def test_another_tokenizers_template_cannot_overrule_ours(refused, tmp_path, trained):
+    write_lines(tmp_path / "checkpoint/chat_template.jinja", ["theirs"])
+    assert "chat_template.jinja would overrule" in refused(
+        "export",
+        "--tokenizer",
+        trained("bpe"),
+        "--format",
+        "transformers",
+        "--output",
+        "checkpoint",
     )
 
 

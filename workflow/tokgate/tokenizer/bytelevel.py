@@ -26,6 +26,7 @@ PATTERNS = {
     ),
     "whitespace": r"\w+|[^\w\s]+",
 }
+COVERING_PATTERNS = PATTERNS["gpt2"], PATTERNS["o200k"]  # known to match every character
 _WORD = r"\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\x{200C}\x{200D}"  # what `regex` means by \w
 
 Ranks = Mapping[tuple[int, int], tuple[int, int]]  # pair -> (rank, id)

@@ -5,11 +5,13 @@ import json
 from pathlib import Path
 from typing import Literal
 
+import regex
+
 from tokgate.atomic import whole_file, whole_folder
 from tokgate.digests import readable_json
 from tokgate.errors import TokgateError
 from tokgate.tokenizer.base import Tokenizer
-from tokgate.tokenizer.bytelevel import PATTERNS
+from tokgate.tokenizer.bytelevel import COVERING_PATTERNS, PATTERNS
 from tokgate.tokenizer.export_transformers import transformers_files
 from tokgate.tokenizer.regex_bpe import RegexBpeTokenizer
 from tokgate.tokenizer.stored import HUB_CONFIG, META
@@ -17,6 +19,9 @@ from tokgate.tokenizer.tokenizer_json import JsonTokenizer, steps
 
 ExportFormat = Literal["transformers", "tiktoken", "regex-bpe"]
 ByteLevel = JsonTokenizer | RegexBpeTokenizer
+
+# Another tokenizer's files in a checkpoint's folder, which transformers would read beside ours.
+_OVERRULING = ("chat_template.jinja", "special_tokens_map.json", "added_tokens.json")
 
 
 def export(tokenizer: Tokenizer, target: ExportFormat, path: Path, renumber: bool) -> list[Path]:
@@ -27,6 +32,8 @@ def export(tokenizer: Tokenizer, target: ExportFormat, path: Path, renumber: boo
     if source in (path.resolve(), (path / "tokenizer.json").resolve()) or (path / META).exists():
         raise TokgateError(f"{path} holds a tokenizer that the export would overwrite")
     if target == "transformers":
+        if stale := [name for name in _OVERRULING if (path / name).exists()]:
+            raise TokgateError(f"{path / stale[0]} would overrule the export; move it away first")
         files = transformers_files(tokenizer)
         with whole_folder(path, HUB_CONFIG, ()) as scratch:
             for name, data in files.items():
@@ -40,13 +47,13 @@ def export(tokenizer: Tokenizer, target: ExportFormat, path: Path, renumber: boo
         data, suffix, beside = _tiktoken(tokenizer), ".json", _tiktoken_settings(tokenizer)
     else:
         ids = _regex_bpe_ids(tokenizer)
+        data, suffix = _regex_bpe(tokenizer, ids), ".ids.json"
         moved = any(old != new for old, new in ids.items())
         if moved and not renumber:
             raise TokgateError(
                 "regex-bpe files have the bytes at ids 0 to 255, and this tokenizer does not; "
                 "--renumber changes its ids and writes their map beside the file"
             )
-        data, suffix = _regex_bpe(tokenizer, ids), ".ids.json"
         beside = json.dumps(dict(sorted(ids.items()))).encode() if renumber else b""
     side = path.with_name(path.name.removesuffix(".json") + suffix)
     side = side.with_name(side.name + ".json") if side == path else side
@@ -72,16 +79,34 @@ def _pattern(tokenizer: ByteLevel) -> str | None:
             raise TokgateError(f"a {step['type']} step cannot be written as a split pattern")
     if len(found) > 1:
         raise TokgateError("this tokenizer splits in several steps, and the format has one pattern")
-    if not found or found[0] in PATTERNS.values():
+    if not found or found[0] in COVERING_PATTERNS:
         return found[0] if found else None
-    return rf"(?:{found[0]})|(?:(?!{found[0]})[\s\S])+"  # these formats drop unmatched text
+    return _covering(found[0])
+
+
+def _covering(pattern: str) -> str:
+    """These formats drop unmatched text, so the text between matches has to match too."""
+    try:
+        if regex.match(pattern, ""):
+            raise TokgateError(f"the split pattern {pattern} has empty matches, which drop text")
+    except regex.error as error:
+        raise TokgateError(f"the split pattern {pattern} is not portable: {error}") from None
+    return rf"(?:{pattern})|(?:(?!{pattern})[\s\S])+"
 
 
 def _mergeable(tokenizer: ByteLevel) -> list[int]:
     """The bytes by value, then the merges by rank."""
     merged = dict.fromkeys(new for _, _, new in tokenizer.merges())
-    singles = {p: i for i, p in enumerate(tokenizer.pieces) if p and len(p) == 1}
+    plain = {i: p for i, p in enumerate(tokenizer.pieces) if p and i not in tokenizer.special_names}
+    singles = {p: i for i, p in sorted(plain.items(), reverse=True) if len(p) == 1}
+    if len(singles) < 256:
+        raise TokgateError("one of this tokenizer's bytes is a special token; the format cannot")
     ids = [*(singles[bytes([byte])] for byte in range(256)), *merged]
+    if others := sorted(plain.keys() - set(ids)):
+        raise TokgateError(
+            f"id {others[0]}, {plain[others[0]]!r}, is not a byte, a merge or a special token, "
+            "and the format has nothing else"
+        )
     if len(merged) != len(tokenizer.merges()):
         raise TokgateError("this tokenizer reaches a piece by several merges; the format cannot")
     return ids

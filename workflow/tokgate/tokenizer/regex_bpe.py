@@ -9,7 +9,7 @@ from pydantic import ConfigDict, Field
 from tokgate.config.fields import Model, validate
 from tokgate.errors import TokgateError
 from tokgate.tokenizer.base import Encoded, Tokenizer
-from tokgate.tokenizer.bytelevel import PATTERNS, merge_by_rank
+from tokgate.tokenizer.bytelevel import COVERING_PATTERNS, merge_by_rank
 from tokgate.tokenizer.stored import Stored
 
 Id = Annotated[int, Field(ge=0, lt=2**24)]
@@ -43,9 +43,8 @@ class RegexBpeTokenizer(Tokenizer):
         self._ranks = {pair: (new, new) for new, pair in sorted(file.inv_merges.items())[::-1]}
         self._merged = sorted((new, pair) for new, pair in file.inv_merges.items())
         self._encode_word = lru_cache(CACHED_WORDS)(self._merge)
-        # Only these are known to match every character. No loss is declared for the others, so
-        # roundtrip shows what they drop.
-        self.lossless = self.split_pattern in (None, PATTERNS["gpt2"], PATTERNS["o200k"])
+        # No loss is declared for other patterns, so roundtrip shows what they drop.
+        self.lossless = self.split_pattern in (None, *COVERING_PATTERNS)
 
     def _merge(self, word: str) -> list[int]:
         return merge_by_rank(word.encode(), self._ranks)
