@@ -98,6 +98,17 @@ def test_streams_do_not_depend_on_where_blocks_end(
     )
 
 
+@pytest.mark.parametrize("block", [3, 2**20])
+def test_a_stream_refuses_specials_when_asked(cli, refused, tmp_path, vocab, monkeypatch, block):
+    monkeypatch.setattr(streams, "BLOCK_BYTES", block)
+    flags = ["--tokenizer", vocab, "--input", "in.txt", "--allowed-special", "none_raise"]
+    write_lines(tmp_path / "in.txt", ["aé<eos>b"])
+    assert "special token '<eos>'" in refused("encode", *flags, "--output", "ids")
+    assert "special token '<eos>'" in refused("roundtrip", *flags)
+    write_lines(tmp_path / "in.txt", ["aé<b"])
+    assert cli("encode", *flags)[1] == "7 11 12 8 5\n"
+
+
 def test_an_unknown_character_fails_roundtrip(cli, tmp_path, vocab):
     write_lines(tmp_path / "in.txt", ["a b", "a c"])
     status, output, _ = cli("roundtrip", "--tokenizer", vocab, "--input", "in.txt")

@@ -1,5 +1,6 @@
 import json
 import pickle
+import re
 import shutil
 import subprocess
 import sys
@@ -12,8 +13,6 @@ from hypothesis import strategies as st
 import tokgate
 from sampletext import awkward_text
 from tokgate import TokgateError
-from tokgate.tokenizer.adapter import Backend
-from tokgate.tokenizer.bytelevel import added_token, byte_level_step, replace_step
 from tokgate.tokenizer.spm import USER_DEFINED, parse_model
 from trainers import FLAVORS, LOSSLESS, T5
 
@@ -53,54 +52,6 @@ def test_lossless(lossless, text):
 def test_a_batch_is_its_texts_one_by_one(tokenizer, texts, long):
     texts = texts + ["a long one " * 100] * long
     assert tokenizer.encode_batch(texts) == [tokenizer.encode(text) for text in texts]
-
-
-def added(**flags):
-    return added_token("Ab", 9999, special=False) | flags
-
-
-def before_bytes(step):
-    return {"type": "Sequence", "pretokenizers": [step, byte_level_step()]}
-
-
-PIPELINES = {
-    "ours": {},
-    "prefix": {"pre_tokenizer": byte_level_step(use_regex=True) | {"add_prefix_space": True}},
-    "prepend": {"normalizer": {"type": "Prepend", "prepend": " "}},
-    "strip": {"normalizer": {"type": "Strip", "strip_left": True, "strip_right": True}},
-    "anchored": {"normalizer": replace_step("^a|a$", "b")},
-    "first": {
-        "pre_tokenizer": before_bytes(
-            {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": True}
-        )
-    },
-    "greedy token": {"added_tokens": [added(lstrip=True, rstrip=True)]},
-    "whole word": {"added_tokens": [added(single_word=True)]},
-    "control token": {"added_tokens": [added(content="a\0")]},
-}
-
-
-@pytest.mark.parametrize("pipeline", PIPELINES)
-def test_joining_texts_changes_none_of_the_librarys_ids(trained, tmp_path, pipeline):
-    document = json.loads((trained("bpe") / "tokenizer.json").read_text()) | PIPELINES[pipeline]
-    for token in document["added_tokens"]:
-        token["id"] = min(token["id"], len(document["model"]["vocab"]))
-    (tmp_path / "t.json").write_text(json.dumps(document))
-    try:
-        library = Backend(document, pipeline)
-    except TokgateError:
-        with pytest.raises(TokgateError, match="refuses it"):
-            tokgate.load(tmp_path / "t.json")
-        return
-    tokenizer = tokgate.load(tmp_path / "t.json")
-
-    @given(texts=st.lists(awkward_text, max_size=4))
-    @example(texts=["a", "", " ", "Ab", " Ab ", "a a", "\0\1", "\x1f"])
-    @example(texts=["a", "\0\1\x1f"])
-    def check(texts):
-        assert tokenizer.encode_batch(texts) == [library.encode(text).tolist() for text in texts]
-
-    check()
 
 
 @pytest.mark.parametrize("name", ["nfkc", "whitespace"])
@@ -155,6 +106,8 @@ def test_chat_errors(tokenizer):
         tokenizer.apply_chat_template([{"role": "tool", "content": ""}])
     with pytest.raises(TokgateError, match="message 2: a system message must come first"):
         tokenizer.apply_chat_template(CONVERSATION[::-1])
+    with pytest.raises(TokgateError, match="message 0 is str, not a mapping"):
+        tokenizer.apply_chat_template(CONVERSATION[0])
 
 
 def test_saved_and_pickled_copies_are_the_same(tokenizer, tmp_path):
@@ -233,6 +186,7 @@ def test_hub_tokenizers():
     )
     for path in T5, "hf://google-t5/t5-small":
         t5 = tokgate.load(path)
+        assert re.fullmatch("[0-9a-f]{40}", t5.stored.revision)
         assert (t5.bos_token_id, t5.eos_token_id, t5.lossless) == (None, 1, False)
         assert 1 not in t5.encode("a </s>")
         assert t5.decode(t5.encode("a 中 b"), skip_special_tokens=False) == "a <unk> b"

@@ -19,6 +19,9 @@ def chat_parts(
 
     parts: list[Part] = [(marker("bos"), False)]
     for number, message in enumerate(messages):
+        if not isinstance(message, Mapping):
+            kind = type(message).__name__
+            raise TokgateError(f"message {number} is {kind}, not a mapping with role and content")
         role, text = message.get("role"), message.get("content")
         if role not in ("system", "user", "assistant"):
             raise TokgateError(f"message {number}: role {role!r} is not system, user or assistant")

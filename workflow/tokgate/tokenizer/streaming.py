@@ -34,6 +34,8 @@ def encode_stream(
     """Stretches of the UTF-8 text, each with its ids."""
     if tags := as_tags(tokenizer):
         trie = tags.trie(tags.allowed(allowed_special))
+        if allowed_special == "none_raise":
+            blocks = _refusing_specials(tags, blocks)
 
         def encode(data: bytes) -> tuple[bytes, IdBlock]:
             return data, tags.encode_bytes(data, len(data), trie)[0]
@@ -49,6 +51,14 @@ def encode_stream(
                 "`tokgate pack` takes files of any size"
             )
     yield bytes(whole), tokenizer.encode_flat([whole.decode()], allowed_special).ids
+
+
+def _refusing_specials(tags: "TagTokenizer", blocks: Iterable[bytes]) -> Iterator[bytes]:
+    text = ""
+    for block in blocks:
+        text = text[-LONGEST_TOKEN:] + block.decode()  # a tag may have begun in the last block
+        tags.allowed("none_raise", [text])
+        yield block
 
 
 def _cut_between_tokens(
