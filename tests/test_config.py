@@ -57,6 +57,10 @@ def test_sizes(written, size):
         ("{text: {encoding: base64}}", "text.encoding: 'base64' is not a text encoding"),
         ("{vocab_size: 200}", "vocab_size 200 cannot hold"),
         ("{vocab_size: 65500}", "datasets.sample.dtype: for ext, 65,540 pieces do not fit"),
+        (
+            "{vocab_size: 65500, datasets: {sample: {format: llmc, dtype: auto}}}",
+            "set dtype to int32 or auto, with format megatron",
+        ),
         ("{corpora: {own: {bytes: '1,5GB'}}}", "corpora.own.bytes: '1,5GB' is not a size"),
         ("{gate: {contrasts: [{baseline: x, candidate: pa}]}}", "gate.contrasts.0.baseline: 'x'"),
     ],

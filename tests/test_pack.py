@@ -135,10 +135,16 @@ def test_an_interrupted_pack_goes_on(tmp_path, trained, text, monkeypatch):
     monkeypatch.setattr(
         tokenizer, "encode_flat", lambda texts, how: encoded.extend(texts) or encode(texts, how)
     )
-    for folder, key, fewest, most in ("resumed", "same", 300, 450), ("changed", "other", 900, 900):
+    for folder, key, fewest, most in [
+        ("resumed", "same", 300, 450),
+        ("changed", "other", 900, 900),
+        ("cut", "same", 700, 899),
+    ]:
         with pytest.raises(KeyboardInterrupt):
             run(interrupted, folder)
         assert not (tmp_path / folder).exists()
+        if folder == "cut":  # its receipt stays
+            (tmp_path / ".cut.partial/shards/shard_00001.bin").write_bytes(b"")
         encoded.clear()
         run(batches.__iter__, folder, key)
         assert fewest <= len(encoded) <= most

@@ -71,6 +71,15 @@ class Packing(Model):
                 raise ValueError("format llmc needs shard_bytes under 4 GiB")
         return self
 
+    def dtype_for(self, vocab_size: int) -> str:
+        """Like `choose_dtype`, within what the format holds."""
+        if self.format == "megatron":
+            return choose_dtype(self.dtype, vocab_size)
+        try:
+            return choose_dtype("uint16", vocab_size)
+        except ValueError as error:
+            raise ValueError(f"{error}, with format megatron") from None
+
 
 class Dataset(Packing):
     text: Sources | None = None

@@ -15,7 +15,6 @@ from tokgate.config.stages import (
     Gate,
     Temperature,
     Weights,
-    choose_dtype,
 )
 from tokgate.config.tokenizers import (
     Extend,
@@ -159,7 +158,7 @@ class Study(Model):
             _require(dataset.tokenizers, self.tokenizers, f"{key}.tokenizers", "tokenizers")
             for tokenizer in dataset.tokenizers:
                 try:
-                    choose_dtype(dataset.dtype, self.size_of(tokenizer) or 1)
+                    dataset.dtype_for(self.size_of(tokenizer) or 1)
                 except ValueError as error:
                     raise ValueError(f"{key}.dtype: for {tokenizer}, {error}") from None
 

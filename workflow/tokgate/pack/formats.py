@@ -35,6 +35,11 @@ class Shard(Model):
     sha256: str
     index_sha256: str
 
+    @property
+    def hashes(self) -> dict[str, str]:
+        """By file name."""
+        return {f"{self.name}.bin": self.sha256, f"{self.name}.idx": self.index_sha256}
+
 
 class Manifest(Model):
     format_version: int = FORMAT_VERSION

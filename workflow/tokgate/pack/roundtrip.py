@@ -108,8 +108,7 @@ def _check_split(
 def _faults(tokenizer: Tokenizer, folder: Path, manifest: Manifest) -> Iterator[str]:
     if manifest.tokenizer_sha256 != tokenizer.fingerprint:
         yield f"{folder} was packed by another tokenizer"
-    hashes = {f"{shard.name}.bin": shard.sha256 for shard in manifest.shards}
-    hashes |= {f"{shard.name}.idx": shard.index_sha256 for shard in manifest.shards}
+    hashes = {name: sha256 for shard in manifest.shards for name, sha256 in shard.hashes.items()}
     for path in sorted(folder.glob("shard_*")):
         if path.name not in hashes:
             yield f"{path} is not in the manifest"

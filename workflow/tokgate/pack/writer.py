@@ -16,8 +16,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokgate.atomic import publish, require_folder, scratch_path, write_whole
-from tokgate.config.stages import Packing, choose_dtype
-from tokgate.digests import digest, readable_json
+from tokgate.config.stages import Packing
+from tokgate.digests import digest, file_sha256, readable_json
 from tokgate.errors import TokgateError
 from tokgate.pack.formats import (
     DTYPES,
@@ -49,11 +49,9 @@ class Run(NamedTuple):
 def blank_manifest(tokenizer: Tokenizer, settings: Packing, seed: int) -> Manifest:
     """Refuses settings under which ids would wrap."""
     try:
-        wanted = "uint16" if settings.format == "llmc" else settings.dtype
-        dtype = choose_dtype(wanted, tokenizer.vocab_size)
+        dtype = settings.dtype_for(tokenizer.vocab_size)
     except ValueError as error:
-        also = ", with format megatron" if settings.format == "llmc" else ""
-        raise TokgateError(f"{tokenizer.stored.origin}: {error}{also}") from None
+        raise TokgateError(f"{tokenizer.stored.origin}: {error}") from None
     tokenizer.allowed(settings.allowed_special)
     return Manifest.model_validate(
         settings.model_dump(include={"format", "allowed_special", "holdout"})
@@ -134,11 +132,16 @@ class _Packer:
         write_whole(self._folder / MANIFEST, readable_json(manifest.model_dump()))
 
     def _finished(self) -> Iterator[Shard]:
+        """A receipt can outlive its shard, if a later run was killed while writing that again."""
         for number in count():
             receipt = self._receipts / f"{number}.json"
             if not receipt.exists():
                 return
-            yield Shard.model_validate_json(receipt.read_bytes())
+            shard = Shard.model_validate_json(receipt.read_bytes())
+            files = {self._folder / name: sha256 for name, sha256 in shard.hashes.items()}
+            if not all(path.exists() and file_sha256(path) == files[path] for path in files):
+                return
+            yield shard
 
     def _unpacked(self, batches: Iterable[list[str]], skip: int) -> Iterator[list[str]]:
         progress = Progress("packing", "MB")
