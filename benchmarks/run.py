@@ -83,6 +83,11 @@ def pack(given: argparse.Namespace, files: list[Path], scratch: Path) -> None:
             *files,
         ],
     }
+    if len(given.cores) > 1 and given.grow == 1:
+        # These share nothing, so their gain from a second core is the most that the machine gives.
+        twice = '"$@" "$0/one" & "$@" "$0/other" && wait $!'
+        alone = [*TOKGATE, "pack", "--input", *files, "--tokenizer", bpe, "--threads", 1]
+        commands["BPE twice, in two processes"] = ["sh", "-c", twice, scratch, *alone, "--output"]
     compare(commands, megabytes(files), given.cores, given.repeats)
     if not given.no_peers:
         peers = {
