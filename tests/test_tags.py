@@ -60,6 +60,14 @@ def test_256_tokens_of_several_bytes(tmp_path):
         tags.encode("x")
 
 
+@pytest.mark.parametrize("longest", [7, 8, 9, 16, 17, 255])
+def test_tokens_around_the_width_that_is_copied_at_once(tmp_path, longest):
+    tokens = ["a", "<bos>", "b" * (longest - 1) + "c"]
+    tags = tokgate.load(write_lines(tmp_path / "vocab.txt", tokens))
+    assert tags.decode([2, 0, 1, 2, 2]) == tokens[2] + "a" + tokens[2] * 2
+    assert tags.encode(tokens[2] + "a" + tokens[2] * 2) == [2, 0, 2, 2]
+
+
 @pytest.mark.parametrize(
     ("name", "data", "message"),
     [

@@ -85,7 +85,9 @@ def decode(ids: Bytes, spellings: Uint64s, widths: Bytes, wide: Uint64s) -> np.u
             at += width
         return at
     for token in ids:
-        for part in range((widths[token] + WIDE - 1) // WIDE):
-            wide[at + np.uint64(WIDE * part)] = spellings[token, part]
+        wide[at] = spellings[token, 0]
+        if widths[token] > WIDE:
+            for part in range(1, (widths[token] + WIDE - 1) // WIDE):
+                wide[at + np.uint64(WIDE * part)] = spellings[token, part]
         at += np.uint64(widths[token])
     return at
