@@ -70,8 +70,8 @@ def test_what_cannot_be_exported(refused, trained):
     )
 
 
-def write_bpe(path, split="none", specials=(), **changes):
-    path.write_text(json.dumps(bpe_document(specials, [("a", "b")], split) | changes))
+def write_bpe(path, split="none", **changes):
+    path.write_text(json.dumps(bpe_document([], [("a", "b")], split) | changes))
     return path
 
 

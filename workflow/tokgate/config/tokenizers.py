@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from tokgate.config.fields import Count, Distinct, Model, Name, NameSet, Positive, listed
+from tokgate.config.tags import is_tag
 
 BASE_SPECIALS = ("<unk>", "<bos>", "<eos>", "<pad>")
 
@@ -16,10 +17,6 @@ _FIXED_OPTIONS = frozenset(
     + ["use_all_vocab", "num_threads", "model_type", "model_prefix", "model_writer"]
     + ["input", "input_format", "sentence_iterator", "sentence_reader"]
 )
-
-
-def is_tag(token: str) -> bool:
-    return len(token) > 2 and token.startswith("<") and token.endswith(">")
 
 
 def _special(token: str) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tokgate.config.tokenizers import is_tag
+from tokgate.config.tags import is_tag
 from tokgate.errors import TokgateError
 from tokgate.tokenizer.stored import Stored
 

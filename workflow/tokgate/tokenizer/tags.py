@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokgate.config.tokenizers import is_tag
+from tokgate.config.tags import is_tag
 from tokgate.errors import TokgateError
 from tokgate.kernels import tags as kernels
 from tokgate.kernels.tags import WIDE, Bytes, Trie
