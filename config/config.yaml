@@ -14,11 +14,12 @@ corpora:  # there is only enough Arabic for about this much equal content
   destarved: {mixture: content, bytes: 160kB}
 
 tokenizers:
-  unigram_starved: {flavor: unigram, corpus: starved, special_tokens: &chat [<user>, <assistant>, <system>]}
-  unigram_destarved: {flavor: unigram, corpus: destarved, special_tokens: *chat}
+  unigram_starved: {flavor: unigram, engine: native, corpus: starved, special_tokens: &chat [<user>, <assistant>, <system>]}
+  unigram_destarved: {flavor: unigram, engine: native, corpus: destarved, special_tokens: *chat}
   bpe_starved: {flavor: bpe, corpus: starved, special_tokens: *chat}
   bpe_destarved: {flavor: bpe, corpus: destarved, special_tokens: *chat}
   pa_destarved: {flavor: pa, corpus: destarved, special_tokens: *chat}
+  pa_unigram_destarved: {flavor: pa_unigram, corpus: destarved, special_tokens: *chat}
   unigram_extended: {flavor: extend, base: unigram_starved, corpus: destarved, add: 512}
 
 gate:

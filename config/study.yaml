@@ -22,6 +22,8 @@ corpora:
   starved: {mixture: temperature, temperature: 100, max_languages: 419, bytes: 4GB}
   destarved: {mixture: content, bytes: 4GB}
 
+# SentencePiece needs hours and about 70 GB for each Unigram model. With `engine: native` one takes
+# minutes and needs fewer tokens, but is no longer the original study's.
 tokenizers:
   unigram_starved: {flavor: unigram, corpus: starved, normalization: nmt_nfkc}
   unigram_destarved: {flavor: unigram, corpus: destarved, normalization: nmt_nfkc}

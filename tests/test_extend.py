@@ -10,8 +10,8 @@ import tokgate
 from sampletext import read_lines, write_lines
 from tokgate.analysis.extension import audit
 from tokgate.tables import read_table
-from tokgate.tokenizer.spm import UNKNOWN, parse_model, unreachable_pieces
-from tokgate.train.extension.base import Base, appended
+from tokgate.tokenizer.spm import UNKNOWN, appended, parse_model, unreachable_pieces
+from tokgate.train.extension.base import Base
 from tokgate.train.extension.substrings import frequent_substrings
 from tokgate.train.extension.unigram import continue_unigram
 from trainers import NTREX, T5, XLMR

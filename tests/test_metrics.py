@@ -6,9 +6,9 @@ import tokgate
 from sampletext import read_lines, write_lines
 from tokgate.analysis.extension import audit
 from tokgate.analysis.measuring import measure
-from tokgate.analysis.statistics import Bootstrap, gini, renyi_efficiency
-from tokgate.tokenizer.spm import parse_model
-from tokgate.train.extension.base import appended
+from tokgate.analysis.statistics import Bootstrap, renyi_efficiency
+from tokgate.inequality import gini
+from tokgate.tokenizer.spm import appended, parse_model
 from trainers import regex_bpe_file
 
 # ab, " ab", the first two bytes of 中, é, aé, and two pieces that lose to ab: bc is fine, a+bc not.

@@ -22,6 +22,9 @@ SCHEMAS = {
     "mixtures": _MANIFEST.insert(0, pa.field("corpus", TEXT)),
     "staged": _schema(language=TEXT, documents=INT, bytes=INT, skipped=INT, sha256=TEXT),
     "convergence": _schema(tokenizer=TEXT, merge=INT, language=TEXT, length=INT),
+    "rounds": _schema(
+        tokenizer=TEXT, round=INT, language=TEXT, weight=FLOAT, length=INT, gini=FLOAT, kept=BOOL
+    ),
     "new_pieces": _schema(tokenizer=TEXT, id=INT, piece=TEXT, score=FLOAT, base_ids=pa.list_(INT)),
     "sentences": _schema(
         tokenizer=TEXT, language=TEXT, study=BOOL, tokens=pa.list_(INT), unks=pa.list_(INT)

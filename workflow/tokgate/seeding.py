@@ -11,16 +11,28 @@ from tokgate.digests import digest
 
 
 def _numbers(seed: object, start: int, count: int) -> NDArray[np.uint64]:
-    state = np.arange(start + 1, start + count + 1, dtype=np.uint64)
+    return _mixed(seed, np.arange(start + 1, start + count + 1, dtype=np.uint64))
+
+
+def _mixed(seed: object, state: NDArray[np.uint64]) -> NDArray[np.uint64]:
     state = state * np.uint64(0x9E3779B97F4A7C15) + np.uint64(int(digest(seed), 16))
     state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return state ^ (state >> np.uint64(31))
 
 
+def _fractions(numbers: NDArray[np.uint64]) -> NDArray[np.float64]:
+    return (numbers >> np.uint64(11)).astype(np.float64) / 2.0**53
+
+
 def uniform(seed: object, start: int, count: int) -> NDArray[np.float64]:
     """Numbers in [0, 1) for items `start` to `start + count`; `seed` is any JSON value."""
-    return (_numbers(seed, start, count) >> np.uint64(11)).astype(np.float64) / 2.0**53
+    return _fractions(_numbers(seed, start, count))
+
+
+def uniform_for(keys: NDArray[np.int64]) -> NDArray[np.float64]:
+    """A number in [0, 1) for each key, whatever their order."""
+    return _fractions(_mixed("keys", keys.view(np.uint64)))
 
 
 def permutation(seed: object, count: int) -> NDArray[np.int64]:

@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tokgate.analysis.statistics import gini, renyi_efficiency
+from tokgate.analysis.statistics import renyi_efficiency
 from tokgate.analysis.vocabulary import Vocabulary, allocation, classify
 from tokgate.errors import TokgateError
+from tokgate.inequality import gini
 from tokgate.tables import Row, Tables
 from tokgate.text.parallel import Sentences
 from tokgate.threads import ordered_map

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from tokgate.analysis.convergence import convergence
 from tokgate.analysis.extension import audit
 from tokgate.analysis.fertility import fertility_tables
-from tokgate.tables import Tables, complete, read_parquet
+from tokgate.tables import Row, Tables, complete, read_parquet
 from tokgate.text.parallel import Sentences
 from tokgate.tokenizer.base import Tokenizer
 
@@ -18,6 +18,7 @@ MEASURED = (
     "samples",
     "sentences",
     "convergence",
+    "rounds",
     *AGAINST_BASE,
 )
 
@@ -35,14 +36,21 @@ def measure(
     """A table of each `MEASURED` kind. `sentences` may hold more languages than the `study`."""
     tables = fertility_tables(name, tokenizer, sentences, study, threads)
     tables["summary"][0]["corpus_bytes"] = corpus_bytes
-    tables |= {"convergence": convergence(tokenizer), "extension": [], "new_pieces": []}
+    tables |= {"convergence": convergence(tokenizer), "rounds": _recorded(tokenizer, "rounds")}
+    tables |= {"extension": [], "new_pieces": []}
     if base:
         base_name, base_tokenizer = base
         batches = {language: [texts] for language, texts in sentences.items()}
         rows = audit(base_tokenizer, tokenizer, batches, study[0])
         tables["extension"] = [{"base": base_name, **row} for row in rows]
-        listing = io.BytesIO(tokenizer.stored.files["new_pieces.parquet"])
-        tables["new_pieces"] = read_parquet(listing).to_pylist()
+        tables["new_pieces"] = _recorded(tokenizer, "new_pieces")
     assert tables.keys() == set(MEASURED)
     named = {kind: [row | {"tokenizer": name} for row in rows] for kind, rows in tables.items()}
     return {kind: complete(kind, rows) for kind, rows in named.items()}
+
+
+def _recorded(tokenizer: Tokenizer, kind: str) -> list[Row]:
+    """A table that its trainer left in the tokenizer's folder, if it did."""
+    data = tokenizer.stored.files.get(f"{kind}.parquet")
+    rows: list[Row] = read_parquet(io.BytesIO(data)).to_pylist() if data else []
+    return rows

@@ -1,4 +1,4 @@
-"""Inequality, entropy and bootstrap intervals."""
+"""Entropy and bootstrap intervals."""
 
 import math
 from collections.abc import Sequence
@@ -12,11 +12,6 @@ from tokgate.seeding import uniform
 RENYI_ALPHA = 2.5
 RESAMPLES = 2000
 DRAWS_AT_ONCE = 2**21
-
-
-def gini(costs: Sequence[float]) -> float:
-    differences = math.fsum(abs(one - other) for one in costs for other in costs)
-    return differences / (2 * len(costs) * math.fsum(costs))
 
 
 def renyi_efficiency(counts: Sequence[int], vocab_size: int) -> float:

@@ -95,6 +95,13 @@ class Flavor(Model):
     def train(self, material: Material, threads: int) -> Files:
         """Libraries that are slow to load are imported in here, since every job loads this file."""
 
+    def training_cost(self) -> Cost:
+        """This and the next are for a flavor whose settings choose between trainers."""
+        return self.cost
+
+    def libraries_in_training(self) -> tuple[str, ...]:
+        return self.training_libraries
+
     def size(self, base_size: int | None) -> int | None:
         """The vocabulary size that the settings fix, if they do."""
         return None

@@ -6,15 +6,18 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from tokgate.errors import TokgateError, some
+from tokgate.errors import TokgateError
 from tokgate.flavors.bpe import Merges, MinFrequency
 from tokgate.flavors.flavor import Context, Files, LanguagesIn, Material, Needs
+from tokgate.flavors.parity import require_covered, require_dev_text
 from tokgate.settings.fields import Count, Flag, Name, Positive, require_known
 from tokgate.train.bpe_files import bpe_files, check_split
 from tokgate.train.external import external_merges, trainer_files
 
 if TYPE_CHECKING:
     from tokgate.train.bpe import Steering
+
+_OR_RATIO = ", or give each a `ratio`"
 
 
 class ParityBpe(Merges):
@@ -85,22 +88,10 @@ class ParityBpe(Merges):
 
     def check_files(self, context: Context, languages_in: LanguagesIn, folder: Path | None) -> None:
         """Every language of the corpus needs dev text or a ratio."""
-        known = context.corpus_languages
-        if self.ratio is None and known and set(known) <= set(context.languages):
-            return  # `parallel.dev` has to have these in any case
-        covered = self.ratio if isinstance(self.ratio, dict) else languages_in("dev")
-        languages = known or languages_in("train")
-        if covered is None or languages is None:
-            return
-        # Which languages a limited corpus takes is not known yet, only how many.
-        taken = min(context.max_corpus_languages or len(languages), len(languages))
-        lacking = sorted(set(languages) - set(covered))
-        if len(languages) - len(lacking) < taken:
-            lack = "dev text" if self.ratio is None else "a ratio"
-            raise TokgateError(
-                f"{context.key}: corpus {self.corpus!r} has languages without {lack} "
-                f"({some(lacking)}); use another corpus, or give each a `ratio`"
-            )
+        if isinstance(self.ratio, dict):
+            require_covered(context, self.corpus, languages_in, self.ratio, "a ratio", _OR_RATIO)
+        else:
+            require_dev_text(context, self.corpus, languages_in, _OR_RATIO)
 
     def train(self, material: Material, threads: int) -> Files:
         check_split(self.split)

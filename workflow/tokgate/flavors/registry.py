@@ -9,14 +9,17 @@ from tokgate.flavors.extend import Extend
 from tokgate.flavors.flavor import Flavor
 from tokgate.flavors.imported import Import
 from tokgate.flavors.parity_bpe import ParityBpe
-from tokgate.flavors.sentencepiece import SentencePieceBpe, Unigram
+from tokgate.flavors.parity_unigram import ParityUnigram
+from tokgate.flavors.sentencepiece import SentencePieceBpe
 from tokgate.flavors.tags import Tags
+from tokgate.flavors.unigram import Unigram
 
 _CLASSES: tuple[type[Flavor], ...] = (
     Unigram,
     SentencePieceBpe,
     Bpe,
     ParityBpe,
+    ParityUnigram,
     Extend,
     Tags,
     Import,

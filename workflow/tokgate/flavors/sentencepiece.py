@@ -1,4 +1,4 @@
-"""The `unigram` and `sp_bpe` flavors, through SentencePiece's trainer."""
+"""What the flavors that write a SentencePiece model share, and `sp_bpe`."""
 
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
@@ -9,6 +9,7 @@ from tokgate.costs import Cost
 from tokgate.flavors.flavor import Files, Material, Needs, Trained
 from tokgate.settings.fields import Flag
 from tokgate.settings.specials import BASE_SPECIALS
+from tokgate.settings.unigram import CHARACTER_COVERAGE
 
 KEPT_BYTES = 4 * 10**9  # about what the trainer's 10 million lines come to
 
@@ -22,14 +23,12 @@ _FIXED_OPTIONS = frozenset(
 
 
 class SentencePiece(Trained):
-    training_libraries = encoding_libraries = ("sentencepiece",)
+    encoding_libraries = ("sentencepiece",)
     extendable = True
-    algorithm: ClassVar[str]
 
     normalization: Annotated[Literal["identity", "nmt_nfkc"], Flag("nmt_nfkc is lossy.")] = (
         "identity"
     )
-    trainer_threads: Annotated[int, Field(gt=0, le=1024)] = 16
     options: dict[str, bool | int | float | str | list[str]] = {}
 
     @field_validator("options")
@@ -43,6 +42,15 @@ class SentencePiece(Trained):
     def smallest_size(self) -> int:
         fallback = str(self.options.get("byte_fallback", True)).lower() not in ("false", "0")
         return len(self.specials) + 256 * fallback + 1
+
+
+class LibraryTrained(SentencePiece):
+    """By SentencePiece's own trainer."""
+
+    training_libraries = ("sentencepiece",)
+    algorithm: ClassVar[str]
+
+    trainer_threads: Annotated[int, Field(gt=0, le=1024)] = 16
 
     @property
     def needs(self) -> Needs:
@@ -58,7 +66,7 @@ class SentencePiece(Trained):
         options: dict[str, Any] = {
             "model_type": self.algorithm,
             "vocab_size": self.size(),
-            "character_coverage": 0.999995,
+            "character_coverage": CHARACTER_COVERAGE,
             "byte_fallback": True,
             "normalization_rule_name": self.normalization,
             "remove_extra_whitespaces": False,
@@ -74,15 +82,7 @@ class SentencePiece(Trained):
         return model_files(model, self.record())
 
 
-class Unigram(SentencePiece):
-    version = 1
-    cost = Cost(500, 24, 8, KEPT_BYTES)
-    algorithm = "unigram"
-
-    flavor: Literal["unigram"]
-
-
-class SentencePieceBpe(SentencePiece):
+class SentencePieceBpe(LibraryTrained):
     version = 1
     cost = Cost(500, 18, 1, KEPT_BYTES)
     algorithm = "bpe"

@@ -186,7 +186,9 @@ class Guard:
         libraries, part_versions = step.libraries, dict(step.part_versions)
         if step.trains or step.encodes:
             flavor = self.study.tokenizers[wildcards["tokenizer"]]
-            libraries += flavor.training_libraries if step.trains else flavor.encoding_libraries
+            libraries += (
+                flavor.libraries_in_training() if step.trains else flavor.encoding_libraries
+            )
             part_versions |= {flavor.flavor: flavor.version} if step.trains else {}
         return Recipe(
             result=self._result(job),

@@ -11,8 +11,9 @@ from tokgate.pack.formats import read_manifest
 from tokgate.pack.roundtrip import Roundtrip, roundtrip
 from tokgate.pack.whole_files import roundtrip_stream
 from tokgate.settings.stages import DEFAULT_SEED, Packing
-from tokgate.text.documents import no_text, read_documents
+from tokgate.text.documents import no_text, read_utf8
 from tokgate.text.files import TextFile
+from tokgate.text.utf8 import Utf8Batch
 from tokgate.tokenizer.base import Tokenizer
 from tokgate.tokenizer.streaming import as_tags
 
@@ -52,8 +53,8 @@ def check_files(
         return roundtrip(tokenizer, documents, folder, threads)
 
 
-def _documents(files: Sequence[TextFile]) -> Iterator[list[str]]:
-    batches = read_documents(files)
+def _documents(files: Sequence[TextFile]) -> Iterator[Utf8Batch]:
+    batches = read_utf8(files)
     if (first := next(batches, None)) is None:
         raise no_text(files)
     yield first

@@ -93,7 +93,7 @@ def _check_split(
     def pairs() -> Iterator[tuple[int, list[str], list[Stored]]]:
         first = 1
         for batch in split_documents(documents, manifest):
-            yield first, batch, [next(stored, None) for _ in batch]
+            yield first, batch.texts(), [next(stored, None) for _ in range(len(batch))]
             first += len(batch)
 
     for part in ordered_map(lambda item: _compare(tokenizer, manifest, *item), pairs(), threads):
@@ -161,6 +161,7 @@ def _compare(
             )
         elif not result.undeclared_difference:
             result.undeclared_difference = difference(where, expected, got)
+    # By the format's own library, whichever encoder packed them.
     again = tokenizer.encode_flat(texts, allowed).lists()
     result.ids_stable = sum(new == old for new, old in zip(again, bodies, strict=True))
     return result

@@ -14,6 +14,7 @@ from tokgate.tables import Row, arrow_table, read_table, write_table
 from tokgate.text.documents import no_text
 from tokgate.text.files import TextFile
 from tokgate.text.sampling import LANGUAGES_FETCHED_AT_ONCE, Pool
+from tokgate.text.utf8 import Utf8Batch
 from tokgate.threads import ordered_map
 
 MARKER = "staged.parquet"
@@ -62,11 +63,12 @@ def staged_languages(folder: Path) -> list[str]:
     return [row["language"] for row in read_table(folder / MARKER)]
 
 
-def staged_documents(folder: Path, language: str) -> Iterator[list[str]]:
+def staged_documents(folder: Path, language: str) -> Iterator[Utf8Batch]:
     with _path(folder, language).open("rb") as file:
         parquet = pq.ParquetFile(file, pre_buffer=False)
         for group in range(parquet.num_row_groups):
-            yield parquet.read_row_group(group, use_threads=False).column(0).to_pylist()
+            column = parquet.read_row_group(group, use_threads=False).column(0)
+            yield from map(Utf8Batch.of_arrow, column.chunks)
 
 
 def _path(folder: Path, language: str) -> Path:

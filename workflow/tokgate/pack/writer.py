@@ -32,6 +32,7 @@ from tokgate.pack.formats import (
 from tokgate.pack.order import Documents, shard_order, split_documents
 from tokgate.progress import Progress, log
 from tokgate.settings.stages import Packing
+from tokgate.text.utf8 import Utf8Batch
 from tokgate.threads import ordered_map
 from tokgate.tokenizer.base import Tokenizer
 
@@ -117,7 +118,7 @@ class _Packer:
         receipts.mkdir(parents=True, exist_ok=True)
         folder.mkdir(parents=True, exist_ok=True)
 
-    def write(self, batches: Iterable[list[str]], threads: int) -> None:
+    def write(self, batches: Iterable[Utf8Batch], threads: int) -> None:
         manifest = self._manifest
         shards = list(self._finished())
         if shards:
@@ -143,18 +144,17 @@ class _Packer:
                 return
             yield shard
 
-    def _unpacked(self, batches: Iterable[list[str]], skip: int) -> Iterator[list[str]]:
+    def _unpacked(self, batches: Iterable[Utf8Batch], skip: int) -> Iterator[Utf8Batch]:
         progress = Progress("packing", "MB")
         for batch in batches:
-            size = len("".join(batch).encode())
-            self._manifest.text_bytes += size
-            progress.advance(size / 1e6)
+            self._manifest.text_bytes += batch.text_bytes
+            progress.advance(batch.text_bytes / 1e6)
             if skip < len(batch):
-                yield batch[skip:]
+                yield batch.chosen(np.arange(len(batch)) >= skip)
             skip = max(skip - len(batch), 0)
 
-    def _encode(self, batch: list[str]) -> Run:
-        ids, lengths = self._tokenizer.encode_flat(batch, self._allowed)
+    def _encode(self, batch: Utf8Batch) -> Run:
+        ids, lengths = self._tokenizer.encode_utf8(batch, self._allowed)
         before, after = self._tokenizer.frame
         lengths = lengths + len(before) + len(after)
         ends = np.cumsum(lengths)

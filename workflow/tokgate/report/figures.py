@@ -71,24 +71,9 @@ def cost_against_gini(summary: Sequence[Row]) -> Markup:
 
 
 def converging(rows: Sequence[Row]) -> Markup:
-    """With many languages, the most and the least expensive are named, and the rest are grey."""
-    curves: dict[str, list[tuple[int, int]]] = {}
-    for row in rows:
-        curves.setdefault(row["language"], []).append((row["merge"], row["length"]))
-    named = list(curves)
-    if len(named) > len(COLOURS):
-        named.sort(key=lambda language: -curves[language][-1][1])
-        named = named[:3] + named[-3:]
-
     def draw(axes: Axes) -> None:
-        for language in curves:
-            if language not in named:
-                axes.plot(*zip(*curves[language], strict=True), color="#c8c8c8", linewidth=0.5)
-        dashes = cycle(["-", "--", "-."])
-        for language, colour, dash in zip(named, COLOURS, dashes, strict=False):
-            axes.plot(*zip(*curves[language], strict=True), dash, color=colour)
-        _legend(axes, named)
-        axes.set(xscale="log", yscale="log", xlabel="Merges", ylabel="Length in tokens")
+        _draw_lengths(axes, rows, "merge")
+        axes.set(xscale="log", yscale="log", xlabel="Merges")
         plain = StrMethodFormatter("{x:,.0f}")
         low, high = axes.get_ylim()
         for axis in axes.xaxis, axes.yaxis:
@@ -98,3 +83,35 @@ def converging(rows: Sequence[Row]) -> Markup:
             axes.yaxis.set_minor_formatter(plain)
 
     return _svg(draw, 3.2)
+
+
+def rounds(rows: Sequence[Row]) -> Markup:
+    ginis = {row["round"]: row["gini"] for row in rows}
+
+    def draw(axes: Axes) -> None:
+        kept = next(row["round"] for row in rows if row["kept"])
+        axes.axvspan(kept - 0.15, kept + 0.15, color="#e4e4e4", zorder=0)
+        _draw_lengths(axes, rows, "round")
+        axes.set_xticks(list(ginis), [f"Round {n}\nGini {gini:.3f}" for n, gini in ginis.items()])
+        axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+
+    return _svg(draw, 3.2)
+
+
+def _draw_lengths(axes: Axes, rows: Sequence[Row], along: str) -> None:
+    """With many languages, the most and the least expensive are named, and the rest are grey."""
+    curves: dict[str, list[tuple[int, int]]] = {}
+    for row in rows:
+        curves.setdefault(row["language"], []).append((row[along], row["length"]))
+    named = list(curves)
+    if len(named) > len(COLOURS):
+        named.sort(key=lambda language: -curves[language][-1][1])
+        named = named[:3] + named[-3:]
+    for language in curves:
+        if language not in named:
+            axes.plot(*zip(*curves[language], strict=True), color="#c8c8c8", linewidth=0.5)
+    dashes = cycle(["-", "--", "-."])
+    for language, colour, dash in zip(named, COLOURS, dashes, strict=False):
+        axes.plot(*zip(*curves[language], strict=True), dash, color=colour)
+    _legend(axes, named)
+    axes.set_ylabel("Length in tokens")

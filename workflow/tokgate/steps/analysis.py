@@ -39,7 +39,7 @@ RECORDED_LIBRARIES = (
 
 
 @step(
-    version=1,
+    version=2,
     libraries=("pyarrow", "fonttools", "pandas"),
     encodes=True,
     files=("*.parquet",),

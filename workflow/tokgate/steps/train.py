@@ -27,7 +27,7 @@ def _training_request(study: Study, wildcards: Any, inputs: Any) -> Request:
     settings, read = study.tokenizers[wildcards.tokenizer], 0
     if corpus := settings.needs.corpus:  # which may be far smaller than its budget
         read = folder_bytes(inputs.corpus) or study.corpora[corpus].bytes
-    return settings.cost.of(read, held=read)
+    return settings.training_cost().of(read, held=read)
 
 
 @step(version=1, trains=True, sources=_named_files, files=FOLDER_FILES, estimate=_training_request)
@@ -73,7 +73,7 @@ def _dev_texts(
     if missing := sorted(set(languages) - {side["language"] for side in sides}):
         raise TokgateError(
             f"corpus {needs.corpus!r} has languages without dev text ({some(missing, 8)}); "
-            "use another corpus, or give a `ratio`"
+            "use another corpus, or with `pa` give a `ratio`"
         )
     aligned = align(sides, languages)
     return {name: ["".join(text + "\n" for text in texts)] for name, texts in aligned.items()}

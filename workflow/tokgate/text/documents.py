@@ -8,6 +8,7 @@ from tokgate.text.batches import Records
 from tokgate.text.files import TextFile
 from tokgate.text.records import read_records
 from tokgate.text.streams import line_blocks
+from tokgate.text.utf8 import Utf8Batch
 
 LINE_BYTES = 4000  # SentencePiece skips lines of more than 4,192 bytes without failing
 
@@ -29,9 +30,31 @@ def read_documents(files: Iterable[TextFile], *, warn: bool = True) -> Iterator[
                 found += len(documents)
                 yield documents
         if warn and not found:
-            log.warning("%s holds no text", file.path)
+            _warn_of_no_text(file)
         if skipped and warn:
             log.warning("%s: skipped %d records that were null or bad", file.path, skipped)
+
+
+def read_utf8(files: Iterable[TextFile]) -> Iterator[Utf8Batch]:
+    """The documents of `read_documents`. Lines of plain text never become strings of their own."""
+    for file in files:
+        if not _is_lines(file):
+            yield from map(Utf8Batch.of, read_documents([file]))
+            continue
+        batches = filter(len, map(Utf8Batch.of_lines, line_blocks(file)))
+        if first := next(batches, None):
+            yield first
+            yield from batches
+        else:
+            _warn_of_no_text(file)
+
+
+def _is_lines(file: TextFile) -> bool:
+    return file.format == "text" and file.reading.separator is None
+
+
+def _warn_of_no_text(file: TextFile) -> None:
+    log.warning("%s holds no text", file.path)
 
 
 def no_text(files: Iterable[TextFile]) -> TokgateError:
@@ -40,7 +63,7 @@ def no_text(files: Iterable[TextFile]) -> TokgateError:
 
 def training_blocks(file: TextFile) -> Iterator[str]:
     """Blocks of whole lines, each ending in `\\n`."""
-    if file.format == "text" and file.reading.separator is None:
+    if _is_lines(file):
         yield from line_blocks(file)
         return
     for documents in read_documents([file]):

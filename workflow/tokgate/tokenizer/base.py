@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from tokgate.digests import digest
 from tokgate.errors import TokgateError
+from tokgate.text.utf8 import Utf8Batch
 from tokgate.threads import ordered_map, usable_cores
 from tokgate.tokenizer.chat import chat_parts
 from tokgate.tokenizer.stored import Stored, describing_files, resolve_roles, write_folder
@@ -146,6 +147,22 @@ class Tokenizer(ABC):
                 ids += [self.special_tokens[special], *next(plain)]
             lists.append(ids)
         return Encoded.of(lists)
+
+    def encode_utf8(self, batch: Utf8Batch, allowed_special: Allowed = "none") -> Encoded:
+        """The ids of `encode_flat`, by a faster way where the tokenizer has one."""
+        if allowed_special == "none":
+            watched: Collection[str] = ()
+        elif allowed_special == "none_raise":
+            watched = self.special_tokens
+        else:
+            watched = self.allowed(allowed_special)
+        is_plain = not any(special.encode() in batch.data for special in watched)
+        quickly = self._encode_quickly(batch) if is_plain else None
+        return quickly or self.encode_flat(batch.texts(), allowed_special)
+
+    def _encode_quickly(self, batch: Utf8Batch) -> Encoded | None:
+        """Like `_encode_plain`, or None to leave the batch to that."""
+        return None
 
     def allowed(self, choice: Allowed, texts: Iterable[str] = ()) -> frozenset[str]:
         """The special tokens to read as such. "none_raise" looks for them in `texts`."""

@@ -30,11 +30,11 @@ class JoiningBackend:
         self._backend = Backend({**document, "added_tokens": added}, origin)
         self._separator = self._backend.token_id(SEPARATOR)
 
-    def encode(self, texts: list[str]) -> Encoded | None:
-        """None if a text holds the separator itself."""
-        ids = self._backend.encode(SEPARATOR.join(texts))
+    def encode(self, joined: str, texts: int) -> Encoded | None:
+        """So many texts, joined by SEPARATOR. None if one of them holds that itself."""
+        ids = self._backend.encode(joined)
         is_separator = ids == self._separator
         cuts = np.flatnonzero(is_separator)
-        if len(cuts) != len(texts) - 1:
+        if len(cuts) != texts - 1:
             return None
         return Encoded(ids[~is_separator], np.diff(cuts, prepend=-1, append=len(ids)) - 1)

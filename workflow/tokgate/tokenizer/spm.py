@@ -1,20 +1,31 @@
 """SentencePiece models, Unigram and BPE."""
 
+import re
+import threading
+from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from google.protobuf.message import DecodeError
 from sentencepiece import SentencePieceProcessor
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
 from tokgate.errors import TokgateError
+from tokgate.text.utf8 import Utf8Batch
 from tokgate.tokenizer.base import Encoded, Tokenizer
 from tokgate.tokenizer.stored import Stored
+
+if TYPE_CHECKING:
+    from tokgate.tokenizer.unigram_encoder import UnigramEncoder
 
 SPACE_MARK = "▁"
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)
 MODEL_TYPES = {1: "unigram", 2: "bpe", 3: "word", 4: "char"}
 SHORT_TEXT = 120  # characters; up to here a list of ids holds the GIL for less time than an array
+COMPILED_FROM_BYTES = 2**18  # a smaller batch is not worth the second that numba takes to load
+
+_WITHIN_A_WORD = re.compile("▁*[^▁ \0]*")
+_ONE_BUILDER = threading.Lock()
 
 
 def parse_model(data: bytes, origin: str) -> Any:
@@ -34,6 +45,15 @@ def model_type(model: Any) -> str:
 
 def copy_model(model: Any) -> Any:
     return ModelProto.FromString(model.SerializeToString())
+
+
+def appended(model: Any, pieces: Mapping[str, float], kind: int = NORMAL) -> Any:
+    extended = copy_model(model)
+    for piece, score in pieces.items():
+        extended.pieces.add(piece=piece, score=score, type=kind)
+    extended.trainer_spec.vocab_size = len(extended.pieces)
+    extended.DiscardUnknownFields()  # such as an old model's self-test, which would now fail
+    return extended
 
 
 def processor(model: Any, **normalizer: Any) -> Any:
@@ -108,6 +128,31 @@ class SentencePieceTokenizer(Tokenizer):
             for index in [i for i, text in enumerate(texts) if SPACE_MARK in text]:
                 found[index] = self._encode_with_marks(texts[index])
         return Encoded.of(found) if short else Encoded.of_arrays(found)
+
+    def _encode_quickly(self, batch: Utf8Batch) -> Encoded | None:
+        if len(batch.data) < COMPILED_FROM_BYTES or SPACE_MARK.encode() in batch.data:
+            return None
+        with _ONE_BUILDER:
+            encoder = self.compiled_encoder
+        return encoder.encode(batch) if encoder else None
+
+    @cached_property
+    def compiled_encoder(self) -> "UnigramEncoder | None":
+        """None for a model that only the library can run."""
+        if not self.lossless or model_type(self.model) != "unigram":
+            return None
+        pieces = {}
+        for index, piece in enumerate(self.model.pieces):
+            text, kind = piece.piece, piece.type
+            if kind == NORMAL and _WITHIN_A_WORD.fullmatch(text):
+                pieces[self.piece_bytes(index)] = index
+            elif kind in (NORMAL, USER_DEFINED):
+                return None
+        if b" " not in pieces:
+            return None
+        from tokgate.tokenizer.unigram_encoder import UnigramEncoder
+
+        return UnigramEncoder(self.model, pieces, self._byte_ids)
 
     def _encode_with_marks(self, text: str) -> list[int]:
         """SentencePiece reads U+2581 as a space, so it is written as its three byte pieces."""

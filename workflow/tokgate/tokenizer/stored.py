@@ -28,7 +28,7 @@ MODEL_FILES = (
     "vocab.bin",
 )
 SIDE_FILES = (META, MAPPING, HUB_CONFIG, "sp.vocab", "merges.txt", "dict.txt")
-RECORD_FILES = ("trace.parquet", "new_pieces.parquet")
+RECORD_FILES = ("trace.parquet", "rounds.parquet", "new_pieces.parquet")
 FOLDER_FILES = (*MODEL_FILES, *SIDE_FILES, *RECORD_FILES)
 
 ROLE_PIECES = {

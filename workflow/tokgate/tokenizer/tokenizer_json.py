@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokgate.errors import TokgateError
+from tokgate.text.utf8 import Utf8Batch
 from tokgate.tokenizer.adapter import Backend
 from tokgate.tokenizer.base import Encoded, Tokenizer
 from tokgate.tokenizer.bytelevel import (
@@ -18,7 +19,7 @@ from tokgate.tokenizer.bytelevel import (
     merge_by_rank,
     unalias,
 )
-from tokgate.tokenizer.joining import JoiningBackend, can_join
+from tokgate.tokenizer.joining import SEPARATOR, JoiningBackend, can_join
 from tokgate.tokenizer.stored import Stored
 
 _BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
@@ -98,9 +99,12 @@ class JsonTokenizer(Tokenizer):
         return Backend(self.document, self.stored.origin)
 
     def _encode_plain(self, texts: list[str]) -> Encoded:
-        if self._joining and (encoded := self._joining.encode(texts)) is not None:
+        if self._joining and (encoded := self._joining.encode(SEPARATOR.join(texts), len(texts))):
             return encoded
         return Encoded.of_arrays([self._without_markers(self._backend.encode(t)) for t in texts])
+
+    def _encode_quickly(self, batch: Utf8Batch) -> Encoded | None:
+        return self._joining.encode(batch.joined(SEPARATOR), len(batch)) if self._joining else None
 
     def _without_markers(self, ids: NDArray[np.int32]) -> NDArray[np.int32]:
         """A Unigram model matches the specials in its own vocabulary; spell those out."""

@@ -8,6 +8,8 @@ from tokgate.tokenizer.bytelevel import bpe_document
 from tokgate.tokenizer.stored import describing_files, roles_by_piece
 from tokgate.version import __version__
 
+TRAINER = {"name": "tokgate", "version": __version__}
+
 
 def check_split(split: str) -> None:
     """Refuse a pattern that `tokenizers` cannot run, before the training and not after it."""
@@ -30,7 +32,7 @@ def bpe_files(
     facts = {
         "vocab_size": len(document["model"]["vocab"]),
         "lossless": split != "whitespace",
-        "trainer": {"name": "tokgate", "version": __version__},
+        "trainer": TRAINER,
         **meta,
     }
     return files | describing_files("tokenizer.json", roles_by_piece(ids), ids, **facts)

@@ -25,7 +25,7 @@ def model_files(
     files = {"sp.model": model.SerializeToString(), "sp.vocab": vocab_listing(model)}
     files[MAPPING] = mapping_file(roles or {})
     tokenizer = SentencePieceTokenizer(Stored(files, "sp.model", "the new model"))
-    return files | tokenizer.describing_files(trainer=TRAINER, **meta)
+    return files | tokenizer.describing_files(**{"trainer": TRAINER, **meta})
 
 
 def run_trainer(files: Sequence[TextFile], seed: int, options: dict[str, Any]) -> Any:
@@ -75,12 +75,16 @@ class AlphabetTooLargeError(TokgateError):
         self.smallest = smallest
 
 
+def too_little_text(size: int, largest: int) -> TokgateError:
+    return TokgateError(
+        f"vocab_size {size} is more than this text can fill: "
+        f"the largest size that works is {largest}"
+    )
+
+
 def _explained(message: str, size: int) -> TokgateError:
     if most := re.search(r"too high.*<= (\d+)", message):
-        return TokgateError(
-            f"vocab_size {size} is more than this text can fill: "
-            f"the largest size that works is {most[1]}"
-        )
+        return too_little_text(size, int(most[1]))
     if least := re.search(r"smaller than required_chars. \d+ vs (\d+)", message):
         return AlphabetTooLargeError(size, int(least[1]))
     return TokgateError(f"SentencePiece refused the text or its `options`: {message}")

@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
@@ -82,20 +82,31 @@ def count_words(
     texts: Sequence[Iterable[str]], split: str, keep_newlines: bool, threads: int
 ) -> list[Words]:
     """The words of each text, which comes as blocks of whole lines."""
-    counters: list[dict[int, WordCounter]] = [defaultdict(WordCounter) for _ in texts]
     table = class_table()
-    progress = Progress("counting words", "MB")
 
-    def count(item: tuple[int, bytes]) -> int:
-        index, block = item
-        counter = counters[index][threading.get_ident()]
+    def add(block: bytes, counter: WordCounter) -> None:
         if split not in SCANNERS:
             counter.add(_count_matches(block.decode(), split.removeprefix("regex:"), keep_newlines))
-            return index
+            return
         data = np.frombuffer(block, np.uint8)
         kinds, spans = np.empty(len(data), np.uint8), np.empty((len(data), 2), np.int64)
         found = scan(data, table, SCANNERS[split], keep_newlines, kinds, spans)
         counter.add_spans(data, spans[:found])
+
+    counted = count_blocks(texts, add, threads)
+    return [*map(_with_space_before, counted)] if split == "whitespace" else counted
+
+
+def count_blocks(
+    texts: Sequence[Iterable[str]], add: Callable[[bytes, WordCounter], None], threads: int
+) -> list[Words]:
+    """For each text, the sum of what `add` finds in its blocks."""
+    counters: list[dict[int, WordCounter]] = [defaultdict(WordCounter) for _ in texts]
+    progress = Progress("counting words", "MB")
+
+    def count(item: tuple[int, bytes]) -> int:
+        index, block = item
+        add(block, counters[index][threading.get_ident()])
         return index
 
     def blocks() -> Iterator[tuple[int, bytes]]:
@@ -112,9 +123,7 @@ def count_words(
         counters[index].clear()
         while others:
             total.add(others.pop().words())
-        results[index] = (
-            _with_space_before(total.words()) if split == "whitespace" else total.words()
-        )
+        results[index] = total.words()
     return results
 
 

@@ -8,15 +8,14 @@ from itertools import repeat
 from typing import Any
 
 from tokgate.progress import Progress
-from tokgate.scripts import script_of
+from tokgate.scripts import COUNTS_AS_HAN, LONG_VOWEL_MARK, script_of
 from tokgate.text.documents import training_lines
 from tokgate.text.files import TextFile
-from tokgate.tokenizer.spm import NORMAL, SPACE_MARK, copy_model, processor
+from tokgate.tokenizer.spm import NORMAL, SPACE_MARK, processor
 
 Scored = dict[str, float]  # new pieces in id order
 
 _NEVER_IN_A_PIECE = frozenset("\0 \n▅")
-_COUNTS_AS_HAN = ("Hiragana", "Katakana")
 _DIGIT = re.compile("[0-9０-９]")
 
 
@@ -26,7 +25,7 @@ def _script_for_splitting(char: str, split_by_number: bool) -> str:
     if char == SPACE_MARK or (not split_by_number and _DIGIT.match(char)):
         return "Inherited"
     script = script_of(char)
-    return "Han" if script in _COUNTS_AS_HAN or char == "ー" else script
+    return "Han" if script in COUNTS_AS_HAN or char == LONG_VOWEL_MARK else script
 
 
 class Base:
@@ -92,12 +91,3 @@ class Base:
     def ranked_last(self, pieces: Iterable[str]) -> Scored:
         """BPE scores are ranks; these come after all of the base's."""
         return {piece: self.lowest_score - rank for rank, piece in enumerate(pieces, 1)}
-
-
-def appended(model: Any, pieces: Mapping[str, float], kind: int = NORMAL) -> Any:
-    extended = copy_model(model)
-    for piece, score in pieces.items():
-        extended.pieces.add(piece=piece, score=score, type=kind)
-    extended.trainer_spec.vocab_size = len(extended.pieces)
-    extended.DiscardUnknownFields()  # such as an old model's self-test, which would now fail
-    return extended

@@ -5,9 +5,9 @@ from itertools import islice, pairwise
 
 import numpy as np
 
-from tokgate.tokenizer.spm import NORMAL, fragment_processor, unreachable_pieces
+from tokgate.tokenizer.spm import NORMAL, appended, fragment_processor, unreachable_pieces
 from tokgate.train.engine import Engine
-from tokgate.train.extension.base import Base, Scored, appended
+from tokgate.train.extension.base import Base, Scored
 from tokgate.train.words import Words
 
 

@@ -15,12 +15,13 @@ from tokgate.tokenizer.spm import (
     CONTROL,
     NORMAL,
     SentencePieceTokenizer,
+    appended,
     fragment_processor,
     model_type,
     parse_model,
 )
 from tokgate.tokenizer.stored import Roles
-from tokgate.train.extension.base import Base, Scored, appended
+from tokgate.train.extension.base import Base, Scored
 from tokgate.train.extension.harvest import harvest
 from tokgate.train.extension.unigram import continue_unigram
 from tokgate.train.spm import model_files

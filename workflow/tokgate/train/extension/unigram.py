@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokgate.progress import heartbeat, log
-from tokgate.tokenizer.spm import NORMAL, copy_model, fragment_processor
-from tokgate.train.extension.base import Base, Scored, appended
+from tokgate.tokenizer.spm import NORMAL, appended, copy_model, fragment_processor
+from tokgate.train.extension.base import Base, Scored
 from tokgate.train.extension.substrings import frequent_substrings
 
 LAMBDAS = (0.001, 0.01, 0.1, 1.0)  # a tie goes to the first, which disturbs the base least

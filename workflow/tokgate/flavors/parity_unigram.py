@@ -1,0 +1,49 @@
+"""The `pa_unigram` flavor: native Unigram, pruned so that the languages' costs even out."""
+
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import model_validator
+
+from tokgate.flavors.flavor import Context, Files, LanguagesIn, Material, Needs
+from tokgate.flavors.parity import require_dev_text
+from tokgate.flavors.sentencepiece import SentencePiece
+from tokgate.flavors.unigram import (
+    NATIVE_COST,
+    NATIVE_LIBRARIES,
+    native_blank,
+    native_files,
+    native_options,
+)
+
+
+class ParityUnigram(SentencePiece):
+    version = 1
+    training_libraries = (*NATIVE_LIBRARIES, "pyarrow")
+    cost = NATIVE_COST._replace(seconds_per_mb=2.5)
+
+    flavor: Literal["pa_unigram"]
+
+    @model_validator(mode="after")
+    def _engine_can_follow(self) -> Self:
+        native_options(self)
+        return self
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(corpus=self.corpus, dev="all")
+
+    def resolve(self, context: Context) -> None:
+        super().resolve(context)
+        if not context.has_dev:
+            raise ValueError(f"{context.key}: needs `parallel.dev`")
+
+    def check_files(self, context: Context, languages_in: LanguagesIn, folder: Path | None) -> None:
+        require_dev_text(context, self.corpus, languages_in)
+
+    def train(self, material: Material, threads: int) -> Files:
+        from tokgate.train.unigram.parity import rounds_table, train_with_parity
+
+        blank = native_blank(self)
+        model, rounds = train_with_parity(material.texts, material.dev, blank, self.size(), threads)
+        return native_files(self, model) | {"rounds.parquet": rounds_table(rounds)}

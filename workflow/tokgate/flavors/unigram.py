@@ -1,0 +1,83 @@
+"""The `unigram` flavor, on either engine, and what the native engine needs of any flavor."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from tokgate.costs import Cost
+from tokgate.flavors.flavor import Files, Material, Needs
+from tokgate.flavors.sentencepiece import KEPT_BYTES, LibraryTrained, SentencePiece
+from tokgate.progress import log
+from tokgate.settings.fields import Flag, validate
+from tokgate.settings.unigram import NativeOptions
+
+NATIVE_COST = Cost(800, 4, 0.6)
+NATIVE_LIBRARIES = ("sentencepiece", "fonttools")
+HINT_FROM_BYTES = 20 * 10**6
+
+
+class Unigram(LibraryTrained):
+    version = 1
+    cost = Cost(500, 24, 8, KEPT_BYTES)
+    algorithm = "unigram"
+
+    flavor: Literal["unigram"]
+    # Left out of meta.json where it is SentencePiece, whose folders then keep their bytes.
+    engine: Annotated[
+        Literal["sentencepiece", "native"],
+        Field(exclude_if=lambda engine: engine == "sentencepiece"),
+        Flag("native is many times faster, and needs fewer tokens."),
+    ] = "sentencepiece"
+
+    @model_validator(mode="after")
+    def _engine_can_follow(self) -> Self:
+        if self.engine == "native":
+            native_options(self)
+            if self.trainer_threads != Unigram.model_fields["trainer_threads"].default:
+                raise ValueError(
+                    "`trainer_threads` goes with `engine: sentencepiece`; "
+                    "the native engine gives the same model on any number of threads"
+                )
+        return self
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(corpus=self.corpus, seed=self.engine != "native")
+
+    def training_cost(self) -> Cost:
+        return NATIVE_COST if self.engine == "native" else self.cost
+
+    def libraries_in_training(self) -> tuple[str, ...]:
+        return NATIVE_LIBRARIES if self.engine == "native" else self.training_libraries
+
+    def train(self, material: Material, threads: int) -> Files:
+        if self.engine == "sentencepiece":
+            if sum(file.size for file in material.files) >= HINT_FROM_BYTES:
+                log.info("hint: `engine: native` (--engine native) trains many times faster")
+            return super().train(material, threads)
+        from tokgate.train.unigram.training import train_unigram
+
+        model = train_unigram(material.files, native_blank(self), self.size(), threads)
+        return native_files(self, model)
+
+
+def native_options(settings: SentencePiece) -> NativeOptions:
+    if others := sorted(settings.options.keys() - NativeOptions.model_fields.keys()):
+        raise ValueError(
+            f"options: the native engine cannot honour {others[0]}; "
+            f"it takes {', '.join(NativeOptions.model_fields)}"
+        )
+    return validate(NativeOptions, settings.options, "options")
+
+
+def native_blank(settings: SentencePiece) -> Any:
+    from tokgate.train.unigram.model import blank_model
+
+    return blank_model(settings.specials, settings.normalization, native_options(settings))
+
+
+def native_files(settings: SentencePiece, model: Any) -> Files:
+    from tokgate.train.bpe_files import TRAINER
+    from tokgate.train.spm import model_files
+
+    return model_files(model, settings.record() | {"trainer": TRAINER})

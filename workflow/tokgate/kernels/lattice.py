@@ -1,0 +1,192 @@
+"""The two passes of Unigram training, over every way to cut each segment.
+
+No lattice is stored. A position holds the longest piece that starts there, and a piece links to
+its longest prefix that is a piece too, down to a single character. Both passes add up integers,
+so their results do not depend on the order of the segments, or on the threads.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokgate.kernels.counting import Ints
+from tokgate.kernels.jit import kernel, prefetch, step
+from tokgate.kernels.segments import LONGEST_SEGMENT, Int32s
+
+Floats = NDArray[np.float64]
+Pieces = NDArray[Any]
+
+PIECE = np.dtype([("prefix", np.int32), ("length", np.int32), ("value", np.float64)], align=True)
+NO_PIECE = -1
+LONGEST_PIECE = 16
+ONE = 2**20  # in the sums
+TOKENS_PER_NAT = 0.1  # in a piece's worth
+TINY = 1e-60
+AHEAD = 24
+
+
+class Lattice(NamedTuple):
+    longest: Int32s  # by position
+    bounds: Ints  # segment s starts at bounds[s]; one unused position ends it
+    pieces: Pieces
+
+
+class Scratch(NamedTuple):
+    """For one segment: its edges, and what is known of each position."""
+
+    edges: Int32s  # rows of (piece, start, end), the last start first
+    values: Floats  # by edge
+    ahead: Floats  # about the text after the position
+    behind: Floats  # about the text before it
+    scale: Floats  # turns the values of the edges that leave the position into shares
+    runner_up: Floats  # the score of the best path that does not use the piece there
+    marks: Int32s  # rows by position, with the columns below
+
+
+PIECE_OF, START, END = range(3)
+BEST_EDGE, TOKENS_AHEAD, TOKENS_BEHIND, NEXT_CUT, RUNNER_UP_TOKENS = range(5)
+
+
+def new_scratch() -> Scratch:
+    edges, positions = LONGEST_SEGMENT * LONGEST_PIECE, LONGEST_SEGMENT + LONGEST_PIECE + 1
+    ahead, behind, scale, runner_up = np.zeros((4, positions))
+    marks = np.zeros((positions, 5), np.int32)
+    return Scratch(
+        np.zeros((edges, 3), np.int32), np.zeros(edges), ahead, behind, scale, runner_up, marks
+    )
+
+
+@step
+def _load_ahead(lattice: Lattice, position: int) -> None:
+    prefetch(lattice.pieces, lattice.longest[min(position + AHEAD, len(lattice.longest) - 1)])
+
+
+@kernel
+def add_expected_counts(
+    lattice: Lattice, weights: Floats, first: int, last: int, scratch: Scratch, sums: Ints
+) -> None:
+    """How often each piece is used in segments `first` to `last`. Its value is a probability."""
+    edges, values, flow = scratch.edges, scratch.values, scratch.behind
+    for segment in range(first, last):
+        start = lattice.bounds[segment]
+        size = lattice.bounds[segment + 1] - start - 1
+        found = _sum_backward(lattice, start, size, scratch)
+        # The segment's count flows forward, and divides among the edges that leave a position.
+        flow[0] = weights[segment] * ONE
+        for edge in range(found - 1, -1, -1):
+            at = edges[edge, START]
+            share = flow[at] * (values[edge] * scratch.scale[at])
+            flow[edges[edge, END]] += share
+            sums[edges[edge, PIECE_OF]] += int(share + 0.5)
+
+
+@step
+def _sum_backward(lattice: Lattice, start: int, size: int, scratch: Scratch) -> int:
+    """An edge's value becomes the probability of all paths that go on from it, in any unit."""
+    edges, ahead = scratch.edges, scratch.ahead
+    ahead[size] = 1.0
+    found = 0
+    for at in range(size - 1, -1, -1):
+        _load_ahead(lattice, start + at)
+        total = 0.0
+        index = lattice.longest[start + at]
+        while index != NO_PIECE:
+            piece = lattice.pieces[index]
+            end = at + piece.length
+            edges[found, PIECE_OF], edges[found, START], edges[found, END] = index, at, end
+            scratch.values[found] = value = piece.value * ahead[end]
+            total += value
+            found += 1
+            index = piece.prefix
+        ahead[at], scratch.scale[at], scratch.behind[at + 1] = total, 1 / total, 0.0
+        if total < TINY:  # only the positions that an edge can still reach need the new unit
+            for later in range(at, min(at + LONGEST_PIECE, size + 1)):
+                ahead[later] /= TINY
+    return found
+
+
+@kernel
+def add_worth(
+    lattice: Lattice, weights: Floats, first: int, last: int, scratch: Scratch, sums: Ints
+) -> None:
+    """What the best paths would lose without each piece. Its value is a log probability."""
+    edges, marks = scratch.edges, scratch.marks
+    for segment in range(first, last):
+        start = lattice.bounds[segment]
+        size = lattice.bounds[segment + 1] - start - 1
+        found = _best_backward(lattice, start, size, scratch)
+        _mark_best_path(size, scratch)
+        _find_runners_up(found, scratch)
+        at = 0
+        while at < size:
+            edge = marks[at, BEST_EDGE]
+            if edges[edge, END] > at + 1:
+                extra_tokens = marks[at, RUNNER_UP_TOKENS] - marks[0, TOKENS_AHEAD]
+                loss = extra_tokens + TOKENS_PER_NAT * (scratch.ahead[0] - scratch.runner_up[at])
+                sums[edges[edge, PIECE_OF]] += int(weights[segment] * loss * ONE)
+            at = edges[edge, END]
+
+
+@step
+def _best_backward(lattice: Lattice, start: int, size: int, scratch: Scratch) -> int:
+    """The best path from each position to the end. A tie goes to the longer piece."""
+    edges, ahead, marks = scratch.edges, scratch.ahead, scratch.marks
+    ahead[size], marks[size, TOKENS_AHEAD] = 0.0, 0
+    found = 0
+    for at in range(size - 1, -1, -1):
+        _load_ahead(lattice, start + at)
+        best, best_edge = -np.inf, found
+        index = lattice.longest[start + at]
+        while index != NO_PIECE:
+            piece = lattice.pieces[index]
+            end = at + piece.length
+            edges[found, PIECE_OF], edges[found, START], edges[found, END] = index, at, end
+            scratch.values[found] = piece.value
+            if piece.value + ahead[end] > best:
+                best, best_edge = piece.value + ahead[end], found
+            found += 1
+            index = piece.prefix
+        ahead[at], marks[at, BEST_EDGE] = best, best_edge
+        marks[at, TOKENS_AHEAD] = marks[edges[best_edge, END], TOKENS_AHEAD] + 1
+        scratch.behind[at + 1] = scratch.runner_up[at] = -np.inf
+    return found
+
+
+@step
+def _mark_best_path(size: int, scratch: Scratch) -> None:
+    """NEXT_CUT becomes the first cut of the best path at or after a position."""
+    marks = scratch.marks
+    cut = 0
+    for at in range(size + 1):
+        if at > cut:
+            cut = scratch.edges[marks[cut, BEST_EDGE], END]
+        marks[at, NEXT_CUT] = cut
+
+
+@step
+def _find_runners_up(found: int, scratch: Scratch) -> None:
+    """For each piece of the best path, the best path that covers its first character otherwise."""
+    edges, behind, marks = scratch.edges, scratch.behind, scratch.marks
+    behind[0], marks[0, TOKENS_BEHIND] = 0.0, 0
+    for edge in range(found - 1, -1, -1):
+        at, end = edges[edge, START], edges[edge, END]
+        score, tokens = behind[at] + scratch.values[edge], marks[at, TOKENS_BEHIND] + 1
+        if score > behind[end]:
+            behind[end], marks[end, TOKENS_BEHIND] = score, tokens
+        score += scratch.ahead[end]
+        cut = marks[at, NEXT_CUT]
+        while cut < end:
+            if edge != marks[cut, BEST_EDGE] and score > scratch.runner_up[cut]:
+                scratch.runner_up[cut] = score
+                marks[cut, RUNNER_UP_TOKENS] = tokens + marks[end, TOKENS_AHEAD]
+            cut = marks[cut + 1, NEXT_CUT]
+
+
+@kernel
+def follow_links(prefixes: Int32s, kept: NDArray[np.bool_], new_index: Int32s) -> None:
+    """Number the kept pieces anew. Any other becomes its longest kept prefix, which comes first."""
+    count = 0
+    for index in range(len(kept)):
+        new_index[index] = count if kept[index] else new_index[prefixes[index]]
+        count += kept[index]

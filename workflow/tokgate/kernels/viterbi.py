@@ -1,0 +1,229 @@
+"""Cutting text into Unigram pieces exactly as SentencePiece does, with a cache of words.
+
+No piece spans two words, yet a word's cut can depend on the text before it. SentencePiece adds
+float32 scores along the whole text, and rounding decides between cuts that are nearly equal. So the
+running score is carried along here too, and a cached cut is used only while that score is too small
+for rounding to overturn it.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokgate.kernels.counting import AHEAD, MIXER, Bytes, Ints
+from tokgate.kernels.jit import kernel, prefetch, step
+from tokgate.kernels.segments import BLANK, Int32s
+from tokgate.kernels.trie import BASE, NOTHING, PARENT, ROOT, VALUE
+
+Scores = NDArray[np.float32]
+
+REBASE_BEYOND = 100_000  # SentencePiece then counts from zero again
+ROUNDING = 2.0**-24  # the most by which one float32 sum is off, as a share of its size
+UNKNOWN = -2
+
+KEY_BYTES, CACHED_IDS = 32, 6
+# `limit` is the largest running score at which the ids hold. An entry fills one cache line.
+ENTRY = np.dtype(
+    [
+        ("key", np.int64, KEY_BYTES // 8),
+        ("limit", np.float32),
+        ("size", np.uint16),
+        ("count", np.uint16),
+        ("ids", np.int32, CACHED_IDS),
+    ]
+)
+# The best path that ends at a byte: its score, the second best score, and its last piece.
+NODE = np.dtype(
+    [("score", np.float32), ("second", np.float32), ("piece", np.int32), ("start", np.int32)]
+)
+
+
+class Model(NamedTuple):
+    trie: Int32s  # from a piece, with spaces as spaces, to its id
+    scores: Scores  # by id; a character's byte pieces add up to `unknown_score`
+    byte_ids: Int32s
+    unknown_score: np.float32
+
+
+class Text(NamedTuple):
+    data: Bytes  # with KEY_BYTES to spare after the last text
+    eights: Ints  # the eight bytes from each of `data`
+    starts: Ints
+    ends: Ints
+
+
+class Scratch(NamedTuple):
+    cache: NDArray[Any]  # of ENTRY; the length is a power of two
+    cuts: Ints  # for one text: where its words start, and its end
+    nodes: NDArray[Any]  # for one word
+
+
+@kernel
+def encode_texts(model: Model, text: Text, scratch: Scratch, ids: Int32s, lengths: Ints) -> int:
+    """Returns the number of ids."""
+    cache, cuts, nodes = scratch
+    written = 0
+    for index in range(len(lengths)):
+        words = _find_words(text.data, text.starts[index], text.ends[index], cuts)
+        before, score = written, np.float32(0)
+        for word in range(-AHEAD, words):
+            if word + AHEAD < words:
+                prefetch(cache, _slot(_key(text.eights, cuts, word + AHEAD), cache))
+            if word < 0:
+                continue
+            key, size = _key(text.eights, cuts, word), cuts[word + 1] - cuts[word]
+            entry = cache[_slot(key, cache)]
+            if entry.size == size and _holds(entry, key) and abs(score) < entry.limit:
+                for offset in range(entry.count):
+                    ids[written + offset] = entry.ids[offset]
+                    score += model.scores[entry.ids[offset]]
+                written += entry.count
+                continue
+            letters = text.data[cuts[word] : cuts[word + 1]]
+            largest = _best_paths(model, letters, score, nodes)
+            count, margin = _read_best_path(model, letters, nodes, ids[written:])
+            if size <= KEY_BYTES and count <= CACHED_IDS:
+                _store(entry, key, size, ids[written : written + count])
+                entry.limit = _limit(margin, size, float(abs(score)), largest)
+            score = nodes[size].score
+            written += count
+        lengths[index] = written - before
+    return written
+
+
+@step
+def _find_words(data: Bytes, start: int, end: int, cuts: Ints) -> int:
+    """A word is some spaces, and what follows them up to the next space."""
+    cuts[0] = start
+    words = int(end > start)
+    for at in range(start + 1, end):
+        cuts[words] = at
+        words += (data[at] == BLANK) & (data[at - 1] != BLANK)
+    cuts[words] = end
+    return words
+
+
+Key = tuple[int, int, int, int]
+
+
+@step
+def _first_bytes(eight: int, count: int) -> int:
+    return eight if count >= 8 else eight & ~(-1 << 8 * max(count, 0))
+
+
+@step
+def _key(eights: Ints, cuts: Ints, word: int) -> Key:
+    start, size = cuts[word], cuts[word + 1] - cuts[word]
+    return (
+        _first_bytes(eights[start], size),
+        _first_bytes(eights[start + 8], size - 8),
+        _first_bytes(eights[start + 16], size - 16),
+        _first_bytes(eights[start + 24], size - 24),
+    )
+
+
+@step
+def _slot(key: Key, cache: NDArray[Any]) -> int:
+    mixed = 0
+    for part in key:
+        mixed = (mixed ^ part ^ (mixed ^ part) >> 29) * MIXER
+    return mixed >> 32 & len(cache) - 1
+
+
+@step
+def _holds(entry: Any, key: Key) -> bool:
+    held = entry.key
+    return not (held[0] ^ key[0] | held[1] ^ key[1] | held[2] ^ key[2] | held[3] ^ key[3])
+
+
+@step
+def _store(entry: Any, key: Key, size: int, ids: Int32s) -> None:
+    for offset, part in enumerate(key):
+        entry.key[offset] = part
+    for offset in range(len(ids)):
+        entry.ids[offset] = ids[offset]
+    entry.size, entry.count = size, len(ids)
+
+
+@step
+def _limit(margin: float, size: int, start: float, largest: float) -> float:
+    """The running score up to which a word is cut as it was just now, from the score `start`.
+
+    No path strayed further than `largest` from that score. Two paths are compared, each with at
+    most `size` roundings, once just now and once later; the errors must stay below the `margin`.
+    """
+    if start + largest >= REBASE_BEYOND:
+        return 0.0
+    by_rounding = margin / (2.01 * size * ROUNDING) - start - 2 * largest
+    return min(by_rounding, REBASE_BEYOND - 1.01 * largest - 1)
+
+
+@step
+def _best_paths(model: Model, word: Bytes, score: np.float32, nodes: NDArray[Any]) -> float:
+    """Fill `nodes`. Returns how far any path's score strayed from the one at the start."""
+    trie = model.trie
+    for at in range(1, len(word) + 1):
+        nodes[at].score = -np.inf
+    nodes[0].score = lowest = highest = score
+    at = furthest = 0
+    while at < len(word):
+        here = nodes[at].score
+        if abs(here) > REBASE_BEYOND:
+            for later in range(at, furthest + 1):
+                nodes[later].score -= here
+            here = np.float32(0)
+        lead = word[at]
+        character_end = at + 1 + (lead >= 0xC0) + (lead >= 0xE0) + (lead >= 0xF0)
+        known = False
+        node = ROOT
+        for end in range(at + 1, len(word) + 1):
+            child = trie[node, BASE] + word[end - 1]
+            if trie[child, PARENT] != node:
+                break
+            node, piece = child, trie[child, VALUE]
+            if piece != NOTHING:
+                total = here + model.scores[piece]
+                _offer(nodes[end], total, piece, at)
+                lowest, highest = min(lowest, total), max(highest, total)
+                furthest = max(furthest, end)
+                known |= end == character_end
+        if not known:
+            total = here + model.unknown_score
+            _offer(nodes[character_end], total, UNKNOWN, at)
+            lowest, highest = min(lowest, total), max(highest, total)
+            furthest = max(furthest, character_end)
+        at = character_end
+    return float(max(highest - score, score - lowest))
+
+
+@step
+def _offer(node: Any, score: np.float32, piece: int, start: int) -> None:
+    """Of equal paths the first stays, which is the one with the longest last piece."""
+    if score > node.score:
+        node.second, node.score, node.piece, node.start = node.score, score, piece, start
+    else:
+        node.second = max(node.second, score)
+
+
+@step
+def _read_best_path(
+    model: Model, word: Bytes, nodes: NDArray[Any], ids: Int32s
+) -> tuple[int, float]:
+    """Write its ids. Returns their number, and the least by which one of its pieces won."""
+    count, margin = 0, np.inf
+    end = len(word)
+    while end:
+        node = nodes[end]
+        margin = min(margin, node.score - node.second)
+        if node.piece == UNKNOWN:
+            for at in range(end - 1, node.start - 1, -1):
+                ids[count] = model.byte_ids[word[at]]
+                count += 1
+        else:
+            ids[count] = node.piece
+            count += 1
+        end = node.start
+    for at in range(count // 2):
+        ids[at], ids[count - 1 - at] = ids[count - 1 - at], ids[at]
+    return count, margin

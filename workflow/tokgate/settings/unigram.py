@@ -1,0 +1,21 @@
+"""The options of SentencePiece's trainer that the native engine honours too."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from tokgate.settings.fields import Model
+
+CHARACTER_COVERAGE = 0.999995
+
+
+class NativeOptions(Model):
+    """The names and meanings are SentencePiece's, and the defaults those that tokgate gives it."""
+
+    character_coverage: Annotated[float, Field(ge=0.98, le=1)] = CHARACTER_COVERAGE
+    max_sentencepiece_length: Annotated[int, Field(ge=1, le=16)] = 16
+    split_by_unicode_script: bool = True
+    split_digits: bool = False
+    byte_fallback: bool = True
+    add_dummy_prefix: bool = True
+    remove_extra_whitespaces: bool = False

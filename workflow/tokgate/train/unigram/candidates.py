@@ -1,0 +1,115 @@
+"""The pieces that are still in the running, and the passes that measure them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokgate.kernels.counting import Ints
+from tokgate.kernels.lattice import (
+    NO_PIECE,
+    ONE,
+    Floats,
+    Lattice,
+    Pieces,
+    add_expected_counts,
+    add_worth,
+    follow_links,
+    new_scratch,
+)
+from tokgate.kernels.segments import Int32s, renumber
+from tokgate.threads import ordered_map
+from tokgate.train.unigram.segments import Segments
+
+POSITIONS_PER_TASK = 2**16
+
+
+@dataclass
+class Candidates:
+    """The first pieces are the alphabet's characters, which are never dropped."""
+
+    segments: Segments
+    longest: Int32s  # by position
+    pieces: Pieces
+    starts: Ints  # a position where each longer piece occurs
+    counts: Ints  # ONE is one use
+    threads: int
+
+    @property
+    def letters(self) -> int:
+        return len(self.segments.alphabet)
+
+    def __len__(self) -> int:
+        """The number of longer pieces."""
+        return len(self.pieces) - self.letters
+
+    def copy(self) -> "Candidates":
+        return replace(self, longest=self.longest.copy(), pieces=self.pieces.copy())
+
+    def probabilities(self) -> Floats:
+        """Half a use comes off each count, so that pieces which are hardly used fade."""
+        counts = self.counts / ONE
+        shares = np.maximum(counts - 0.5, 0.01 * counts)
+        shares[: self.letters] = np.maximum(shares[: self.letters], 0.5)
+        probabilities: Floats = np.maximum(shares, 1e-9) / shares.sum()
+        return probabilities
+
+    def estimate(self) -> None:
+        """One step of expectation maximisation."""
+        self.pieces["value"] = self.probabilities()
+        self.counts = self._sums(add_expected_counts, self.segments.counts.astype(np.float64))
+
+    def prune(self, size: int, weights: Floats) -> None:
+        """Keep the `size` longer pieces that are worth most to segments of these `weights`."""
+        self.pieces["value"] = np.log(self.probabilities())
+        worth = self._sums(add_worth, weights)
+        kept = np.ones(len(self.pieces), np.bool_)
+        kept[self.letters :] = highest(size, worth[self.letters :], self.counts[self.letters :])
+        new_index = np.empty(len(kept), np.int32)
+        follow_links(self.pieces["prefix"].copy(), kept, new_index)
+        parts = np.array_split(self.longest, self.threads)
+        list(ordered_map(lambda part: renumber(part, new_index), parts, self.threads))
+        self.pieces, self.starts, self.counts = (
+            self.pieces[kept],
+            self.starts[kept],
+            self.counts[kept],
+        )
+        self.pieces["prefix"] = new_index[self.pieces["prefix"]]
+        self.pieces["prefix"][: self.letters] = NO_PIECE
+
+    def scores(self) -> dict[str, float]:
+        """Each piece's text and log probability. The first, END, is no character."""
+        alphabet, symbols = self.segments.alphabet, self.segments.symbols
+        spans = zip(self.starts.tolist(), self.pieces["length"].tolist(), strict=True)
+        spelt = (symbols[start : start + length].tolist() for start, length in spans)
+        longer = ["".join(map(alphabet.__getitem__, piece)) for piece in spelt][self.letters :]
+        scores = np.log(self.probabilities()).astype(np.float32).tolist()
+        return dict(zip([*alphabet[1:], *longer], scores[1:], strict=True))
+
+    def _sums(self, add: Callable[..., None], weights: Floats) -> Ints:
+        bounds = self.segments.bounds
+        lattice = Lattice(self.longest, bounds, self.pieces)
+        cuts = np.searchsorted(bounds, range(0, bounds[-1], POSITIONS_PER_TASK)).tolist()
+        tasks = iter(list(zip(cuts, [*cuts[1:], len(weights)], strict=True)))
+
+        def work(_: int) -> Ints:
+            scratch, sums = new_scratch(), np.zeros(len(self.pieces), np.int64)
+            for first, last in tasks:  # each goes to one thread
+                add(lattice, weights, first, last, scratch, sums)
+            return sums
+
+        threads = min(self.threads, len(cuts))
+        sums: Ints = sum(ordered_map(work, range(threads), threads), np.zeros(1, np.int64))
+        return sums
+
+
+def highest(size: int, values: Ints, counts: Ints) -> NDArray[np.bool_]:
+    """Marks the `size` highest values. A tie goes to the higher count, then to the first."""
+    if not 0 < size < len(values):
+        return np.full(len(values), size > 0)
+    last = np.partition(values, -size)[-size]
+    marked: NDArray[np.bool_] = values > last
+    tied = np.flatnonzero(values == last)
+    marked[tied[np.argsort(-counts[tied], kind="stable")[: size - marked.sum()]]] = True
+    return marked

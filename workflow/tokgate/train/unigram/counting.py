@@ -1,0 +1,83 @@
+"""Counting a text's distinct segments, as the model's normaliser and piece rules make them."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from sentencepiece import SentencePieceNormalizer
+
+from tokgate.kernels.counting import Bytes
+from tokgate.kernels.segments import (
+    ALONE,
+    ANY_SCRIPT,
+    FIRST_SCRIPT,
+    LONGEST_SEGMENT,
+    OUTSIDE,
+    find_segments,
+)
+from tokgate.scripts import COUNTS_AS_HAN, LONG_VOWEL_MARK, script_ranges
+from tokgate.text.documents import lines_of
+from tokgate.tokenizer.spm import SPACE_MARK
+from tokgate.train.words import WordCounter, Words, count_blocks
+
+# SentencePiece's trainer keeps NUL, U+001F and ▅ out of pieces. Spaces can only begin one.
+_OUTSIDE = "\0\x1f▅\n " + SPACE_MARK
+_DIGITS = "0123456789０１２３４５６７８９"
+
+
+def count_segments(texts: Sequence[Iterable[str]], model: Any, threads: int) -> list[Words]:
+    """The segments of each text, which comes as blocks of whole lines."""
+    scripts = _script_table(model.trainer_spec)
+    most_spaces = LONGEST_SEGMENT if model.trainer_spec.allow_whitespace_only_pieces else 1
+    normalized = _normalizer(model)
+    names = [piece.piece.replace(SPACE_MARK, " ") for piece in model.pieces]
+    reserved = re.compile("|".join(map(re.escape, names)))  # which no learnt piece may spell
+
+    def add(block: bytes, counter: WordCounter) -> None:
+        text = reserved.sub("\0", normalized(lines_of(block.decode())))
+        data = np.frombuffer(text.encode(), np.uint8)
+        spans = np.empty((len(data), 2), np.int64)
+        counter.add_spans(data, spans[: find_segments(data, scripts, most_spaces, spans)])
+
+    return count_blocks(texts, add, threads)
+
+
+def _script_table(spec: Any) -> Bytes:
+    table = np.full(0x110000, ANY_SCRIPT, np.uint8)
+    if spec.split_by_unicode_script:
+        numbers: dict[str, int] = {}
+        for start, end, script in script_ranges():
+            if script != "Inherited":
+                name = "Han" if script in COUNTS_AS_HAN else script
+                table[start:end] = numbers.setdefault(name, FIRST_SCRIPT + len(numbers))
+        table[ord(LONG_VOWEL_MARK)] = numbers["Han"]
+    if spec.split_digits:
+        table[[*map(ord, _DIGITS)]] = ALONE
+    table[[*map(ord, _OUTSIDE)]] = OUTSIDE
+    return table
+
+
+def _normalizer(model: Any) -> Callable[[list[str]], str]:
+    """From lines to their normal forms, each ending in a newline. Spaces stay spaces."""
+    spec = model.normalizer_spec
+    prefix = " " * spec.add_dummy_prefix
+    library = SentencePieceNormalizer(
+        model_proto=model.SerializeToString(),
+        add_dummy_prefix=False,
+        escape_whitespaces=False,
+        remove_extra_whitespaces=spec.remove_extra_whitespaces,
+    )
+
+    def settled(line: str) -> str:
+        """nmt_nfkc can change its own output, and a piece that it would change is out of reach."""
+        while (normal := library.normalize(line)) != line:
+            line = normal
+        return line
+
+    def normalized(lines: list[str]) -> str:
+        if spec.precompiled_charsmap or spec.remove_extra_whitespaces:
+            lines = list(filter(None, map(settled, lines)))
+        return prefix + f"\n{prefix}".join(lines) + "\n" if lines else "\n"
+
+    return normalized

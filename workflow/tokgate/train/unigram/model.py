@@ -1,0 +1,60 @@
+"""The SentencePiece model that the engine fills. Its settings are also the rules of training."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from sentencepiece import SentencePieceNormalizer
+from sentencepiece.sentencepiece_model_pb2 import ModelProto
+
+from tokgate.settings.specials import BASE_SPECIALS
+from tokgate.settings.unigram import NativeOptions
+from tokgate.tokenizer.spm import BYTE, CONTROL, UNKNOWN, appended, fragment_processor
+
+_OF_THE_NORMALIZER = {"add_dummy_prefix", "remove_extra_whitespaces"}
+MARGIN = 0.01  # by which a lifted piece wins
+
+
+def blank_model(specials: Sequence[str], normalization: str, options: NativeOptions) -> Any:
+    """The pieces that are not learnt, in SentencePiece's order."""
+    model = ModelProto(
+        trainer_spec={
+            "model_type": "UNIGRAM",
+            "allow_whitespace_only_pieces": normalization == "identity",
+            "control_symbols": specials[len(BASE_SPECIALS) :],
+            **options.model_dump(exclude=_OF_THE_NORMALIZER),
+        },
+        normalizer_spec={"name": normalization, **options.model_dump(include=_OF_THE_NORMALIZER)},
+    )
+    if normalization != "identity":
+        rules = SentencePieceNormalizer(rule_name=normalization).serialized_model_proto()
+        charsmap = ModelProto.FromString(rules).normalizer_spec.precompiled_charsmap
+        model.normalizer_spec.precompiled_charsmap = charsmap
+    for index, token in enumerate(BASE_SPECIALS):
+        setattr(model.trainer_spec, f"{token.strip('<>')}_id", index)
+        setattr(model.trainer_spec, f"{token.strip('<>')}_piece", token)
+    for token in specials:
+        model.pieces.add(piece=token, score=0, type=UNKNOWN if token == "<unk>" else CONTROL)
+    for byte in range(256 * options.byte_fallback):
+        model.pieces.add(piece=f"<0x{byte:02X}>", score=0, type=BYTE)
+    return model
+
+
+def filled_model(blank: Any, scores: Mapping[str, float]) -> Any:
+    """The likeliest pieces come first, and each is reachable.
+
+    A piece that loses to another cut of its own text is lifted above that cut. Only longer pieces
+    can lose by this, so it ends.
+    """
+    scores = dict(scores)
+    while True:
+        ranked = sorted(scores, key=scores.__getitem__, reverse=True)
+        model = appended(blank, {piece: scores[piece] for piece in ranked})
+        cuts = fragment_processor(model).encode(ranked)
+        lifts = {
+            piece: sum(model.pieces[index].score for index in cut) + MARGIN
+            for piece, cut in zip(ranked, cuts, strict=True)
+            if len(cut) > 1
+        }
+        if not lifts:
+            return model
+        scores |= lifts

@@ -1,0 +1,89 @@
+"""Evening out the languages' costs, by how much each one's loss counts in pruning.
+
+Pruning cannot be undone, so weights that change between its steps come too late. Each round prunes
+the same seeds from the start, with the weights that the round before suggests.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tokgate.errors import TokgateError
+from tokgate.inequality import gini
+from tokgate.progress import log
+from tokgate.text.documents import lines_of
+from tokgate.text.files import TextFile
+from tokgate.tokenizer.spm import SentencePieceTokenizer
+from tokgate.tokenizer.stored import Stored
+from tokgate.train.unigram.training import finish, prepare
+
+ROUNDS = 6
+FIRST_RATE = 3.0
+LIGHTEST, HEAVIEST = 0.05, 20.0
+
+
+class Round(NamedTuple):
+    weights: dict[str, float]
+    lengths: dict[str, int]  # of the dev texts, in tokens
+
+    @property
+    def gini(self) -> float:
+        return gini(list(self.lengths.values()))
+
+
+def fairest(rounds: Sequence[Round]) -> int:
+    return min(range(len(rounds)), key=lambda index: rounds[index].gini)
+
+
+def train_with_parity(
+    texts: Mapping[str, Sequence[TextFile]],
+    dev: Mapping[str, Iterable[str]],
+    blank: Any,
+    size: int,
+    threads: int,
+) -> tuple[Any, list[Round]]:
+    """The model of the fairest round, and all the rounds."""
+    sentences = {language: lines_of("".join(dev[language])) for language in texts}
+    for language, lines in sentences.items():
+        if not lines:
+            raise TokgateError(f"the dev text of {language} is empty")
+    seeds, room = prepare(texts, blank, size, threads)
+    sizes = seeds.segments.text_sizes
+    weights, rates = np.ones(len(texts)), np.full(len(texts), FIRST_RATE)
+    last_gaps = np.zeros(len(texts))
+    models, rounds = [], []
+    for number in range(1, ROUNDS + 1):
+        models.append(finish(seeds.copy(), room, blank, weights * sizes.mean() / sizes))
+        lengths = _lengths(models[-1], sentences)
+        rounds.append(Round(dict(zip(texts, weights.tolist(), strict=True)), lengths))
+        log.info("round %d of %d: Gini %.4f on the dev text", number, ROUNDS, rounds[-1].gini)
+
+        costs = np.array(list(lengths.values()))
+        gaps = np.log(costs / costs.mean())
+        if number > 1:
+            rates *= np.where(gaps * last_gaps < 0, 0.5, 1.2)  # slower after an overshoot
+        weights *= np.exp(np.clip(rates * gaps, -1, 1))
+        weights = np.clip(weights / np.exp(np.log(weights).mean()), LIGHTEST, HEAVIEST)
+        last_gaps = gaps
+    return models[fairest(rounds)], rounds
+
+
+def _lengths(model: Any, sentences: Mapping[str, list[str]]) -> dict[str, int]:
+    stored = Stored({"sp.model": model.SerializeToString()}, "sp.model", "the new model")
+    tokenizer = SentencePieceTokenizer(stored)
+    return {name: len(tokenizer.encode_flat(lines).ids) for name, lines in sentences.items()}
+
+
+def rounds_table(rounds: Sequence[Round]) -> bytes:
+    """rounds.parquet. pyarrow is loaded only now, so that it adds nothing to the peak."""
+    from tokgate.tables import table_bytes
+
+    kept = fairest(rounds)
+    rows = [
+        {"round": index + 1, "language": language, "weight": each.weights[language]}
+        | {"length": length, "gini": each.gini, "kept": index == kept}
+        for index, each in enumerate(rounds)
+        for language, length in each.lengths.items()
+    ]
+    return table_bytes("rounds", rows)

@@ -1,0 +1,105 @@
+"""The candidates that pruning starts from: the alphabet, and the most frequent substrings."""
+
+from itertools import pairwise
+
+import numpy as np
+
+from tokgate.kernels.counting import Ints
+from tokgate.kernels.lattice import LONGEST_PIECE, NO_PIECE, PIECE, follow_links
+from tokgate.kernels.seeds import (
+    END,
+    LENGTH,
+    NO_SEED,
+    PARENT,
+    START,
+    WEIGHT,
+    Scratch,
+    count_symbols,
+    find_seeds,
+    sort_by_symbol,
+)
+from tokgate.kernels.segments import Int32s, renumber
+from tokgate.progress import Progress
+from tokgate.threads import ordered_map
+from tokgate.train.unigram.candidates import Candidates, highest
+from tokgate.train.unigram.segments import Segments
+
+SEEDS_PER_PIECE = 20
+FEWEST_OCCURRENCES = 4
+CHARACTERS_PER_OCCURRENCE = 64  # for each piece of the vocabulary
+ENOUGH = 2**24  # the weight of a substring that occurs just often enough
+TASKS = 64
+
+
+def seed(segments: Segments, size: int, room: int, longest: int, threads: int) -> Candidates:
+    """For a vocabulary of `size`, with `room` for pieces longer than a character.
+
+    A substring has to occur more often in a larger language. If that leaves too little to choose
+    from, rarer ones are taken too.
+    """
+    share = size / len(segments.text_sizes)
+    by_size = segments.text_sizes / (CHARACTERS_PER_OCCURRENCE * share)
+    fewest = np.maximum(by_size.astype(np.int64), FEWEST_OCCURRENCES)
+    while True:
+        found, by_position = _substrings(segments, -(-ENOUGH // fewest), longest, threads)
+        if len(found) - len(segments.alphabet) >= 2 * room or fewest.max() == 1:
+            return _most_frequent(segments, found, by_position, SEEDS_PER_PIECE * size, threads)
+        fewest = np.maximum(fewest // 2, 1)
+
+
+def _substrings(segments: Segments, units: Ints, longest: int, threads: int) -> tuple[Ints, Int32s]:
+    """Rows for the characters and then the seeds, and each position's longest row."""
+    symbols, letters, weights = segments.symbols, len(segments.alphabet), segments.weighted(units)
+    sizes, totals = np.zeros((2, letters), np.int64)
+    count_symbols(symbols, sizes)
+    sizes[END] = 0
+    cuts = np.concatenate([[0], np.cumsum(sizes)])
+    places = np.empty((cuts[-1], 2), np.int32)
+    sort_by_symbol(symbols, segments.bounds, weights, cuts[:-1].copy(), places, totals)
+
+    def search(own: Ints) -> tuple[Ints, Int32s, Int32s]:
+        seeds = np.empty((2 * (own[-1] - own[0]), 4), np.int64)  # only what is written takes memory
+        scratch = _scratch(int(np.diff(own).max()), letters)
+        count = find_seeds(symbols, weights, places, own, longest, ENOUGH, scratch, seeds)
+        positions, found = places[own[0] : own[-1]].T
+        return seeds[:count].copy(), positions[found != NO_SEED], found[found != NO_SEED]
+
+    firsts = np.unique([*np.searchsorted(cuts, np.linspace(0, cuts[-1], TASKS)), letters])
+    rows = [np.column_stack(np.broadcast_arrays(0, 1, NO_PIECE, totals))]
+    by_position = symbols.copy()
+    tasks = [cuts[first : last + 1] for first, last in pairwise(firsts)]
+    progress = Progress("finding seeds", "parts", len(tasks))
+    for seeds, positions, found in ordered_map(search, tasks, threads):
+        offset, parents = sum(map(len, rows)), seeds[:, PARENT]
+        parents[:] = np.where(parents == NO_SEED, symbols[seeds[:, START]], parents + offset)
+        rows.append(seeds)
+        by_position[positions] = found + offset
+        progress.advance(1)
+    return np.concatenate(rows), by_position
+
+
+def _scratch(places: int, letters: int) -> Scratch:
+    return Scratch(
+        groups=np.empty((LONGEST_PIECE * letters + 1, 4), np.int64),
+        following=np.empty(places, np.int32),
+        spare=np.empty((places, 2), np.int32),
+        seen=np.empty(letters, np.int32),
+        sizes=np.zeros(letters, np.int64),
+        totals=np.zeros(letters, np.int64),
+    )
+
+
+def _most_frequent(
+    segments: Segments, rows: Ints, by_position: Int32s, most: int, threads: int
+) -> Candidates:
+    letters = len(segments.alphabet)
+    kept = np.ones(len(rows), np.bool_)
+    kept[letters:] = highest(most, rows[letters:, WEIGHT], rows[letters:, WEIGHT])
+    new_index = np.empty(len(rows), np.int32)
+    follow_links(rows[:, PARENT].astype(np.int32), kept, new_index)
+    renumber(by_position, new_index)
+    rows = rows[kept]
+    pieces = np.empty(len(rows), PIECE)
+    pieces["prefix"], pieces["length"] = new_index[rows[:, PARENT]], rows[:, LENGTH]
+    pieces["prefix"][:letters] = NO_PIECE
+    return Candidates(segments, by_position, pieces, rows[:, START], rows[:, WEIGHT], threads)

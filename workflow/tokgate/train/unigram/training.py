@@ -1,0 +1,74 @@
+"""From text to a Unigram model of an exact size."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tokgate.kernels.lattice import Floats
+from tokgate.progress import Progress
+from tokgate.text.documents import all_training_blocks, no_text
+from tokgate.text.files import TextFile
+from tokgate.train.spm import AlphabetTooLargeError, too_little_text
+from tokgate.train.unigram.candidates import Candidates
+from tokgate.train.unigram.counting import count_segments
+from tokgate.train.unigram.model import filled_model
+from tokgate.train.unigram.seeds import seed
+from tokgate.train.unigram.segments import lay_out
+
+KEPT_PER_STEP = 0.7
+# Near the end, pieces of similar worth stand in for each other, so few may go at once.
+LAST_STEPS = (1.4, 1.3, 1.2, 1.14, 1.09, 1.05, 1.02, 1)
+
+
+def train_unigram(files: Sequence[TextFile], blank: Any, size: int, threads: int) -> Any:
+    candidates, room = prepare({"the text": files}, blank, size, threads)
+    return finish(candidates, room, blank, np.ones(1))
+
+
+def prepare(
+    texts: Mapping[str, Sequence[TextFile]], blank: Any, size: int, threads: int
+) -> tuple[Candidates, int]:
+    """The seeds with their first probabilities, and the room for pieces beside the alphabet."""
+    spec = blank.trainer_spec
+    counted = count_segments([*map(all_training_blocks, texts.values())], blank, threads)
+    languages = dict(zip(texts, counted, strict=True))
+    del counted
+    for name, files in texts.items():
+        if not len(languages[name].counts):
+            raise no_text(files)
+    segments = lay_out(languages, spec.character_coverage)
+    del languages
+    smallest = len(blank.pieces) + len(segments.alphabet) - 1
+    if size < smallest:
+        raise AlphabetTooLargeError(size, smallest)
+    room = size - smallest
+    candidates = seed(segments, size, room, spec.max_sentencepiece_length, threads)
+    if len(candidates) < room:
+        raise too_little_text(size, smallest + len(candidates))
+    candidates.estimate()
+    candidates.estimate()
+    return candidates, room
+
+
+def finish(candidates: Candidates, room: int, blank: Any, emphasis: Floats) -> Any:
+    """Prune the candidates. What a piece is worth to a language counts `emphasis` times."""
+    weights = candidates.segments.weighted(emphasis)
+    sizes = schedule(len(candidates), room)
+    progress = Progress("pruning", "steps", len(sizes))
+    for size in sizes:
+        candidates.prune(size, weights)
+        candidates.estimate()
+        progress.advance(1)
+    candidates.estimate()
+    return filled_model(blank, candidates.scores())
+
+
+def schedule(start: int, room: int) -> list[int]:
+    """The number of longer pieces after each step."""
+    near = max(LAST_STEPS[0] * room, 1)
+    steps = round(math.log(near / max(start, near), KEPT_PER_STEP))
+    sizes = [start * (near / start) ** (step / steps) for step in range(1, steps)]
+    sizes += [factor * room for factor in LAST_STEPS]
+    return [size for size in dict.fromkeys(map(int, sizes)) if size < start]
