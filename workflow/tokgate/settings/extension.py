@@ -21,6 +21,12 @@ class Extension(Model):
     keep_spaces: Annotated[
         bool, Flag("Do not collapse whitespace, in training or in the result.")
     ] = False
+    # Left out of meta.json where it is the default, whose folders then keep their bytes.
+    characters: Annotated[
+        Literal["first", "compete"],
+        Field(exclude_if=lambda characters: characters == "first"),
+        Flag("With compete, a missing character is added only if it saves enough tokens."),
+    ] = "first"
     candidate_size: Annotated[
         Count | None, Flag("harvest: the second model's size. Default: to suit the text.", int)
     ] = None
@@ -48,4 +54,6 @@ class Extension(Model):
             self.method = "harvest"
         if changed and self.method == "continue":
             raise ValueError(f"`{changed[0]}` goes with `method: harvest`, not `continue`")
+        if self.characters == "compete" and self.method == "harvest":
+            raise ValueError("`characters: compete` goes with `method: continue`, not `harvest`")
         return self

@@ -22,6 +22,7 @@ SPACE_MARK = "▁"
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)
 MODEL_TYPES = {1: "unigram", 2: "bpe", 3: "word", 4: "char"}
 SHORT_TEXT = 120  # characters; up to here a list of ids holds the GIL for less time than an array
+UNKNOWN_PENALTY = 10  # Unigram scores a character that it lacks this far below its lowest piece
 COMPILED_FROM_BYTES = 2**18  # a smaller batch is not worth the second that numba takes to load
 
 _WITHIN_A_WORD = re.compile("▁*[^▁ \0]*")
@@ -152,7 +153,7 @@ class SentencePieceTokenizer(Tokenizer):
             return None
         from tokgate.tokenizer.unigram_encoder import UnigramEncoder
 
-        return UnigramEncoder(self.model, pieces, self._byte_ids)
+        return UnigramEncoder(self.model, pieces, self._byte_ids, UNKNOWN_PENALTY)
 
     def _encode_with_marks(self, text: str) -> list[int]:
         """SentencePiece reads U+2581 as a space, so it is written as its three byte pieces."""

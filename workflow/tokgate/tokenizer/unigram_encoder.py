@@ -13,16 +13,15 @@ from tokgate.text.utf8 import Utf8Batch
 from tokgate.tokenizer.base import Encoded
 
 CACHED_WORDS = 2**17  # for each thread
-UNKNOWN_PENALTY = np.float32(10)  # below the lowest score, as in SentencePiece
 
 
 class UnigramEncoder:
     def __init__(
-        self, model: Any, pieces: Mapping[bytes, int], byte_ids: Mapping[int, int]
+        self, model: Any, pieces: Mapping[bytes, int], byte_ids: Mapping[int, int], penalty: int
     ) -> None:
         """`pieces` are the ids of the model's ordinary pieces, by their text."""
         scores = np.array([piece.score for piece in model.pieces], np.float32)
-        unknown = scores[list(pieces.values())].min() - UNKNOWN_PENALTY
+        unknown = scores[list(pieces.values())].min() - np.float32(penalty)
         fallback = np.array([byte_ids[byte] for byte in range(256)], np.int32)
         scores[fallback] = unknown
         scores[fallback[0x80:0xC0]] = 0  # a character's later bytes

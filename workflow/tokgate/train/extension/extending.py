@@ -76,6 +76,12 @@ def _extend_model(
             f"the target size {target} is not above the base's {size} pieces; "
             "give a larger one, or the number to add"
         )
+    compete = settings.characters == "compete"
+    if compete and not (model_type(model) == "unigram" and model.trainer_spec.byte_fallback):
+        raise TokgateError(
+            "`characters: compete` needs a Unigram base with byte fallback, "
+            "which can still spell the characters that are left out"
+        )
     specials = _new_specials(model, settings.special_tokens)
     budget = target - size - len(specials)
     if budget < 0:
@@ -89,7 +95,7 @@ def _extend_model(
     elif settings.method == "harvest":
         pieces = harvest(base, settings, files, budget, seed)
     else:
-        pieces = _continue(base, files, protect, budget, seed, threads)
+        pieces = _continue(base, files, protect, budget, compete, seed, threads)
     if len(pieces) < budget:
         found = len(pieces) + len(specials)
         more = "a larger candidate size" if settings.candidate_size else "more text"
@@ -112,6 +118,7 @@ def _continue(
     files: Sequence[TextFile],
     protect: Sequence[TextFile],
     budget: int,
+    compete: bool,
     seed: int,
     threads: int,
 ) -> Scored:
@@ -126,7 +133,7 @@ def _continue(
     if protect and not protected:
         raise no_text(protect)
     if model_type(base.model) == "unigram":
-        return continue_unigram(base, fitting, held_out, protected, budget, threads)
+        return continue_unigram(base, fitting, held_out, protected, budget, threads, compete)
     from tokgate.train.extension.bpe import continue_bpe  # only this needs numba
 
     return continue_bpe(base, fitting + held_out, protected, budget, threads)

@@ -15,7 +15,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokgate.progress import heartbeat, log
-from tokgate.tokenizer.spm import NORMAL, appended, copy_model, fragment_processor
+from tokgate.tokenizer.spm import (
+    BYTE,
+    NORMAL,
+    UNKNOWN_PENALTY,
+    appended,
+    copy_model,
+    fragment_processor,
+)
 from tokgate.train.extension.base import Base, Scored
 from tokgate.train.extension.substrings import frequent_substrings
 
@@ -37,18 +44,23 @@ def continue_unigram(
     protected: WordCounts,
     budget: int,
     threads: int,
+    compete: bool = False,
 ) -> Scored:
-    """λ is the one that gives the fewest tokens on `held_out`; the pieces then use all the text."""
+    """λ is the one that gives the fewest tokens on `held_out`; the pieces then use all the text.
+
+    Missing characters come first, unless they have to `compete` with the longer pieces.
+    """
     with heartbeat("choosing pieces"):
         best = LAMBDAS[1]
         if fitting and held_out:
             pieces = min(budget, SEARCH_PIECES + len(base.missing_characters(fitting, protected)))
-            trial = _Pruner(base, fitting, SEARCH_CHARACTERS, protected, pieces, threads)
+            trial = _Pruner(base, fitting, SEARCH_CHARACTERS, protected, pieces, threads, compete)
             unseen = _most_frequent(held_out, SEARCH_CHARACTERS)
             best = min(LAMBDAS, key=lambda value: trial.usage(trial.prune(value), unseen)[1])
             log.info("λ = %g gives the fewest tokens on held-out training text", best)
         everything = fitting + held_out
-        return _Pruner(base, everything, MAX_CHARACTERS, protected, budget, threads).prune(best)
+        pruner = _Pruner(base, everything, MAX_CHARACTERS, protected, budget, threads, compete)
+        return pruner.prune(best)
 
 
 def _most_frequent(words: Counter[str], characters: int) -> dict[str, int]:
@@ -66,12 +78,15 @@ class _Pruner:
         protected: WordCounts,
         budget: int,
         threads: int,
+        compete: bool,
     ) -> None:
         self._words = _most_frequent(words, characters)
         self._protected = protected
         self._threads = threads
-        self._characters = dict(islice(base.missing_characters(words, protected).items(), budget))
-        self._room = budget - len(self._characters)
+        self._compete = compete
+        missing = base.missing_characters(words, protected).items()
+        self._characters = dict(missing if compete else islice(missing, budget))
+        self._room = budget if compete else budget - len(self._characters)
         self._first_round_size = min(SEEDS_PER_PIECE * self._room, 2 * self._room + MAX_SPARE_SEEDS)
         # Each round builds a model, so leave out the base's pieces that cannot occur.
         alphabet = set("".join(words)) | set("".join(protected))
@@ -81,6 +96,10 @@ class _Pruner:
             p for p in base.model.pieces if p.type != NORMAL or alphabet.issuperset(p.piece)
         )
         self._first = len(self._model.pieces)
+        self._scores = [piece.score for piece in self._model.pieces]
+        for index, piece in enumerate(self._model.pieces):
+            if piece.type == BYTE and int(piece.piece[1:-1], 16) & 0xC0 != 0x80:
+                self._scores[index] = base.lowest_score - UNKNOWN_PENALTY  # once for a character
         start = dict.fromkeys(self._characters, base.lowest_score)
         self._total = self.usage(start, self._words)[1]
         self._seeds = self._find_seeds(base, start, 2)
@@ -118,7 +137,7 @@ class _Pruner:
     def _second_best_cuts(self, pieces: Scored) -> dict[str, tuple[int, float]]:
         """The length and score of the best other cut of each longer piece's own text."""
         encoder = self._encoder(pieces)
-        scores = [piece.score for piece in self._model.pieces] + list(pieces.values())
+        scores = self._scores + list(pieces.values())
         other_cuts = {}
         for index, piece in enumerate(pieces, self._first):
             if len(piece) > 1:
@@ -147,23 +166,32 @@ class _Pruner:
         """
         counts = self._characters | self._seeds
         total = self._total
+        fixed = list(self._characters)
 
         def scored(pieces: list[str]) -> Scored:
-            chosen = [*self._characters, *pieces]
-            return {piece: math.log(weight * counts[piece] / total) for piece in chosen}
+            return {piece: math.log(weight * counts[piece] / total) for piece in [*fixed, *pieces]}
 
         alive = list(islice(self._seeds, self._first_round_size))
         reserve = list(self._seeds)[len(alive) :]  # best first
-        while len(alive) > self._room:
+        while len(alive) > self._room or (self._compete and fixed):
+            if len(alive) <= self._room:
+                # Any sooner, characters would lose to the longer pieces that are dropped later.
+                alive, fixed = fixed + alive, []
+                continue
             forbidden = self._used_in_protected(scored(alive))
             alive = [piece for piece in alive if piece not in forbidden]
             used, total = self.usage(scored(alive), self._words)
             counts |= {piece: count for piece, count in used.items() if count}
             winners = [piece for piece in alive if used[piece]]
-            other_cuts = self._second_best_cuts(scored(winners))
-            winners.sort(key=lambda piece: -used[piece] * (other_cuts[piece][0] - 1))
+            unused = [piece for piece in alive if not used[piece]]
+            without = {char: len(char.encode()) for char in self._characters}
+            without |= {p: n for p, (n, _) in self._second_best_cuts(scored(winners)).items()}
+            if self._compete and not fixed:
+                # A longer piece was chosen for occurring here, so it does less for other text.
+                used |= {piece: used[piece] - 1 for piece in winners if len(piece) > 1}
+            winners.sort(key=lambda piece: -used[piece] * (without[piece] - 1))
             kept = max(self._room, int(KEPT_PER_ROUND * len(winners)))
-            reserve = winners[kept:] + [piece for piece in alive if not used[piece]] + reserve
+            reserve = winners[kept:] + unused + reserve
             alive = winners[:kept]
 
         spare = iter(reserve)
