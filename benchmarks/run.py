@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 from growing import grow
+from held_out import hold_out, show_costs
 from timing import PEER, TOKGATE, Command, compare, run, show
 
 
@@ -56,6 +57,27 @@ def train(given: argparse.Namespace, files: list[Path], scratch: Path) -> None:
     show("tokgate bpe, first run (compiling)", first, megabytes(files))
 
 
+def unigram(given: argparse.Namespace, files: list[Path], scratch: Path) -> None:
+    """SentencePiece takes minutes, so it runs once, on all the cores."""
+    text, held = hold_out(files, scratch)
+    size, size_mb, cores = given.vocab_size, megabytes(text), max(given.cores)
+    models = {name: scratch / name for name in ("native", "sentencepiece")}
+    native = training("unigram", text, size, models["native"], "--engine", "native")
+    first = run(native, cores, NUMBA_CACHE_DIR=str(scratch / "cold"))
+    run(native, cores)  # fills the usual cache
+    compare({"native": native}, size_mb, given.cores, given.repeats)
+    show("native, first run (compiling)", first, size_mb)
+    if given.dev:
+        fair = training("pa_unigram", text, size, scratch / "fair", "--dev", *given.dev)
+        show("pa_unigram", run(fair, cores), size_mb)
+    if given.no_peers:
+        del models["sentencepiece"]
+    else:
+        library = training("unigram", text, size, models["sentencepiece"])
+        show("SentencePiece", run(library, cores), size_mb)
+    show_costs(models, text, held)
+
+
 def sample(files: list[Path], scratch: Path) -> list[Path]:
     """About 10 MB, to train the tokenizers that a benchmark starts from."""
     step = int(megabytes(files) / 10) + 1
@@ -69,7 +91,9 @@ def sample(files: list[Path], scratch: Path) -> list[Path]:
 def pack(given: argparse.Namespace, files: list[Path], scratch: Path) -> None:
     text, bpe, unigram = sample(files, scratch), scratch / "bpe", scratch / "unigram"
     run(training("bpe", text, given.vocab_size, bpe), max(given.cores))
-    run(training("unigram", text, given.vocab_size, unigram), max(given.cores))
+    run(
+        training("unigram", text, given.vocab_size, unigram, "--engine", "native"), max(given.cores)
+    )
     ours = [*TOKGATE, "pack", "--input", *files, "--output", scratch / "shards", "--tokenizer"]
     model, ids = bpe / "tokenizer.json", scratch / "ids"
     commands: dict[str, Command] = {
@@ -105,7 +129,6 @@ def extend(given: argparse.Namespace, files: list[Path], scratch: Path) -> None:
     commands = {
         "extend by 8,192, Unigram base": [*ours, given.base],
         "extend by 8,192, BPE base": [*ours, scratch / "bpe"],
-        "train Unigram": training("unigram", files, given.vocab_size, scratch / "unigram"),
     }
     compare(commands, megabytes(files), given.cores, given.repeats)
 
@@ -145,7 +168,7 @@ def tags(given: argparse.Namespace, files: list[Path], scratch: Path) -> None:
 
 
 def main() -> None:
-    benchmarks = {function.__name__: function for function in (train, pack, extend, tags)}
+    benchmarks = {function.__name__: function for function in (train, unigram, pack, extend, tags)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("benchmark", choices=benchmarks)
     parser.add_argument("corpus", type=Path)

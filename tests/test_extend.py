@@ -86,6 +86,17 @@ def test_missing_characters_come_first_by_count(cli, tmp_path, base):
     assert [piece for piece, _, _ in pieces(tmp_path / "base_extended.model")[200:]] == ["ю", "я"]
 
 
+def test_rare_characters_can_be_left_to_byte_fallback(cli, tmp_path, trained):
+    write_lines(tmp_path / "a.txt", ["жук"] * 9 + ["я ю", "я"])
+    command = ["extend", "--base-model", trained("native"), "--manifests", "a.txt", "--add", 2]
+    for characters, expected in ("first", {"ж", "к"}), ("compete", {"▁жук", "▁я"}):
+        cli(*command, "--characters", characters, "--output-model", "x.model")
+        assert {piece for piece, _, _ in pieces(tmp_path / "x.model")[700:]} == expected
+    extended = tokgate.load("x.model")
+    assert (extended.decode(extended.encode("ук ю")), extended.unreachable_ids()) == ("ук ю", [])
+    assert all(score < 0 for _, score, _ in pieces(tmp_path / "x.model")[700:])
+
+
 def test_protected_text_keeps_its_segmentation(cli, text, base):
     english = read_lines(text / "train/en.txt")
     command = [
@@ -130,6 +141,8 @@ def test_too_little_text_names_the_number_that_works(cli, refused, tmp_path, bas
         ("--manifests good.jsonl --add 1 --target-size 300", "either"),
         ("--manifests good.jsonl --method continue --extra-factor 2", "--extra-factor goes with"),
         ("--manifests good.jsonl --add 9 --candidate-size 4", "candidate_size 4 cannot hold"),
+        ("--manifests good.jsonl --add 1 --characters compete", "Unigram base with byte fallback"),
+        ("--manifests good.jsonl --add 1 --characters compete --method harvest", "goes with"),
         ("--manifests empty.jsonl --add 1", "no text in empty.jsonl"),
         ("--manifests empty.jsonl --add 1 --method harvest", "no text in empty.jsonl"),
         ("--manifests good.jsonl bad.jsonl --add 1", "bad.jsonl, line 2"),

@@ -13,6 +13,7 @@ from sampletext import read_lines, write_lines
 from tokgate.pack.writer import pack
 from tokgate.settings.stages import Packing
 from tokgate.text import streams
+from tokgate.text.utf8 import Utf8Batch
 from trainers import regex_bpe_file
 
 MARKERS = {"<bos>": 256, "<eos>": 257}
@@ -121,7 +122,7 @@ def test_one_thread_means_no_pool_in_the_library_either(tmp_path, trained, text)
 
 def test_an_interrupted_pack_goes_on(tmp_path, trained, text, monkeypatch):
     tokenizer, lines = tokgate.load(trained("bpe")), read_lines(text / "train/en.txt")
-    batches = [lines[at : at + 50] for at in range(0, len(lines), 50)]
+    batches = [Utf8Batch.of(lines[at : at + 50]) for at in range(0, len(lines), 50)]
 
     def interrupted():
         yield from batches[:12]
@@ -131,9 +132,11 @@ def test_an_interrupted_pack_goes_on(tmp_path, trained, text, monkeypatch):
         pack(tokenizer, documents, key, Packing(shard_bytes=4000), 1, tmp_path / folder, 1)
 
     run(batches.__iter__, "clean")
-    encoded, encode = [], tokenizer.encode_flat
+    encoded, encode = [], tokenizer.encode_utf8
     monkeypatch.setattr(
-        tokenizer, "encode_flat", lambda texts, how: encoded.extend(texts) or encode(texts, how)
+        tokenizer,
+        "encode_utf8",
+        lambda batch, how: encoded.extend(batch.ends) or encode(batch, how),
     )
     for folder, key, fewest, most in [
         ("resumed", "same", 300, 450),

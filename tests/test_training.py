@@ -39,7 +39,11 @@ def test_sizes_ids_and_meta(trained, name):
         "<pad>",
         *CHAT,
     ]
-    assert meta["lossless"] == tokenizer.lossless == (name not in ("nfkc", "whitespace"))
+    assert (
+        meta["lossless"]
+        == tokenizer.lossless
+        == (name not in ("nfkc", "native_nfkc", "whitespace"))
+    )
     assert (meta["format_version"], meta["flavor"]) == (1, FLAVORS[name]["flavor"])
 
 
@@ -62,14 +66,14 @@ def test_sentencepiece_skips_no_line_and_embeds_no_path(cli, tmp_path):
     assert (tmp_path / "a/sp.model").read_bytes() == (tmp_path / "o/sp.model").read_bytes()
 
 
-@pytest.mark.parametrize("flavor", ["unigram", "bpe"])
+@pytest.mark.parametrize("flavor", ["unigram", "unigram --engine native", "bpe"])
 @pytest.mark.parametrize(
     ("data", "message"), [(b"", "no text in a.txt"), (b"ok\n\xff", "a.txt, line 2")]
 )
 def test_bad_text(refused, tmp_path, flavor, data, message):
     (tmp_path / "a.txt").write_bytes(data)
     assert message in refused(
-        "train", flavor, "--input", "a.txt", "--vocab-size", 263, "--output", "t"
+        "train", *flavor.split(), "--input", "a.txt", "--vocab-size", 263, "--output", "t"
     )
 
 

@@ -23,18 +23,22 @@ CHAT = ["<user>", "<assistant>", "<system>"]
 
 FLAVORS = {
     "unigram": {"flavor": "unigram"},
+    "native": {"flavor": "unigram", "engine": "native"},
+    "pa_unigram": {"flavor": "pa_unigram"},
     "sp_bpe": {"flavor": "sp_bpe"},
     "bpe": {"flavor": "bpe"},
     "pa": {"flavor": "pa", "split": "gpt2"},
     "none": {"flavor": "bpe", "split": "none"},
     "regex": {"flavor": "bpe", "split": r"regex:\p{L}+"},
     "extend": {"flavor": "extend", "base": "unigram", "add": 60},
+    "extend_native": {"flavor": "extend", "base": "native", "add": 60, "characters": "compete"},
     "extend_bpe": {"flavor": "extend", "base": "sp_bpe", "add": 60},
     "nfkc": {"flavor": "unigram", "normalization": "nmt_nfkc"},
+    "native_nfkc": {"flavor": "unigram", "engine": "native", "normalization": "nmt_nfkc"},
     "whitespace": {"flavor": "bpe", "split": "whitespace"},
     "tags": {"flavor": "tags"},
 }
-LOSSLESS = list(FLAVORS)[:8]
+LOSSLESS = list(FLAVORS)[:11]
 
 
 def plain(path, **reading):

@@ -58,12 +58,12 @@ class Candidates:
     def estimate(self) -> None:
         """One step of expectation maximisation."""
         self.pieces["value"] = self.probabilities()
-        self.counts = self._sums(add_expected_counts, self.segments.counts.astype(np.float64))
+        self.counts = self.sums(add_expected_counts, self.segments.counts.astype(np.float64))
 
     def prune(self, size: int, weights: Floats) -> None:
         """Keep the `size` longer pieces that are worth most to segments of these `weights`."""
         self.pieces["value"] = np.log(self.probabilities())
-        worth = self._sums(add_worth, weights)
+        worth = self.sums(add_worth, weights)
         kept = np.ones(len(self.pieces), np.bool_)
         kept[self.letters :] = highest(size, worth[self.letters :], self.counts[self.letters :])
         new_index = np.empty(len(kept), np.int32)
@@ -87,7 +87,8 @@ class Candidates:
         scores = np.log(self.probabilities()).astype(np.float32).tolist()
         return dict(zip([*alphabet[1:], *longer], scores[1:], strict=True))
 
-    def _sums(self, add: Callable[..., None], weights: Floats) -> Ints:
+    def sums(self, add: Callable[..., None], weights: Floats) -> Ints:
+        """By piece, what the pass `add` finds in all the segments."""
         bounds = self.segments.bounds
         lattice = Lattice(self.longest, bounds, self.pieces)
         cuts = np.searchsorted(bounds, range(0, bounds[-1], POSITIONS_PER_TASK)).tolist()
