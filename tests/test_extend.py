@@ -11,10 +11,11 @@ from sampletext import read_lines, write_lines
 from tokgate.analysis.extension import audit
 from tokgate.tables import read_table
 from tokgate.tokenizer.spm import UNKNOWN, appended, parse_model, unreachable_pieces
+from tokgate.train.extension import cutting
 from tokgate.train.extension.base import Base
 from tokgate.train.extension.substrings import frequent_substrings
 from tokgate.train.extension.unigram import continue_unigram
-from trainers import NTREX, T5, XLMR
+from trainers import NTREX, T5, XLMR, plain
 
 
 def train_base(path, lines, **options):
@@ -95,6 +96,25 @@ def test_rare_characters_can_be_left_to_byte_fallback(cli, tmp_path, trained):
     extended = tokgate.load("x.model")
     assert (extended.decode(extended.encode("ук ю")), extended.unreachable_ids()) == ("ук ю", [])
     assert all(score < 0 for _, score, _ in pieces(tmp_path / "x.model")[700:])
+
+
+@pytest.mark.parametrize("byte_fallback", [False, True])
+def test_the_compiled_encoder_cuts_and_chooses_as_the_library(
+    tmp_path, text, monkeypatch, byte_fallback
+):
+    english = read_lines(text / "train/en.txt")
+    options = {"vocab_size": 200 + 256 * byte_fallback, "byte_fallback": byte_fallback}
+    base = Base(parse_model(train_base(tmp_path / "b", english, **options).read_bytes(), ""))
+    words = base.count_words([plain(text / "dev" / f"{code}.txt") for code in ("no", "zh", "en")])
+    cutter = cutting.Cutter(base, set("".join(words)), 2)
+    monkeypatch.setattr(cutting, "WORDS_PER_TASK", 50)
+    found = []
+    for threshold in 10**9, 0:
+        monkeypatch.setattr(cutting, "COMPILED_FROM_BYTES", threshold)
+        chosen = continue_unigram(base, words, Counter(), {}, 120, 2)
+        found.append((cutter.cut({"æ": -4, "▁k": -5}, words).lists(), list(chosen.items())))
+    assert cutter._vocabulary
+    assert found[0] == found[1]
 
 
 def test_protected_text_keeps_its_segmentation(cli, text, base):

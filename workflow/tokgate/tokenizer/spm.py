@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from google.protobuf.message import DecodeError
 from sentencepiece import SentencePieceProcessor
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
@@ -14,6 +15,7 @@ from tokgate.errors import TokgateError
 from tokgate.text.utf8 import Utf8Batch
 from tokgate.tokenizer.base import Encoded, Tokenizer
 from tokgate.tokenizer.stored import Stored
+from tokgate.tokenizer.word_pieces import COMPILED_FROM_BYTES, WordPieces
 
 if TYPE_CHECKING:
     from tokgate.tokenizer.unigram_encoder import UnigramEncoder
@@ -22,8 +24,6 @@ SPACE_MARK = "▁"
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)
 MODEL_TYPES = {1: "unigram", 2: "bpe", 3: "word", 4: "char"}
 SHORT_TEXT = 120  # characters; up to here a list of ids holds the GIL for less time than an array
-UNKNOWN_PENALTY = 10  # Unigram scores a character that it lacks this far below its lowest piece
-COMPILED_FROM_BYTES = 2**18  # a smaller batch is not worth the second that numba takes to load
 
 _WITHIN_A_WORD = re.compile("▁*[^▁ \0]*")
 _ONE_BUILDER = threading.Lock()
@@ -80,6 +80,28 @@ def unreachable_pieces(model: Any, first: int = 0) -> list[int]:
     texts = [model.pieces[i].piece for i in indices]
     bare = processor(model, add_dummy_prefix=False, remove_extra_whitespaces=False)
     return [i for i, ids in zip(indices, bare.encode(texts), strict=True) if ids != [i]]
+
+
+def word_pieces(model: Any) -> WordPieces | None:
+    """None unless it is Unigram, and no piece is user-defined or spans two words.
+
+    Without byte fallback, the bytes get 256 ids after the model's own.
+    """
+    size = len(model.pieces)
+    ids, byte_ids = {}, np.arange(size, size + 256, dtype=np.int32)
+    for index, piece in enumerate(model.pieces):
+        text, kind = piece.piece, piece.type
+        if kind == BYTE:
+            byte_ids[int(text[1:-1], 16)] = index
+        elif kind == NORMAL and _WITHIN_A_WORD.fullmatch(text):
+            ids[text.replace(SPACE_MARK, " ").encode()] = index
+        elif kind in (NORMAL, USER_DEFINED):
+            return None
+    if model_type(model) != "unigram" or b" " not in ids:
+        return None
+    scores = np.zeros(max(size, byte_ids.max() + 1), np.float32)
+    scores[:size] = [piece.score for piece in model.pieces]
+    return WordPieces(dict(sorted(ids.items())), scores, byte_ids)
 
 
 class SentencePieceTokenizer(Tokenizer):
@@ -140,20 +162,11 @@ class SentencePieceTokenizer(Tokenizer):
     @cached_property
     def compiled_encoder(self) -> "UnigramEncoder | None":
         """None for a model that only the library can run."""
-        if not self.lossless or model_type(self.model) != "unigram":
-            return None
-        pieces = {}
-        for index, piece in enumerate(self.model.pieces):
-            text, kind = piece.piece, piece.type
-            if kind == NORMAL and _WITHIN_A_WORD.fullmatch(text):
-                pieces[self.piece_bytes(index)] = index
-            elif kind in (NORMAL, USER_DEFINED):
-                return None
-        if b" " not in pieces:
+        if not self.lossless or not (vocabulary := word_pieces(self.model)):
             return None
         from tokgate.tokenizer.unigram_encoder import UnigramEncoder
 
-        return UnigramEncoder(self.model, pieces, self._byte_ids, UNKNOWN_PENALTY)
+        return UnigramEncoder(vocabulary, self.model.normalizer_spec.add_dummy_prefix)
 
     def _encode_with_marks(self, text: str) -> list[int]:
         """SentencePiece reads U+2581 as a space, so it is written as its three byte pieces."""

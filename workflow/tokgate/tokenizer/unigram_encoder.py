@@ -1,8 +1,7 @@
-"""The compiled encoder for lossless Unigram models, which packing uses."""
+"""The compiled encoder for Unigram pieces that stay within words. Packing and extending use it."""
 
 import threading
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
@@ -11,22 +10,20 @@ from tokgate.kernels.trie import NOTHING, build_trie
 from tokgate.kernels.viterbi import ENTRY, KEY_BYTES, NODE, Model, Scratch, Text, encode_texts
 from tokgate.text.utf8 import Utf8Batch
 from tokgate.tokenizer.base import Encoded
+from tokgate.tokenizer.word_pieces import UNKNOWN_PENALTY, WordPieces
 
 CACHED_WORDS = 2**17  # for each thread
 
 
 class UnigramEncoder:
-    def __init__(
-        self, model: Any, pieces: Mapping[bytes, int], byte_ids: Mapping[int, int], penalty: int
-    ) -> None:
-        """`pieces` are the ids of the model's ordinary pieces, by their text."""
-        scores = np.array([piece.score for piece in model.pieces], np.float32)
-        unknown = scores[list(pieces.values())].min() - np.float32(penalty)
-        fallback = np.array([byte_ids[byte] for byte in range(256)], np.int32)
-        scores[fallback] = unknown
-        scores[fallback[0x80:0xC0]] = 0  # a character's later bytes
-        self._model = Model(_trie(pieces), scores, fallback, unknown)
-        self._dummy_prefix = model.normalizer_spec.add_dummy_prefix
+    def __init__(self, vocabulary: WordPieces, dummy_prefix: bool) -> None:
+        pieces, scores, byte_ids = vocabulary
+        unknown = scores[list(pieces.values())].min() - np.float32(UNKNOWN_PENALTY)
+        scores = scores.copy()
+        scores[byte_ids] = unknown
+        scores[byte_ids[0x80:0xC0]] = 0  # a character's later bytes
+        self._model = Model(_trie(pieces), scores, byte_ids, unknown)
+        self._dummy_prefix = dummy_prefix
         self._of_thread = threading.local()
 
     def encode(self, batch: Utf8Batch) -> Encoded:

@@ -1,29 +1,20 @@
 """`method: continue` on a Unigram base.
 
 The base's scores are frozen. A candidate scores log(λ · count / total) from Viterbi counts, and
-those that save the fewest tokens are pruned. SentencePiece itself does every segmentation, so the
-counts are those of the finished model.
+those that save the fewest tokens are pruned. Every cut is the one that SentencePiece would make, so
+the counts are those of the finished model.
 """
 
 import math
 from collections import Counter
 from collections.abc import Mapping
 from itertools import accumulate, islice
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tokgate.progress import heartbeat, log
-from tokgate.tokenizer.spm import (
-    BYTE,
-    NORMAL,
-    UNKNOWN_PENALTY,
-    appended,
-    copy_model,
-    fragment_processor,
-)
 from tokgate.train.extension.base import Base, Scored
+from tokgate.train.extension.cutting import Cutter
 from tokgate.train.extension.substrings import frequent_substrings
 
 LAMBDAS = (0.001, 0.01, 0.1, 1.0)  # a tie goes to the first, which disturbs the base least
@@ -82,32 +73,17 @@ class _Pruner:
     ) -> None:
         self._words = _most_frequent(words, characters)
         self._protected = protected
-        self._threads = threads
         self._compete = compete
         missing = base.missing_characters(words, protected).items()
         self._characters = dict(missing if compete else islice(missing, budget))
         self._room = budget if compete else budget - len(self._characters)
         self._first_round_size = min(SEEDS_PER_PIECE * self._room, 2 * self._room + MAX_SPARE_SEEDS)
-        # Each round builds a model, so leave out the base's pieces that cannot occur.
-        alphabet = set("".join(words)) | set("".join(protected))
-        self._model = copy_model(base.model)
-        self._model.ClearField("pieces")
-        self._model.pieces.extend(
-            p for p in base.model.pieces if p.type != NORMAL or alphabet.issuperset(p.piece)
-        )
-        self._first = len(self._model.pieces)
-        self._scores = [piece.score for piece in self._model.pieces]
-        for index, piece in enumerate(self._model.pieces):
-            if piece.type == BYTE and int(piece.piece[1:-1], 16) & 0xC0 != 0x80:
-                self._scores[index] = base.lowest_score - UNKNOWN_PENALTY  # once for a character
+        self._cutter = Cutter(base, set("".join(words)) | set("".join(protected)), threads)
         start = dict.fromkeys(self._characters, base.lowest_score)
         self._total = self.usage(start, self._words)[1]
         self._seeds = self._find_seeds(base, start, 2)
         if len(self._seeds) < 2 * self._room:
             self._seeds = self._find_seeds(base, start, 1)
-
-    def _encoder(self, pieces: Scored) -> Any:
-        return fragment_processor(appended(self._model, pieces))
 
     def _find_seeds(self, base: Base, start: Scored, fewest: int) -> dict[str, int]:
         """Candidates and their counts, by the tokens that each would save on its own."""
@@ -118,34 +94,21 @@ class _Pruner:
         counts = dict(islice(usable, 3 * self._first_round_size // 2))
         if not counts:
             return {}
-        cuts = self._encoder(start).encode(list(counts), num_threads=self._threads)
-        saved = {p: n * (len(cut) - 1) for (p, n), cut in zip(counts.items(), cuts, strict=True)}
+        lengths = self._cutter.cut(start, counts).lengths.tolist()
+        saved = {
+            p: n * (length - 1) for (p, n), length in zip(counts.items(), lengths, strict=True)
+        }
         return {piece: counts[piece] for piece in sorted(saved, key=lambda piece: -saved[piece])}
 
     def usage(self, pieces: Scored, words: WordCounts) -> tuple[dict[str, int], int]:
         """How often each new piece is used on `words`, and their total of tokens."""
         if not words:
             return dict.fromkeys(pieces, 0), 0
-        arrays: list[NDArray[np.int32]] = self._encoder(pieces).encode(
-            list(words), return_type="numpy", num_threads=self._threads
-        )
-        weights = np.repeat(list(words.values()), list(map(len, arrays)))
-        counts = np.bincount(np.concatenate(arrays), weights, self._first + len(pieces))
-        new = counts[self._first :].astype(np.int64).tolist()
+        ids, lengths = self._cutter.cut(pieces, words)
+        first = self._cutter.first
+        counts = np.bincount(ids, np.repeat(list(words.values()), lengths), first + len(pieces))
+        new = counts[first:].astype(np.int64).tolist()
         return dict(zip(pieces, new, strict=True)), int(counts.sum())
-
-    def _second_best_cuts(self, pieces: Scored) -> dict[str, tuple[int, float]]:
-        """The length and score of the best other cut of each longer piece's own text."""
-        encoder = self._encoder(pieces)
-        scores = self._scores + list(pieces.values())
-        other_cuts = {}
-        for index, piece in enumerate(pieces, self._first):
-            if len(piece) > 1:
-                cut = next(
-                    ids for ids in encoder.nbest_encode(piece, nbest_size=2) if ids != [index]
-                )
-                other_cuts[piece] = len(cut), sum(scores[i] for i in cut)
-        return other_cuts
 
     def _used_in_protected(self, pieces: Scored) -> set[str]:
         return {piece for piece, count in self.usage(pieces, self._protected)[0].items() if count}
@@ -185,7 +148,9 @@ class _Pruner:
             winners = [piece for piece in alive if used[piece]]
             unused = [piece for piece in alive if not used[piece]]
             without = {char: len(char.encode()) for char in self._characters}
-            without |= {p: n for p, (n, _) in self._second_best_cuts(scored(winners)).items()}
+            without |= {
+                p: n for p, (n, _) in self._cutter.second_best_cuts(scored(winners)).items()
+            }
             if self._compete and not fixed:
                 # A longer piece was chosen for occurring here, so it does less for other text.
                 used |= {piece: used[piece] - 1 for piece in winners if len(piece) > 1}
@@ -206,7 +171,7 @@ class _Pruner:
         """Lift any piece that loses to another cut of its own text to just above that cut."""
         while lifts := {
             piece: score + 2 * MARGIN
-            for piece, (_, score) in self._second_best_cuts(pieces).items()
+            for piece, (_, score) in self._cutter.second_best_cuts(pieces).items()
             if pieces[piece] < score + MARGIN
         }:
             pieces |= lifts
