@@ -107,17 +107,13 @@ def pack(given: argparse.Namespace, files: list[Path], scratch: Path) -> None:
             *files,
         ],
     }
-    if len(given.cores) > 1 and given.grow == 1:
-        # These share nothing, so their gain from a second core is the most that the machine gives.
-        twice = '"$@" "$0/one" & "$@" "$0/other" && wait $!'
-        alone = [*TOKGATE, "pack", "--input", *files, "--tokenizer", bpe, "--threads", 1]
-        commands["BPE twice, in two processes"] = ["sh", "-c", twice, scratch, *alone, "--output"]
-    compare(commands, megabytes(files), given.cores, given.repeats)
     if not given.no_peers:
+        commands["gigatoken, BPE encoding only"] = [*PEER, "gigatoken", ids, model, *files]
+    compare(commands, megabytes(files), given.cores, given.repeats)
+    if not given.no_peers and given.grow == 1:  # on a grown corpus these take an hour
         peers = {
             "usual script, tokenizers 0.23": [*PEER, "usual_script", ids, model, *files],
             "datatrove": [*PEER, "datatrove", scratch / "datatrove", model, *files],
-            "gigatoken, encoding only": [*PEER, "gigatoken", ids, model, *files],
         }
         compare(peers, megabytes(files), [max(given.cores)], 1)
 

@@ -46,6 +46,8 @@ def test_sizes(written, size):
         ("{tokenizers: {ext: {method: continue, model_type: bpe}}}", "`model_type` goes with"),
         ("{tokenizers: {uni: {options: {num_threads: 2}}}}", "uni.options: num_threads is set by"),
         ("{tokenizers: {pa: {split: 'regex:('}}}", "pa.split: the pattern does not compile"),
+        ("{tokenizers: {uni: {engine: native, options: {x: 1}}}}", "uni: options: the native"),
+        ("{tokenizers: {pa: {flavor: pa_unigram, trainer_threads: 1}}}", "threads: unknown key"),
         ("{tokenizers: {pa: {trainer: x}}}", "state the `split`"),
         ("{tokenizers: {pa: {trainer: x, split: gpt2, alpha: 3}}}", "`alpha` cannot be passed on"),
         ("{tokenizers: {pa: {ratio: {en: 1}}}}", "pa.ratio: 'ar' is not among"),

@@ -52,10 +52,10 @@ def test_init_and_run_give_the_demos_gate(installed, demo, tmp_path):
     shutil.copytree(demo, tmp_path, dirs_exist_ok=True)
     assert (tmp_path / "profiles/slurm/config.yaml").exists()
     assert "Gate passed" in call(tmp_path, command, "gate").stdout
-    assert (tmp_path / "results/report.html").exists()
+    assert "Round 6" in (tmp_path / "results/report.html").read_text()
     assert all(row["exact"] == row["documents"] > 0 for row in rows(tmp_path, "roundtrip"))
     folders = list(tmp_path.glob("results/tokenizers/*"))
-    assert len(folders) == 6
+    assert len(folders) == 7
     for tokenizer in map(tokgate.load, folders):
         ids = tokenizer.apply_chat_template(
             [{"role": "user", "content": "Hi"}], add_generation_prompt=True

@@ -18,7 +18,8 @@ def compared(cli, tmp_path, trained):
     write_lines(tmp_path / "ar.txt", ["المدرسة الكبيرة"])
     write_lines(tmp_path / "zh.txt", ["这是一个没有空格的很长很长的句子"])
     shutil.copytree(trained("pa"), tmp_path / NAME)
-    command = ["compare", "--tokenizer", NAME, trained("nfkc"), "--parallel", "{lang}.txt"]
+    command = ["compare", "--tokenizer", NAME, trained("nfkc"), trained("pa_unigram")]
+    command += ["--parallel", "{lang}.txt"]
     output = cli(*command, "--output", "out").out
     assert NAME in output
     assert "nfkc (lossy)" in output
@@ -66,7 +67,7 @@ def test_text_stays_text(compared, browser):
     verdict = page.locator("section").first.text_content()
     assert all(part in verdict for part in ("Gate failed", SCRIPT, "Do not train on these shards"))
     assert NAME in page.locator("#tokenizers svg").text_content()
-    assert page.locator("#convergence svg").count() == 1
+    assert page.locator("#convergence svg").count() == 2
     assert "zh †" in page.locator("#parity").text_content()
 
 

@@ -104,7 +104,9 @@ def test_packing_uses_it_and_roundtrip_checks_it_against_the_library(
         return build({piece: index for piece, index in pieces.items() if len(piece) == 1})
 
     monkeypatch.setattr(unigram_encoder, "_trie", letters_only)
-    assert "9,000 exact, 9,000 view_equal, 0 ids_stable" in cli(*command).out
+    done = cli(*command)
+    assert "9,000 exact, 9,000 view_equal, 0 ids_stable" in done.out
+    assert "9,000 documents decode back, but" in done.err
 
 
 @given(st.lists(awkward_text | st.text("\u3000\u2003\u1680 \x85\xa0\x1c、", max_size=3)), st.data())

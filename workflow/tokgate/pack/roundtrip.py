@@ -12,7 +12,7 @@ from tokgate.digests import file_sha256
 from tokgate.errors import TokgateError
 from tokgate.pack.formats import VALIDATION, Manifest, map_shard, read_manifest
 from tokgate.pack.order import Documents, shard_order, split_documents
-from tokgate.progress import Progress
+from tokgate.progress import Progress, log
 from tokgate.threads import ordered_map
 from tokgate.tokenizer.base import Tokenizer
 
@@ -74,6 +74,11 @@ def roundtrip(tokenizer: Tokenizer, documents: Documents, folder: Path, threads:
         _check_split(tokenizer, documents, place, manifest, threads, result)
         if not manifest.holdout or manifest.split == "val":
             break
+    if tokenizer.lossless and result.passed and result.ids_stable < result.documents:
+        log.warning(
+            f"{folder}: {result.documents - result.ids_stable:,} documents decode back, "
+            "but the tokenizer's library now cuts them differently"
+        )
     return result
 
 
