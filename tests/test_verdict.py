@@ -276,16 +276,19 @@ def test_the_limits_judge_a_study_of_imports(project):
             {"tokenizers__t": {"flavor": "import", "path": "results/tokenizers/t"}},
             "tokenizers.t.path: results/tokenizers/t is where this tokenizer will be written",
         ),
-        (
-            {
-                "parallel__dev__exclude": ["nan"],
-                "corpora__wide": {"mixture": "temperature", "bytes": "30kB"},
-                "tokenizers__u": {"flavor": "pa", "corpus": "wide"},
-            },
-            "tokenizers.u: corpus 'wide' has languages without dev text (nan)",
+        *(
+            (
+                {
+                    "parallel__dev__exclude": ["nan"],
+                    "corpora__wide": {"mixture": "temperature", "bytes": "30kB"},
+                    "tokenizers__u": {"flavor": flavor, "corpus": "wide"},
+                },
+                "tokenizers.u: corpus 'wide' has languages without dev text (nan)",
+            )
+            for flavor in ("pa", "pa_unigram")
         ),
     ],
-    ids=["a mistyped language", "an import of itself", "pa without dev text"],
+    ids=["a mistyped language", "an import of itself", "pa", "pa_unigram"],
 )
 def test_refused_before_any_job(built, project, changes, message):
     edit(project, **changes)

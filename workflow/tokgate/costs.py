@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 MB_PER_THREAD = 10
+DISTINCT_WORDS = 0.7  # they grow at most as this power of the text, in the measured runs
 
 
 class Request(NamedTuple):
@@ -19,11 +20,13 @@ class Cost(NamedTuple):
     memory_per_mb: float = 0.0
     seconds_per_mb: float = 0.0
     max_held_bytes: float = math.inf
+    memory_power: float = 1.0  # of the MB held
 
     def of(self, read: float, held: float = 0.0) -> Request:
         """For a job that reads so many bytes, and holds so many of them at once."""
+        held_mb = min(held, self.max_held_bytes) / 1e6
         return Request(
-            self.memory_mb + self.memory_per_mb * min(held, self.max_held_bytes) / 1e6,
+            self.memory_mb + self.memory_per_mb * held_mb**self.memory_power,
             10 + self.seconds_per_mb * read / 1e6 / 60,
             1 + int(read / 1e6 / MB_PER_THREAD),
         )

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import field_validator
 
-from tokgate.costs import Cost
+from tokgate.costs import DISTINCT_WORDS, Cost
 from tokgate.errors import TokgateError
 from tokgate.flavors.flavor import Files, Material, Needs, Trained
 from tokgate.settings.fields import Count, Flag
@@ -18,7 +18,7 @@ MinFrequency = Annotated[Count, Flag("The rarest pair that may be merged.")]
 
 class Merges(Trained):
     encoding_libraries = ("tokenizers",)
-    cost = Cost(700, 5, 0.2)
+    cost = Cost(700, 28, 0.2, memory_power=DISTINCT_WORDS)
 
     split: Annotated[str, Flag("o200k, gpt2, whitespace, none or regex:PATTERN.")] = "o200k"
     newlines: Annotated[

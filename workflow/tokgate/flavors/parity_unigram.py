@@ -20,7 +20,7 @@ from tokgate.flavors.unigram import (
 class ParityUnigram(SentencePiece):
     version = 1
     training_libraries = (*NATIVE_LIBRARIES, "pyarrow")
-    cost = NATIVE_COST._replace(seconds_per_mb=2.5)
+    cost = NATIVE_COST._replace(seconds_per_mb=1.2)
 
     flavor: Literal["pa_unigram"]
 

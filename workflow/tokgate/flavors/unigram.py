@@ -4,14 +4,14 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from tokgate.costs import Cost
+from tokgate.costs import DISTINCT_WORDS, Cost
 from tokgate.flavors.flavor import Files, Material, Needs
 from tokgate.flavors.sentencepiece import KEPT_BYTES, LibraryTrained, SentencePiece
 from tokgate.progress import log
 from tokgate.settings.fields import Flag, validate
 from tokgate.settings.unigram import NativeOptions
 
-NATIVE_COST = Cost(800, 4, 0.6)
+NATIVE_COST = Cost(700, 20, 0.4, memory_power=DISTINCT_WORDS)
 NATIVE_LIBRARIES = ("sentencepiece", "fonttools")
 HINT_FROM_BYTES = 20 * 10**6
 
