@@ -103,7 +103,7 @@ def _draw_lengths(axes: Axes, rows: Sequence[Row], along: str) -> None:
     curves: dict[str, list[tuple[int, int]]] = {}
     for row in rows:
         curves.setdefault(row["language"], []).append((row[along], row["length"]))
-    named = list(curves)
+    named = sorted(curves)  # so that a language has the same colour in each plot
     if len(named) > len(COLOURS):
         named.sort(key=lambda language: -curves[language][-1][1])
         named = named[:3] + named[-3:]
