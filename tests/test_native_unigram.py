@@ -179,7 +179,9 @@ def test_each_option_is_honoured(tmp_path, option, value, holds):
     [
         ({"options": {"user_defined_symbols": ["x"]}}, "cannot honour user_defined_symbols"),
         ({"options": {"max_sentencepiece_length": 17}}, "options: max_sentencepiece_length"),
-        ({"trainer_threads": 4}, "`trainer_threads` goes with `engine: sentencepiece`"),
+        ({"options": {"byte_fallback": "no"}}, "options: byte_fallback"),
+        ({"special_tokens": ["<0x41>"]}, "'<0x41>' is the name of a byte piece"),
+        ({"trainer_threads": 16}, "`trainer_threads` goes with `engine: sentencepiece`"),
     ],
 )
 def test_what_it_cannot_honour_is_refused(tmp_path, more, message):
@@ -224,6 +226,7 @@ def test_only_sentencepiece_on_large_input_gets_the_hint(cli, tmp_path, text, mo
     assert "hint" not in cli(*command, "--output", "t", "--engine", "native").err
     meta = json.loads((tmp_path / "t/meta.json").read_text())
     assert (meta["settings"]["engine"], meta["trainer"]["name"]) == ("native", "tokgate")
+    assert "trainer_threads" not in meta["settings"]
 
 
 def tokens(folder, paths):
@@ -256,6 +259,14 @@ def test_parity_needs_text_in_each_language(refused, tmp_path, text):
     assert "one --dev file for each" in refused(*flags, "--input", good)
     assert "dev text of en is empty" in refused(*flags, "--input", good, "--dev", "blank.txt")
     assert "no text in blank.txt" in refused(*flags, "--input", "blank.txt", "--dev", good)
+
+
+@pytest.mark.parametrize("flavor", ["pa", "pa_unigram"])
+def test_dev_files_of_different_lengths_get_a_warning(cli, text, flavor):
+    files = [text / "dev/en.txt", text / "dev/ar.txt"]
+    command = ["train", flavor, "--input", *files, "--vocab-size", 330, "--output", "t", "--dev"]
+    assert "warning" not in cli(*command, *files).err
+    assert "ar.txt has 80 lines of text and" in cli(*command, files[0], text / "eval/ar.txt").err
 
 
 TWENTY = "spa rus ell heb hin ben tam tha jpn kor vie tur fin swa amh"

@@ -1,5 +1,6 @@
 """train."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -9,9 +10,10 @@ from tokgate.cli.settings_flags import given, settings_flags, spelling
 from tokgate.errors import TokgateError
 from tokgate.flavors.flavor import Material, Trained
 from tokgate.flavors.registry import FLAVORS
+from tokgate.progress import log
 from tokgate.settings.fields import from_flags
-from tokgate.text.documents import training_blocks
-from tokgate.text.files import one_per_language
+from tokgate.text.documents import lines_of, training_blocks
+from tokgate.text.files import TextFile, one_per_language
 from tokgate.tokenizer.stored import write_folder
 
 TRAINED = {name: flavor for name, flavor in FLAVORS.items() if issubclass(flavor, Trained)}
@@ -61,7 +63,21 @@ def train(
         raise TokgateError(f"--dev does not apply to {flavor}{cause}")
     require_folder(output)
     texts = one_per_language(reading.files(input))
-    blocks = dict(zip(texts, map(training_blocks, reading.files(dev or [])), strict=False))
+    blocks = dict(zip(texts, _dev_blocks(reading.files(dev or [])), strict=False))
     files = settings.train(Material(output.name, texts, blocks), thread_count(threads))
     write_folder(output, files)
     print(f"{output}: {flavor}, {vocab_size} pieces")
+
+
+def _dev_blocks(files: Sequence[TextFile]) -> list[list[str]]:
+    """Only each file's total counts, so other line breaks are no error. Other content would be."""
+    texts = [list(training_blocks(file)) for file in files]
+    lines = [sum(len(lines_of(block)) for block in blocks) for blocks in texts]
+    for file, count in zip(files, lines, strict=True):
+        if count and lines[0] and count != lines[0]:
+            log.warning(
+                f"{file.path} has {count:,} lines of text and {files[0].path} has {lines[0]:,}; "
+                "unless the --dev files say the same thing, the wrong language is favoured"
+            )
+            break
+    return texts

@@ -46,4 +46,4 @@ class ParityUnigram(SentencePiece):
 
         blank = native_blank(self)
         model, rounds = train_with_parity(material.texts, material.dev, blank, self.size(), threads)
-        return native_files(self, model) | {"rounds.parquet": rounds_table(rounds)}
+        return native_files(self, model) | {"rounds.parquet": rounds_table(material.name, rounds)}

@@ -1,8 +1,9 @@
 """The `unigram` flavor, on either engine, and what the native engine needs of any flavor."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from tokgate.costs import DISTINCT_WORDS, Cost
 from tokgate.flavors.flavor import Files, Material, Needs
@@ -22,10 +23,8 @@ class Unigram(LibraryTrained):
     algorithm = "unigram"
 
     flavor: Literal["unigram"]
-    # Left out of meta.json where it is SentencePiece, whose folders then keep their bytes.
     engine: Annotated[
         Literal["sentencepiece", "native"],
-        Field(exclude_if=lambda engine: engine == "sentencepiece"),
         Flag("native is many times faster, and needs fewer tokens."),
     ] = "sentencepiece"
 
@@ -33,12 +32,19 @@ class Unigram(LibraryTrained):
     def _engine_can_follow(self) -> Self:
         if self.engine == "native":
             native_options(self)
-            if self.trainer_threads != Unigram.model_fields["trainer_threads"].default:
+            if "trainer_threads" in self.model_fields_set:
                 raise ValueError(
                     "`trainer_threads` goes with `engine: sentencepiece`; "
                     "the native engine gives the same model on any number of threads"
                 )
         return self
+
+    @model_serializer(mode="wrap")
+    def _only_what_applies(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Without `engine`, the folders that SentencePiece trains keep their bytes."""
+        settings: dict[str, Any] = serialize(self)
+        settings.pop("trainer_threads" if self.engine == "native" else "engine", None)
+        return settings
 
     @property
     def needs(self) -> Needs:
@@ -67,7 +73,11 @@ def native_options(settings: SentencePiece) -> NativeOptions:
             f"options: the native engine cannot honour {others[0]}; "
             f"it takes {', '.join(NativeOptions.model_fields)}"
         )
-    return validate(NativeOptions, settings.options, "options")
+    options = validate(NativeOptions, settings.options, "options")
+    for token in settings.special_tokens:
+        if options.byte_fallback and re.fullmatch("<0x[0-9A-F]{2}>", token):
+            raise ValueError(f"special_tokens: {token!r} is the name of a byte piece")
+    return options
 
 
 def native_blank(settings: SentencePiece) -> Any:

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from tokgate.settings.fields import Model
 
@@ -11,6 +11,8 @@ CHARACTER_COVERAGE = 0.999995
 
 class NativeOptions(Model):
     """The names and meanings are SentencePiece's, and the defaults those that tokgate gives it."""
+
+    model_config = ConfigDict(strict=True)
 
     character_coverage: Annotated[float, Field(ge=0.98, le=1)] = CHARACTER_COVERAGE
     max_sentencepiece_length: Annotated[int, Field(ge=1, le=16)] = 16

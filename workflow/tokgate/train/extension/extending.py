@@ -134,7 +134,7 @@ def _continue(
         raise no_text(protect)
     if model_type(base.model) == "unigram":
         return continue_unigram(base, fitting, held_out, protected, budget, threads, compete)
-    from tokgate.train.extension.bpe import continue_bpe  # only this needs numba
+    from tokgate.train.extension.bpe import continue_bpe  # numba is slow to load
 
     return continue_bpe(base, fitting + held_out, protected, budget, threads)
 

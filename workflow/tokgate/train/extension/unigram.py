@@ -8,6 +8,7 @@ the counts are those of the finished model.
 import math
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import dataclass
 from itertools import accumulate, islice
 
 import numpy as np
@@ -58,6 +59,22 @@ def _most_frequent(words: Counter[str], characters: int) -> dict[str, int]:
     ranked = words.most_common()
     sizes = accumulate(len(word) for word, _ in ranked)
     return {word: n for (word, n), size in zip(ranked, sizes, strict=True) if size <= characters}
+
+
+@dataclass
+class _State:
+    """How far one pruning has come."""
+
+    weight: float
+    counts: dict[str, int]
+    total: int
+    fixed: list[str]  # characters that are sure of their place
+    alive: list[str]
+    reserve: list[str]  # best first
+
+    def scored(self, pieces: list[str]) -> Scored:
+        chosen = [*self.fixed, *pieces]
+        return {piece: math.log(self.weight * self.counts[piece] / self.total) for piece in chosen}
 
 
 class _Pruner:
@@ -127,45 +144,45 @@ class _Pruner:
         `abc` stays, although `ab` occurs more often: the text then takes 13 tokens, not 14. What
         is dropped goes to a reserve, which fills any places that `protect` empties.
         """
-        counts = self._characters | self._seeds
-        total = self._total
-        fixed = list(self._characters)
-
-        def scored(pieces: list[str]) -> Scored:
-            return {piece: math.log(weight * counts[piece] / total) for piece in [*fixed, *pieces]}
-
         alive = list(islice(self._seeds, self._first_round_size))
-        reserve = list(self._seeds)[len(alive) :]  # best first
-        while len(alive) > self._room or (self._compete and fixed):
-            if len(alive) <= self._room:
-                # Any sooner, characters would lose to the longer pieces that are dropped later.
-                alive, fixed = fixed + alive, []
-                continue
-            forbidden = self._used_in_protected(scored(alive))
-            alive = [piece for piece in alive if piece not in forbidden]
-            used, total = self.usage(scored(alive), self._words)
-            counts |= {piece: count for piece, count in used.items() if count}
-            winners = [piece for piece in alive if used[piece]]
-            unused = [piece for piece in alive if not used[piece]]
-            without = {char: len(char.encode()) for char in self._characters}
-            without |= {
-                p: n for p, (n, _) in self._cutter.second_best_cuts(scored(winners)).items()
-            }
-            if self._compete and not fixed:
-                # A longer piece was chosen for occurring here, so it does less for other text.
-                used |= {piece: used[piece] - 1 for piece in winners if len(piece) > 1}
-            winners.sort(key=lambda piece: -used[piece] * (without[piece] - 1))
-            kept = max(self._room, int(KEPT_PER_ROUND * len(winners)))
-            reserve = winners[kept:] + unused + reserve
-            alive = winners[:kept]
+        reserve = list(self._seeds)[len(alive) :]
+        counts = self._characters | self._seeds
+        state = _State(weight, counts, self._total, list(self._characters), alive, reserve)
+        while len(state.alive) > self._room:
+            self._drop_some(state, discount=0)
+        if self._compete:
+            # Any sooner, characters would lose to longer pieces that are dropped later. Those were
+            # chosen for occurring in this text, so they do less for other text than it seems.
+            state.alive, state.fixed = state.fixed + state.alive, []
+            while len(state.alive) > self._room:
+                self._drop_some(state, discount=1)
 
-        spare = iter(reserve)
+        alive, spare = state.alive, iter(state.reserve)
         while True:
             alive += islice(spare, self._room - len(alive))
-            pieces = self._reachable(scored(alive))
+            pieces = self._reachable(state.scored(alive))
             if not (forbidden := self._used_in_protected(pieces)):
                 return pieces
             alive = [piece for piece in alive if piece not in forbidden]
+
+    def _drop_some(self, state: _State, discount: int) -> None:
+        """`discount` uses of each longer piece do not count."""
+        forbidden = self._used_in_protected(state.scored(state.alive))
+        alive = [piece for piece in state.alive if piece not in forbidden]
+        used, state.total = self.usage(state.scored(alive), self._words)
+        state.counts |= {piece: count for piece, count in used.items() if count}
+        winners = [piece for piece in alive if used[piece]]
+        other_cuts = self._cutter.second_best_cuts(state.scored(winners))
+
+        def tokens_saved(piece: str) -> int:
+            if len(piece) == 1:
+                return used[piece] * (len(piece.encode()) - 1)
+            return (used[piece] - discount) * (other_cuts[piece][0] - 1)
+
+        winners.sort(key=tokens_saved, reverse=True)
+        kept = max(self._room, int(KEPT_PER_ROUND * len(winners)))
+        unused = [piece for piece in alive if not used[piece]]
+        state.alive, state.reserve = winners[:kept], winners[kept:] + unused + state.reserve
 
     def _reachable(self, pieces: Scored) -> Scored:
         """Lift any piece that loses to another cut of its own text to just above that cut."""

@@ -75,14 +75,19 @@ def _lengths(model: Any, sentences: Mapping[str, list[str]]) -> dict[str, int]:
     return {name: len(tokenizer.encode_flat(lines).ids) for name, lines in sentences.items()}
 
 
-def rounds_table(rounds: Sequence[Round]) -> bytes:
+def rounds_table(name: str, rounds: Sequence[Round]) -> bytes:
     """rounds.parquet. pyarrow is loaded only now, so that it adds nothing to the peak."""
     from tokgate.tables import table_bytes
 
     kept = fairest(rounds)
     rows = [
-        {"round": index + 1, "language": language, "weight": each.weights[language]}
-        | {"length": length, "gini": each.gini, "kept": index == kept}
+        {"tokenizer": name, "round": index + 1, "language": language}
+        | {
+            "weight": each.weights[language],
+            "length": length,
+            "gini": each.gini,
+            "kept": index == kept,
+        }
         for index, each in enumerate(rounds)
         for language, length in each.lengths.items()
     ]
