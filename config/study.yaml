@@ -22,7 +22,7 @@ corpora:
   starved: {mixture: temperature, temperature: 100, max_languages: 419, bytes: 4GB}
   destarved: {mixture: content, bytes: 4GB}
 
-# SentencePiece needs hours and about 70 GB for each Unigram model. With `engine: native` one takes
+# SentencePiece needs hours and tens of GB for each Unigram model. With `engine: native` one takes
 # minutes and needs fewer tokens, but is no longer the original study's.
 tokenizers:
   unigram_starved: {flavor: unigram, corpus: starved, normalization: nmt_nfkc}
