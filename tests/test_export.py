@@ -154,7 +154,7 @@ def test_transformers(cli, trained, texts, name):
 
 @pytest.mark.peers
 @pytest.mark.shared
-@pytest.mark.parametrize("name", ["native", "sp_bpe", "extend", "bpe", "pa"])
+@pytest.mark.parametrize("name", ["unigram", "native", "sp_bpe", "extend", "bpe", "pa"])
 def test_all_of_ntrex(cli, tmp_path, name):
     """Unigram cuts with equal scores may come out in another order; see docs/tokenizers.md."""
     folder = train_flavor(name, NTREX, tmp_path, NTREX_STUDY, 8192)
@@ -164,7 +164,7 @@ def test_all_of_ntrex(cli, tmp_path, name):
     pairs = zip(expected, theirs(lines, add_special_tokens=False)["input_ids"], strict=True)
     differing = [(one, other) for one, other in pairs if one != other]
     print(f"{name}: {len(differing)} of {len(lines)} differ")
-    assert len(differing) <= (len(lines) / 1000 if name in ("native", "extend") else 0)
+    assert len(differing) <= (len(lines) / 1000 if name in ("unigram", "native", "extend") else 0)
     assert all(sorted(one) == sorted(other) for one, other in differing)
     if name in ("bpe", "pa"):
         cli("export", "--tokenizer", folder, "--format", "tiktoken", "--output", "t.tiktoken")

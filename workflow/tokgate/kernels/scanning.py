@@ -57,18 +57,23 @@ def scan(
 
 
 @step
+def character_at(data: Bytes, at: int) -> tuple[int, int]:
+    """The code point and the width of valid UTF-8."""
+    lead = int(data[at])
+    if lead < 0x80:
+        return lead, 1
+    width = 2 if lead < 0xE0 else 3 if lead < 0xF0 else 4
+    code = lead & (0x7F >> width)
+    for offset in range(1, width):
+        code = code << 6 | data[at + offset] & 0x3F
+    return code, width
+
+
+@step
 def _classify(data: Bytes, table: Bytes, kinds: Bytes) -> None:
     at = 0
     while at < len(data):
-        lead = data[at]
-        if lead < 0x80:
-            kinds[at] = table[lead]
-            at += 1
-            continue
-        width = 2 if lead < 0xE0 else 3 if lead < 0xF0 else 4
-        code = lead & (0x7F >> width)
-        for offset in range(1, width):
-            code = code << 6 | data[at + offset] & 0x3F
+        code, width = character_at(data, at)
         kinds[at] = table[code]
         for offset in range(1, width):
             kinds[at + offset] = table[code] | CONTINUATION

@@ -4,31 +4,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokgate.kernels.counting import Bytes, Ints
-from tokgate.kernels.jit import kernel, step
+from tokgate.kernels.jit import kernel
+from tokgate.kernels.scanning import BLANK, character_at
 
 Int32s = NDArray[np.int32]
 
 LONGEST_SEGMENT = 1024  # characters
-BLANK = ord(" ")
 
 # In a table of each character's script, these come before the scripts' own numbers.
 OUTSIDE = 0  # never part of a piece
 ALONE = 1  # never part of a longer piece
 ANY_SCRIPT = 2
 FIRST_SCRIPT = 3
-
-
-@step
-def character_at(data: Bytes, at: int) -> tuple[int, int]:
-    """The code point and the width of valid UTF-8."""
-    lead = int(data[at])
-    if lead < 0x80:
-        return lead, 1
-    width = 2 if lead < 0xE0 else 3 if lead < 0xF0 else 4
-    code = lead & (0x7F >> width)
-    for offset in range(1, width):
-        code = code << 6 | data[at + offset] & 0x3F
-    return code, width
 
 
 @kernel

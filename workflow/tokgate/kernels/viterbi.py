@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from tokgate.kernels.counting import AHEAD, MIXER, Bytes, Ints
 from tokgate.kernels.jit import kernel, prefetch, step
-from tokgate.kernels.segments import BLANK, Int32s
+from tokgate.kernels.scanning import BLANK
+from tokgate.kernels.segments import Int32s
 from tokgate.kernels.trie import BASE, NOTHING, PARENT, ROOT, VALUE
 
 Scores = NDArray[np.float32]

@@ -150,12 +150,7 @@ class Tokenizer(ABC):
 
     def encode_utf8(self, batch: Utf8Batch, allowed_special: Allowed = "none") -> Encoded:
         """The ids of `encode_flat`, by a faster way where the tokenizer has one."""
-        if allowed_special == "none":
-            watched: Collection[str] = ()
-        elif allowed_special == "none_raise":
-            watched = self.special_tokens
-        else:
-            watched = self.allowed(allowed_special)
+        watched = self.allowed("all" if allowed_special == "none_raise" else allowed_special)
         is_plain = not any(special.encode() in batch.data for special in watched)
         quickly = self._encode_quickly(batch) if is_plain else None
         return quickly or self.encode_flat(batch.texts(), allowed_special)

@@ -32,6 +32,10 @@ class Words(NamedTuple):
         symbols = np.frombuffer(b"".join(counts), np.uint8)
         return cls(symbols, bounds, np.array(list(counts.values()), np.int64))
 
+    @property
+    def spans(self) -> Ints:
+        return np.column_stack([self.bounds[:-1], self.bounds[1:]])
+
 
 class WordCounter:
     """A growing `WordTable`."""
@@ -51,8 +55,7 @@ class WordCounter:
             self._grow()
 
     def add(self, words: Words) -> None:
-        spans = np.column_stack([words.bounds[:-1], words.bounds[1:]])
-        self.add_spans(words.symbols, spans, words.counts)
+        self.add_spans(words.symbols, words.spans, words.counts)
 
     def words(self) -> Words:
         table = self._table

@@ -63,9 +63,12 @@ class Candidates:
     def prune(self, size: int, weights: Floats) -> None:
         """Keep the `size` longer pieces that are worth most to segments of these `weights`."""
         self.pieces["value"] = np.log(self.probabilities())
-        worth = self.sums(add_worth, weights)
+        self.keep(size, self.sums(add_worth, weights))
+
+    def keep(self, size: int, values: Ints) -> None:
+        """Drop all longer pieces but the `size` with the highest `values`."""
         kept = np.ones(len(self.pieces), np.bool_)
-        kept[self.letters :] = highest(size, worth[self.letters :], self.counts[self.letters :])
+        kept[self.letters :] = _highest(size, values[self.letters :], self.counts[self.letters :])
         new_index = np.empty(len(kept), np.int32)
         follow_links(self.pieces["prefix"].copy(), kept, new_index)
         parts = np.array_split(self.longest, self.threads)
@@ -105,7 +108,7 @@ class Candidates:
         return sums
 
 
-def highest(size: int, values: Ints, counts: Ints) -> NDArray[np.bool_]:
+def _highest(size: int, values: Ints, counts: Ints) -> NDArray[np.bool_]:
     """Marks the `size` highest values. A tie goes to the higher count, then to the first."""
     if not 0 < size < len(values):
         return np.full(len(values), size > 0)

@@ -5,7 +5,9 @@ the same seeds from the start, with the weights that the round before suggests.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -23,11 +25,12 @@ FIRST_RATE = 3.0
 LIGHTEST, HEAVIEST = 0.05, 20.0
 
 
-class Round(NamedTuple):
+@dataclass(frozen=True)
+class Round:
     weights: dict[str, float]
     lengths: dict[str, int]  # of the dev texts, in tokens
 
-    @property
+    @cached_property
     def gini(self) -> float:
         return gini(list(self.lengths.values()))
 

@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 
 from tokgate.kernels.counting import Ints
-from tokgate.kernels.lattice import LONGEST_PIECE, NO_PIECE, PIECE, follow_links
+from tokgate.kernels.lattice import LONGEST_PIECE, NO_PIECE, PIECE
 from tokgate.kernels.seeds import (
     END,
     LENGTH,
@@ -18,10 +18,10 @@ from tokgate.kernels.seeds import (
     find_seeds,
     sort_by_symbol,
 )
-from tokgate.kernels.segments import Int32s, renumber
+from tokgate.kernels.segments import Int32s
 from tokgate.progress import Progress
 from tokgate.threads import ordered_map
-from tokgate.train.unigram.candidates import Candidates, highest
+from tokgate.train.unigram.candidates import Candidates
 from tokgate.train.unigram.segments import Segments
 
 SEEDS_PER_PIECE = 20
@@ -92,14 +92,8 @@ def _scratch(places: int, letters: int) -> Scratch:
 def _most_frequent(
     segments: Segments, rows: Ints, by_position: Int32s, most: int, threads: int
 ) -> Candidates:
-    letters = len(segments.alphabet)
-    kept = np.ones(len(rows), np.bool_)
-    kept[letters:] = highest(most, rows[letters:, WEIGHT], rows[letters:, WEIGHT])
-    new_index = np.empty(len(rows), np.int32)
-    follow_links(rows[:, PARENT].astype(np.int32), kept, new_index)
-    renumber(by_position, new_index)
-    rows = rows[kept]
     pieces = np.empty(len(rows), PIECE)
-    pieces["prefix"], pieces["length"] = new_index[rows[:, PARENT]], rows[:, LENGTH]
-    pieces["prefix"][:letters] = NO_PIECE
-    return Candidates(segments, by_position, pieces, rows[:, START], rows[:, WEIGHT], threads)
+    pieces["prefix"], pieces["length"] = rows[:, PARENT], rows[:, LENGTH]
+    candidates = Candidates(segments, by_position, pieces, rows[:, START], rows[:, WEIGHT], threads)
+    candidates.keep(most, candidates.counts)
+    return candidates

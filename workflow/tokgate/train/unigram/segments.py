@@ -100,8 +100,7 @@ def _thinned(name: str, words: Words, lengths: Ints, characters: int) -> Words:
     while not fits(floor):
         floor += 1 + floor // 4
     keys = np.empty(len(lengths), np.int64)
-    spans = np.column_stack([words.bounds[:-1], words.bounds[1:]])
-    word_keys(words.symbols, spans, keys)
+    word_keys(words.symbols, words.spans, keys)
     kept = uniform_for(keys) * floor < words.counts
     kept[keys == keys[words.counts == words.counts.max()].min()] = True  # never none at all
     log.warning(
