@@ -6,7 +6,7 @@ import pytest
 import tokgate
 from sampletext import AWKWARD, read_lines, write_lines
 from test_tokenizer import CONVERSATION
-from tokgate.tokenizer.bytelevel import added_token, bpe_document
+from tokgate.tokenizer.document import added_token, bpe_document
 from trainers import NTREX, NTREX_STUDY, regex_bpe_file, train_flavor
 
 pytestmark = pytest.mark.interface
@@ -92,7 +92,7 @@ def test_a_pattern_that_skips_whitespace_exports_without_loss(cli, tmp_path):
     [
         ({"split": r"regex:\w*"}, "has empty matches"),
         ({"added_tokens": [added_token("<w>", 257, special=False)]}, "id 257, b'<w>', is not"),
-        ({"added_tokens": [added_token("!", 0)]}, "bytes is a special token"),
+        ({"added_tokens": [added_token("!", 0)]}, "token '!' is also a byte"),
     ],
 )
 def test_an_export_that_would_change_ids_is_refused(refused, tmp_path, target, change, message):

@@ -10,7 +10,7 @@ import tokgate
 from sampletext import awkward_text
 from tokgate import TokgateError
 from tokgate.tokenizer.adapter import Backend
-from tokgate.tokenizer.bytelevel import added_token, byte_level_step, replace_step
+from tokgate.tokenizer.document import added_token, byte_level_step, replace_step
 
 pytestmark = pytest.mark.interface
 

@@ -60,6 +60,7 @@ SCHEMAS = {
         flavor=TEXT,
         corpus=TEXT,
         corpus_bytes=INT,
+        lossy_reason=TEXT,
     ),
     "allocation": _schema(tokenizer=TEXT, script=TEXT, pieces=INT, multi_char_pieces=INT),
     "samples": _schema(

@@ -33,18 +33,6 @@ def read_parallel(source: Source, languages: Sequence[str], threads: int) -> Sen
     return align(read_sides([f for f in files if f.language in languages], threads), languages)
 
 
-def resolve_name(name: str) -> str:
-    """`owner/model` means the hub, unless it looks like a path from here."""
-    path = Path(name).expanduser()
-    if len(path.parts) == 1 and not path.exists():
-        raise TokgateError(
-            f"{name}: no such file or folder; a hub name has its owner, owner/{name}"
-        )
-    if name.startswith("hf://") or len(path.parts) < 2 or Path(path.parts[0]).is_dir():
-        return name
-    return f"hf://{name}"
-
-
 def short_names(paths: Sequence[str]) -> list[str]:
     """Folders go by their own name where that is enough to tell them apart."""
     if len(set(paths)) < len(paths):
@@ -56,7 +44,7 @@ def short_names(paths: Sequence[str]) -> list[str]:
 def compare(paths: Sequence[str], sentences: Sentences, threads: int) -> Tables:
     """The first tokenizer is the baseline of every contrast. All rows only inform."""
     names = short_names(paths)
-    tokenizers = [load(resolve_name(path)) for path in paths]
+    tokenizers = [load(path) for path in paths]
     tables: Tables = defaultdict(list)
     for name, tokenizer in zip(names, tokenizers, strict=True):
         log.info("measuring %s", name)

@@ -72,6 +72,7 @@ def _summary(tokenizer: Tokenizer, encoded: list[Encoded]) -> Row:
     return {
         "vocab_size": tokenizer.vocab_size,
         "lossless": tokenizer.lossless,
+        "lossy_reason": tokenizer.lossy_reason,
         "gini": gini(costs),
         "renyi_efficiency": renyi_efficiency(counts.tolist(), tokenizer.vocab_size),
         "vocab_used": len(counts) / tokenizer.vocab_size,

@@ -17,7 +17,7 @@ from tokgate.cli.options import (
 )
 from tokgate.pack.formats import DTYPES
 from tokgate.pack.whole_files import ids_dtype, parse_ids, read_ids
-from tokgate.settings.stages import Dtype
+from tokgate.settings.stages import Dtype, Markers
 from tokgate.text.streams import decoded, decoded_stream
 from tokgate.tokenizer.loading import load
 from tokgate.tokenizer.streaming import decode_stream, encode_stream
@@ -101,6 +101,7 @@ def export(
     format: Literal["transformers", "tiktoken", "regex-bpe"],
     output: Path,
     renumber: bool = False,
+    markers: Markers | None = None,
 ) -> None:
     """Write a tokenizer in another program's format.
 
@@ -108,8 +109,10 @@ def export(
         format: tiktoken and regex-bpe take byte-level BPE.
         output: A folder for transformers, else a file.
         renumber: regex-bpe: move the ids to that format's layout, and write their map beside it.
+        markers: transformers: those around each text; bos suits a causal model. Default: as an
+            imported tokenizer has them, and both for one of ours.
     """
     from tokgate.tokenizer.export import export as write
 
-    for path in write(load(tokenizer), format, output, renumber):
+    for path in write(load(tokenizer), format, output, renumber, markers):
         print(path)

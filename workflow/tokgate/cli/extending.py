@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from cyclopts import Parameter
 
 from tokgate.analysis.extension import audit_files
-from tokgate.atomic import whole_file
+from tokgate.atomic import require_folder, whole_file
 from tokgate.cli.options import (
     DEFAULT_READING,
     ReadingFlags,
@@ -19,11 +19,12 @@ from tokgate.cli.settings_flags import given, settings_flags, spelling
 from tokgate.errors import TokgateError
 from tokgate.flavors.extend import Extend
 from tokgate.flavors.flavor import Material
+from tokgate.progress import log
 from tokgate.report.terminal import print_audit
 from tokgate.settings.extension import DEFAULT_TARGET_SIZE, HARVEST_KEYS
 from tokgate.settings.fields import from_flags
 from tokgate.tokenizer.loading import load, open_stored
-from tokgate.tokenizer.stored import Stored
+from tokgate.tokenizer.stored import FOLDER_FILES, HUB_CONFIG, Stored, write_folder
 
 if TYPE_CHECKING:
     Flags = Any
@@ -38,8 +39,9 @@ TargetSize = Annotated[
 
 def extend(
     *,
-    base_model: str,
-    manifests: list[Path],
+    tokenizer: Annotated[str, Parameter(alias="--base-model")],
+    input: Annotated[list[Path], Parameter(alias="--manifests")],
+    output: Path | None = None,
     output_model: Path | None = None,
     output_vocab: Path | None = None,
     target_size: TargetSize = None,
@@ -51,37 +53,66 @@ def extend(
     """Append pieces to a SentencePiece model; its own ids, pieces and scores stay.
 
     Args:
-        base_model: A .model file, a folder with one, or hf://owner/name/file.model.
-        manifests: The new text: JSON Lines with `text`, or any other source format.
-        output_model: Default: <base>_extended.model.
+        tokenizer: The base: a model's folder or hub name, which keeps the model's ids and
+            settings, or a .model file.
+        input: The new text: JSON Lines with `text`, or any other source format.
+        output: The new tokenizer's folder, or a name that ends in .model for that file alone.
+        output_model: That file under any name. Default: <base>_extended.model.
         output_vocab: Piece, tab, score. Default: beside the model.
         protect: continue: text whose segmentation must not change.
     """
     settings = _settings(given(flags), target_size, protects=bool(protect))
-    base = load(base_model)
-    origin = Path(Path(base_model).name if base_model.startswith("hf://") else base_model)
-    output_model = output_model or origin.with_name(f"{origin.stem}_extended.model")
-    outputs = {
-        "new_pieces.parquet": output_model.with_suffix(".new_pieces.parquet"),
-        "sp.vocab": output_vocab or output_model.with_suffix(".vocab"),
-        "sp.model": output_model,
-    }
-    if len({path.resolve() for path in outputs.values()}) < len(outputs):
-        raise TokgateError("--output-model and --output-vocab name the same file")
+    if output and output_model:
+        raise TokgateError("give either --output or --output-model")
+    base = load(tokenizer)
+    origin = Path(Path(tokenizer).name if base.stored.revision else tokenizer).expanduser()
     own = [origin, origin.with_suffix(".vocab"), *(origin / name for name in base.stored.files)]
-    refuse_overwrite(outputs.values(), [*own, *manifests, *(protect or [])])
+    inputs = [*own, *input, *(protect or [])]
+    folder = output if output and output.suffix != ".model" else None
+    target = output or output_model or origin.with_name(f"{origin.stem}_extended.model")
+    if folder:
+        _check_folder(folder, output_vocab, inputs)
+    outputs = {} if folder else _model_outputs(target, output_vocab, inputs)
 
-    texts, protected = reading.files(manifests), reading.files(protect or [])
+    texts, protected = reading.files(input), reading.files(protect or [])
     threads = thread_count(threads)
-    material = Material(output_model.stem, {"input": texts}, base=base, protected=protected)
+    material = Material(target.stem, {"input": texts}, base=base, protected=protected)
     files = settings.train(material, threads)
-    result = open_stored(Stored({"sp.model": files["sp.model"]}, "sp.model", str(output_model)))
+    model_file = "tokenizer.json" if "tokenizer.json" in files else "sp.model"
+    result = open_stored(Stored(files, model_file, str(target), literal=True))
     rows = audit_files(base, result, texts, protected, threads)
+    if folder:
+        write_folder(folder, files)
+    elif HUB_CONFIG in files:
+        log.warning(
+            f"{target} has the model's ids, but not its settings or chat template; "
+            "--output FOLDER keeps those too"
+        )
     with ExitStack() as stack:
         for name, path in outputs.items():
             stack.enter_context(whole_file(path)).write_bytes(files[name])
-    print(f"{output_model}: {base.vocab_size} pieces before, {result.vocab_size} now")
+    print(f"{target}: {base.vocab_size} pieces before, {result.vocab_size} now")
     print_audit(rows)
+
+
+def _check_folder(folder: Path, output_vocab: Path | None, inputs: list[Path]) -> None:
+    if output_vocab:
+        raise TokgateError("--output-vocab goes with a .model file; a folder holds sp.vocab")
+    require_folder(folder)
+    refuse_overwrite([folder / name for name in FOLDER_FILES], inputs)
+
+
+def _model_outputs(model: Path, vocab: Path | None, inputs: list[Path]) -> dict[str, Path]:
+    """By their names in a folder."""
+    outputs = {
+        "new_pieces.parquet": model.with_suffix(".new_pieces.parquet"),
+        "sp.vocab": vocab or model.with_suffix(".vocab"),
+        "sp.model": model,
+    }
+    if len({path.resolve() for path in outputs.values()}) < len(outputs):
+        raise TokgateError("--output-model and --output-vocab name the same file")
+    refuse_overwrite(outputs.values(), inputs)
+    return outputs
 
 
 def _settings(flags: dict[str, Any], target_size: int | None, protects: bool) -> Extend:

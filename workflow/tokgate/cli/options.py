@@ -13,7 +13,9 @@ from tokgate.settings.source import Format, Reading
 from tokgate.text.files import TextFile, local_file
 from tokgate.threads import usable_cores
 
-TokenizerPath = Annotated[str, Parameter(help="A tokenizer's folder or file, or hf://owner/name.")]
+TokenizerPath = Annotated[
+    str, Parameter(help="A tokenizer's folder or file, or a hub name: owner/name.")
+]
 Threads = Annotated[int | None, Parameter(help="Default: all cores.")]
 AllowedSpecial = Annotated[
     list[str] | None,

@@ -17,6 +17,7 @@ from tokgate.pack.files import check_files, pack_files
 from tokgate.pack.formats import read_manifest
 from tokgate.settings.fields import from_flags
 from tokgate.settings.stages import DEFAULT_SEED, Packing
+from tokgate.tokenizer.framing import show_frame
 from tokgate.tokenizer.loading import load
 
 if TYPE_CHECKING:
@@ -46,12 +47,14 @@ def pack(
     """
     settings = from_flags(Packing, allowed_special=allowed(allowed_special), **given(flags))
     files = reading.files(input)
-    pack_files(load(tokenizer), files, settings, seed, output, thread_count(threads))
+    loaded = load(tokenizer)
+    pack_files(loaded, files, settings, seed, output, thread_count(threads))
     done = read_manifest(output)
     print(
         f"{output}: {done.documents:,} documents, {done.tokens:,} {done.dtype} tokens, "
         f"{len(done.shards)} shard(s)"
     )
+    print(f"each document is {show_frame(loaded, done.frame)}")
 
 
 def roundtrip(

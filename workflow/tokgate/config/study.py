@@ -163,6 +163,11 @@ class Study(Model):
                     dataset.dtype_for(self.size_of(tokenizer) or 1)
                 except ValueError as error:
                     raise ValueError(f"{key}.dtype: for {tokenizer}, {error}") from None
+                specials = self.tokenizers[tokenizer].known_specials()
+                for role, token in ("bos", dataset.bos), ("eos", dataset.eos):
+                    if specials and token is not None:
+                        what = f"special tokens of {tokenizer}"
+                        require_known([token], specials, f"{key}.{role}", what)
 
     def _resolve_gate(self) -> None:
         for index, contrast in enumerate(self.gate.contrasts):

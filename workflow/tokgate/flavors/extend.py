@@ -19,9 +19,9 @@ from tokgate.text.files import TextFile, local_file, local_paths, require_found
 
 
 class Extend(Extension, Flavor):
-    version = 1
+    version = 2
     training_libraries = ("sentencepiece", "fonttools", "pyarrow")
-    encoding_libraries = ("sentencepiece",)
+    encoding_libraries = ("sentencepiece", "tokenizers")
     cost = Cost(1000, 25, 6, KEPT_BYTES)
     extendable = True
 

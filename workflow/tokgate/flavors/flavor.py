@@ -15,6 +15,7 @@ from tokgate.settings.specials import BASE_SPECIALS, Specials
 from tokgate.settings.stages import DEFAULT_SEED
 from tokgate.text.files import TextFile
 from tokgate.tokenizer.base import Tokenizer
+from tokgate.tokenizer.locating import hub_address
 
 Files = dict[str, bytes]  # a tokenizer's folder
 
@@ -106,6 +107,10 @@ class Flavor(Model):
         """The vocabulary size that the settings fix, if they do."""
         return None
 
+    def known_specials(self) -> list[str] | None:
+        """Its special tokens, if the settings fix them."""
+        return None
+
     def named_files(self) -> dict[str, Path]:
         """The local files that the settings name, by that name. Missing ones are left out."""
         return {}
@@ -144,6 +149,9 @@ class Trained(Flavor):
     def specials(self) -> list[str]:
         return [*BASE_SPECIALS, *self.special_tokens]
 
+    def known_specials(self) -> list[str] | None:
+        return self.specials
+
     @property
     def smallest_size(self) -> int:
         return len(self.specials) + 256
@@ -172,4 +180,5 @@ def check_origin(key: str, origin: str, folder: Path | None) -> None:
             "copy it out of the results first"
         )
     if not path.exists():
-        raise TokgateError(f"{key}: no file matches {origin}")
+        hint = f"; a config names the hub as hf://{origin}" * bool(hub_address(origin))
+        raise TokgateError(f"{key}: no file matches {origin}{hint}")

@@ -21,11 +21,11 @@ _HUB_REPOSITORY = re.compile(r"\A(hf://[^/]+/[^/@]+)(?:@[^/]*)?")
 
 
 class Import(Flavor):
-    version = 1
+    version = 2
     training_libraries = ()
     encoding_libraries = ("sentencepiece", "tokenizers", "regex", "piece-tokenizer")
     cost = Cost(1500)
-    extendable = True  # if it turns out to be a SentencePiece model
+    extendable = True  # if it turns out to be of SentencePiece's kind
     imported = True
 
     flavor: Literal["import"]
@@ -48,6 +48,6 @@ class Import(Flavor):
         tokenizer = load(path)
         stored = tokenizer.stored
         files = {name: data for name, data in stored.files.items() if name not in RECORD_FILES}
-        return files | tokenizer.describing_files(
+        return files | tokenizer.describing_import(
             revision=stored.revision, sha256=tokenizer.fingerprint, **self.record()
         )

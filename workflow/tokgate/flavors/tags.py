@@ -58,6 +58,9 @@ class Tags(Flavor):
     def size(self, base_size: int | None) -> int | None:
         return self.vocab_size
 
+    def known_specials(self) -> list[str] | None:
+        return [*BASE_SPECIALS, *self.special_tokens, "<msk>"] if self.corpus else None
+
     def named_files(self) -> dict[str, Path]:
         return {str(path): path for path in files_read(self.vocab)} if self.vocab else {}
 

@@ -31,7 +31,7 @@ def pack_dataset(
     They are made in `work`, where an interrupted call goes on. Its name must change whenever the
     shards would; other folders beside it are from earlier settings, and are removed.
     """
-    writer.blank_manifest(tokenizer, settings, seed)  # refuses a narrow dtype before any work
+    writer.check_settings(tokenizer, settings)
     if not work.exists():
         shutil.rmtree(work.parent, ignore_errors=True)
     rows = []
@@ -41,7 +41,7 @@ def pack_dataset(
             documents = partial(staged_documents, staged, language)
             writer.pack(tokenizer, documents, language, settings, seed, folder, threads)
         splits = [folder, folder / VALIDATION] if settings.holdout else [folder]
-        rows.append(labels | {"language": language} | _totals(tokenizer, splits))
+        rows.append(labels | {"language": language} | _totals(splits))
     # The table goes first: it uses up its own scratch file, so any leftovers are folders.
     write_table(work / table.name, "packed", rows)
     for leftover in work.glob(".*"):
@@ -49,12 +49,12 @@ def pack_dataset(
     publish(work, table.parent, table.name, ["*"])
 
 
-def _totals(tokenizer: Tokenizer, splits: Sequence[Path]) -> Row:
+def _totals(splits: Sequence[Path]) -> Row:
     manifests = [read_manifest(split) for split in splits]
     documents = sum(manifest.documents for manifest in manifests)
     tokens = sum(manifest.tokens for manifest in manifests)
     text_bytes = sum(manifest.text_bytes for manifest in manifests)
-    text_tokens = max(tokens - documents * sum(map(len, tokenizer.frame)), 1)
+    text_tokens = max(tokens - documents * sum(map(len, manifests[0].frame)), 1)
     return {"documents": documents, "tokens": tokens, "bytes_per_token": text_bytes / text_tokens}
 
 

@@ -26,6 +26,7 @@ def pack_files(
     folder: Path,
     threads: int,
 ) -> None:
+    writer.check_settings(tokenizer, settings)
     key = [(file.path, file.size, file.version, file.reading.model_dump()) for file in files]
     writer.pack(tokenizer, partial(_documents, files), key, settings, seed, folder, threads)
 

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from tokgate.errors import TokgateError
 from tokgate.settings.fields import Model, validate
+from tokgate.tokenizer.base import Frame
 from tokgate.tokenizer.stored import parse_json, require_version
 
 FORMAT_VERSION = 1
@@ -47,7 +48,7 @@ class Manifest(Model):
     dtype: Literal["uint8", "uint16", "int32"]
     tokenizer_sha256: str
     vocab_size: int
-    bos_id: int | None  # null: the tokenizer has none, and documents go without
+    bos_id: int | None  # null where documents go without
     eos_id: int | None
     allowed_special: str | list[str]
     seed: int
@@ -57,6 +58,10 @@ class Manifest(Model):
     tokens: int = 0
     text_bytes: int = 0
     shards: list[Shard] = []
+
+    @property
+    def frame(self) -> Frame:
+        return Frame.of(self.bos_id, self.eos_id)
 
 
 def read_manifest(folder: Path) -> Manifest:

@@ -17,7 +17,7 @@ OPEN_SHARDS = 256  # each holds a file descriptor
 
 
 class Shards:
-    """A folder's documents, memory-mapped. `shards[i]` is one's ids, with <bos> and <eos>."""
+    """A folder's documents, memory-mapped. `shards[i]` is one's ids, with its markers."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,8 @@ from tokgate.pack.formats import VALIDATION, Manifest, map_shard, read_manifest
 from tokgate.pack.order import Documents, shard_order, split_documents
 from tokgate.progress import Progress, log
 from tokgate.threads import ordered_map
-from tokgate.tokenizer.base import Tokenizer
+from tokgate.tokenizer.base import Frame, Tokenizer
+from tokgate.tokenizer.loading import open_stored
 
 CONTEXT = 24
 
@@ -71,6 +72,7 @@ def roundtrip(tokenizer: Tokenizer, documents: Documents, folder: Path, threads:
         except TokgateError as error:
             result.fault = result.fault or str(error)
             break
+        tokenizer = _as_packed(tokenizer, manifest, place)
         _check_split(tokenizer, documents, place, manifest, threads, result)
         if not manifest.holdout or manifest.split == "val":
             break
@@ -80,6 +82,20 @@ def roundtrip(tokenizer: Tokenizer, documents: Documents, folder: Path, threads:
             "but the tokenizer's library now cuts them differently"
         )
     return result
+
+
+def _as_packed(tokenizer: Tokenizer, manifest: Manifest, folder: Path) -> Tokenizer:
+    """Shards may have been packed from the model file alone, with markers guessed by name."""
+    if manifest.tokenizer_sha256 == tokenizer.fingerprint or tokenizer.stored.literal:
+        return tokenizer
+    literal = open_stored(replace(tokenizer.stored, literal=True))
+    if manifest.tokenizer_sha256 != literal.fingerprint:
+        return tokenizer
+    log.warning(
+        f"{folder} was packed without all that the files of {tokenizer.stored.origin} declare, and "
+        "is checked that way; its ids or markers may not be the model's, so pack it again"
+    )
+    return literal
 
 
 def _check_split(
@@ -147,7 +163,7 @@ def _compare(
     for number, (source, ids) in enumerate(zip(sources, stored, strict=True), first):
         where = f"{'held-out ' * (manifest.split == 'val')}document {number}"
         try:
-            body = _unframed(tokenizer, ids)
+            body = _unframed(manifest.frame, ids)
             decoded = tokenizer.restore(body, allowed)
         except TokgateError as error:
             result.undeclared_difference = result.undeclared_difference or f"{where}: {error}"
@@ -172,11 +188,11 @@ def _compare(
     return result
 
 
-def _unframed(tokenizer: Tokenizer, ids: Stored) -> list[int]:
+def _unframed(frame: Frame, ids: Stored) -> list[int]:
     if ids is None:
         raise TokgateError("it cannot be read from the shards")
-    before, after = tokenizer.frame
+    before, after = frame
     body = ids[len(before) : len(ids) - len(after)]
     if [*before, *body, *after] != ids:
-        raise TokgateError("it does not lie between <bos> and <eos>")
+        raise TokgateError("it does not lie between the manifest's markers")
     return body

@@ -35,6 +35,7 @@ from tokgate.settings.stages import Packing
 from tokgate.text.utf8 import Utf8Batch
 from tokgate.threads import ordered_map
 from tokgate.tokenizer.base import Tokenizer
+from tokgate.tokenizer.framing import choose_frame, frame_warnings
 
 TOKENS_PER_WRITE = 2**18
 _OWNED = ("shard_*.bin", "shard_*.idx", f"{VALIDATION}/shard_*", f"{VALIDATION}/{MANIFEST}")
@@ -48,18 +49,26 @@ class Run(NamedTuple):
 
 
 def blank_manifest(tokenizer: Tokenizer, settings: Packing, seed: int) -> Manifest:
-    """Refuses settings under which ids would wrap."""
+    """Refuses settings under which ids would wrap, and markers that the tokenizer lacks."""
     try:
         dtype = settings.dtype_for(tokenizer.vocab_size)
     except ValueError as error:
         raise TokgateError(f"{tokenizer.stored.origin}: {error}") from None
     tokenizer.allowed(settings.allowed_special)
+    before, after = choose_frame(tokenizer, settings.markers, settings.bos, settings.eos)
     return Manifest.model_validate(
         settings.model_dump(include={"format", "allowed_special", "holdout"})
         | {"dtype": dtype, "seed": seed, "split": "train", "vocab_size": tokenizer.vocab_size}
-        | {"bos_id": tokenizer.bos_token_id, "eos_id": tokenizer.eos_token_id}
+        | {"bos_id": next(iter(before), None), "eos_id": next(iter(after), None)}
         | {"tokenizer_sha256": tokenizer.fingerprint}
     )
+
+
+def check_settings(tokenizer: Tokenizer, settings: Packing) -> None:
+    """Before any work: refuse what `pack` would, and warn of doubtful markers."""
+    frame = blank_manifest(tokenizer, settings, seed=0).frame
+    for warning in frame_warnings(tokenizer, frame):
+        log.warning("%s", warning)
 
 
 def pack(
@@ -155,7 +164,7 @@ class _Packer:
 
     def _encode(self, batch: Utf8Batch) -> Run:
         ids, lengths = self._tokenizer.encode_utf8(batch, self._allowed)
-        before, after = self._tokenizer.frame
+        before, after = self._manifest.frame
         lengths = lengths + len(before) + len(after)
         ends = np.cumsum(lengths)
         framed = np.empty(ends[-1], self._dtype)

@@ -110,6 +110,9 @@ def print_tables(tables: Tables, *, every_language: bool = False) -> None:
     _print("Tokens per sentence", grid[0], grid[1:])
     if any(map(deflation_mark, fertility)):
         _console().print(DEFLATED)
+    for row in tables["summary"]:
+        if reason := row.get("lossy_reason"):
+            _console().print(f"{row['tokenizer']} is lossy: {reason}.")
 
     contrasts = [row for row in tables["gate"] if row["check"] == "token_ratio"]
     if len(languages) > MAX_LANGUAGE_COLUMNS:

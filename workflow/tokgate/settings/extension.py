@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from tokgate.settings.fields import Count, Flag, Model
-from tokgate.settings.specials import Specials
+from tokgate.settings.specials import AnySpecials
 
 DEFAULT_TARGET_SIZE = 24000  # of `tokgate extend`; a config has to state a size
 HARVEST_KEYS = ("candidate_size", "extra_factor", "character_coverage", "model_type")
@@ -17,7 +17,7 @@ class Extension(Model):
     add: Annotated[Count | None, Flag("Pieces to append, special tokens included.", int)] = None
     vocab_size: Count | None = None
     method: Annotated[Literal["continue", "harvest"], Flag("How to find the pieces.")] = "continue"
-    special_tokens: Specials = []
+    special_tokens: AnySpecials = []
     keep_spaces: Annotated[
         bool, Flag("Do not collapse whitespace, in training or in the result.")
     ] = False

@@ -9,16 +9,20 @@ from tokgate.settings.fields import Distinct, Flag
 BASE_SPECIALS = ("<unk>", "<bos>", "<eos>", "<pad>")
 
 
-def _special(token: str) -> str:
+def _visible(token: str) -> str:
     if len(token) < 2 or not token.isprintable() or " " in token:
         raise ValueError(f"{token!r} must be two or more visible characters, without spaces")
+    return token
+
+
+def _not_always_there(token: str) -> str:
     if token in BASE_SPECIALS:
         raise ValueError(f"{token!r} is always there; leave it out")
     return token
 
 
-Specials = Annotated[
-    list[Annotated[str, AfterValidator(_special)]],
-    Distinct,
-    Flag("Markers to add, such as <user>.", list[str]),
-]
+_Special = Annotated[str, AfterValidator(_visible)]
+_FLAG = Flag("Markers to add, such as <user>.", list[str])
+
+Specials = Annotated[list[Annotated[_Special, AfterValidator(_not_always_there)]], Distinct, _FLAG]
+AnySpecials = Annotated[list[_Special], Distinct, _FLAG]  # for a base that may lack even <pad>

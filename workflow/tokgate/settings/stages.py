@@ -11,6 +11,10 @@ DEFAULT_SEED = 42
 
 Dtype = Literal["uint8", "uint16", "int32", "auto"]
 ShardFormat = Literal["megatron", "llmc"]
+Markers = Literal["both", "bos", "eos", "none"]
+
+# Left out of a job's key where it is not given, so that stored shards stay current.
+_IF_GIVEN = Field(exclude_if=lambda value: value is None)
 
 DTYPE_CAPACITY = {"uint8": 2**8, "uint16": 2**16, "int32": 2**31}
 
@@ -63,6 +67,26 @@ class Packing(Model):
     allowed_special: (
         Literal["none", "none_raise", "all"] | Annotated[list[str], AfterValidator(sorted)]
     ) = "none"
+    markers: Annotated[
+        Markers | None,
+        _IF_GIVEN,
+        Flag("The markers around a document. Default: those that the tokenizer has.", Markers),
+    ] = None
+    bos: Annotated[
+        str | None, _IF_GIVEN, Flag("The special token to write before a document.", str)
+    ] = None
+    eos: Annotated[
+        str | None, _IF_GIVEN, Flag("The special token to write after a document.", str)
+    ] = None
+
+    @model_validator(mode="after")
+    def _named_markers_are_written(self) -> Self:
+        for role in "bos", "eos":
+            if getattr(self, role) is not None and self.markers not in (None, "both", role):
+                raise ValueError(
+                    f"`{role}` names a marker that `markers: {self.markers}` leaves out"
+                )
+        return self
 
     @model_validator(mode="after")
     def _llmc_limits(self) -> Self:

@@ -39,7 +39,7 @@ RECORDED_LIBRARIES = (
 
 
 @step(
-    version=2,
+    version=3,
     libraries=("pyarrow", "fonttools", "pandas"),
     encodes=True,
     files=("*.parquet",),

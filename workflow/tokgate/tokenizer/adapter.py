@@ -10,6 +10,11 @@ from numpy.typing import NDArray
 from tokgate.errors import TokgateError
 from tokgate.threads import only_our_threads
 
+_OLDER_LIBRARY = (
+    "tokenizers 0.23 reads some files that 1.x does not, and tokgate works with it too: "
+    "pip install 'tokenizers<1'"
+)
+
 
 class Backend:
     """A tokenizer.json, ready to encode. Special tokens' strings are plain text to it."""
@@ -20,9 +25,13 @@ class Backend:
             tokenizer = tokenizers.Tokenizer.from_str(json.dumps(whole_texts))
             self._compiled = hasattr(tokenizer, "compile")
             self._tokenizer = tokenizer.compile() if self._compiled else tokenizer
-        except Exception as error:  # the library raises bare Exception
+        except (KeyboardInterrupt, MemoryError):
+            raise
+        except BaseException as error:  # the library raises bare Exception, or panics
             version = tokenizers.__version__
-            raise TokgateError(f"{origin}: tokenizers {version} refuses it: {error}") from None
+            advice = "" if version.startswith("0.") else f"; {_OLDER_LIBRARY}"
+            message = f"{origin}: tokenizers {version} refuses it: {error}{advice}"
+            raise TokgateError(message) from None
         if not self._compiled:
             tokenizer.encode_special_tokens = True
         elif only_our_threads.is_set():

@@ -18,7 +18,8 @@ from tokgate.errors import TokgateError
 from tokgate.text.utf8 import Utf8Batch
 from tokgate.threads import ordered_map, usable_cores
 from tokgate.tokenizer.chat import chat_parts
-from tokgate.tokenizer.stored import Stored, describing_files, resolve_roles, write_folder
+from tokgate.tokenizer.markers import only_ends_documents, resolve_roles
+from tokgate.tokenizer.stored import MAPPING, Stored, describing_files, mapping_file, write_folder
 
 Allowed = Literal["none", "none_raise", "all"] | Collection[str]
 Ids = Iterable[int] | NDArray[np.integer[Any]]
@@ -48,6 +49,17 @@ class Encoded(NamedTuple):
         return [ids[start:end] for start, end in zip([0, *ends], ends, strict=False)]
 
 
+class Frame(NamedTuple):
+    """The ids before and after a document: one each, or none."""
+
+    before: list[int]
+    after: list[int]
+
+    @classmethod
+    def of(cls, bos: int | None, eos: int | None) -> "Frame":
+        return cls([] if bos is None else [bos], [] if eos is None else [eos])
+
+
 @lru_cache(maxsize=16)
 def _splitter(specials: frozenset[str]) -> re.Pattern[str]:
     """Splits text so that specials, the longest first, are the odd items."""
@@ -57,7 +69,8 @@ def _splitter(specials: frozenset[str]) -> re.Pattern[str]:
 class Tokenizer(ABC):
     """Made by `tokgate.load`. Picklable, and safe to share between threads."""
 
-    lossless: bool
+    lossy_reason: str | None  # why some text does not decode back; None if all does
+    warnings: Sequence[str] = ()  # for `load` to give
 
     def __init__(
         self,
@@ -65,12 +78,19 @@ class Tokenizer(ABC):
         pieces: Sequence[bytes | None],
         specials: Mapping[str, int],
         named: Mapping[str, int] | None = None,
+        own_markers: Mapping[str, int] | None = None,
     ) -> None:
-        """`pieces` is None at unused ids. `named` are other pieces that may serve as markers."""
+        """`pieces` is None at unused ids. `named` are other pieces that may serve as markers.
+
+        `own_markers` are those that the model file declares, by role.
+        """
         self.stored = stored
         self.pieces = pieces
         self.vocab_size = len(pieces)
-        self.roles = resolve_roles(stored, {**(named or {}), **specials}, len(pieces))
+        self.roles = resolve_roles(
+            stored, {**(named or {}), **specials}, own_markers or {}, len(pieces)
+        )
+        self._only_ends_documents = only_ends_documents(stored, self.roles)
         self.unk_token_id = self.roles["unk"]
         self.bos_token_id = self.roles["bos"]
         self.eos_token_id = self.roles["eos"]
@@ -84,6 +104,10 @@ class Tokenizer(ABC):
                 self.special_tokens[self.piece_bytes(marker).decode(errors="replace")] = marker
         self.special_names = {index: name for name, index in self.special_tokens.items()}
         self._unused = frozenset(i for i, piece in enumerate(pieces) if piece is None)
+
+    @property
+    def lossless(self) -> bool:
+        return self.lossy_reason is None
 
     @abstractmethod
     def _encode_plain(self, texts: list[str]) -> Encoded:
@@ -112,6 +136,8 @@ class Tokenizer(ABC):
         """`encode` for each text; a large batch uses all cores."""
         if isinstance(texts, str):
             raise TypeError("encode_batch takes a list of strings; use encode for one")
+        if isinstance(texts, Mapping):
+            raise TypeError("encode_batch takes a list of strings, not a mapping; pass its column")
         texts = list(texts)
         for text in texts:
             _require_unicode(text)
@@ -129,15 +155,15 @@ class Tokenizer(ABC):
         return [[*before, *ids, *after] for ids in lists]
 
     @property
-    def frame(self) -> tuple[list[int], list[int]]:
-        """The ids before and after a document."""
-        bos, eos = self.bos_token_id, self.eos_token_id
-        return [] if bos is None else [bos], [] if eos is None else [eos]
+    def frame(self) -> Frame:
+        """The markers of a document, unless others are chosen."""
+        return Frame.of(None if self._only_ends_documents else self.bos_token_id, self.eos_token_id)
 
     def encode_flat(self, texts: list[str], allowed_special: Allowed = "none") -> Encoded:
         allowed = self.allowed(allowed_special, texts)
-        if not allowed:
-            return self._encode_plain(texts)
+        return self._encode_marked(texts, allowed) if allowed else self._encode_plain(texts)
+
+    def _encode_marked(self, texts: list[str], allowed: frozenset[str]) -> Encoded:
         splits = [_splitter(allowed).split(text) for text in texts]
         plain = iter(self._encode_plain([part for parts in splits for part in parts[::2]]).lists())
         lists = []
@@ -177,9 +203,12 @@ class Tokenizer(ABC):
     def decode(self, ids: Ids, skip_special_tokens: bool = True) -> str:
         """Only invalid UTF-8 becomes U+FFFD. An id out of range is an error."""
         numbers = self._checked(ids)
-        specials = self.special_names
-        if specials.keys().isdisjoint(numbers):
+        if self.special_names.keys().isdisjoint(numbers):
             return self._decode_plain(numbers)
+        return self._decode_marked(numbers, skip_special_tokens)
+
+    def _decode_marked(self, numbers: list[int], skip_special_tokens: bool) -> str:
+        specials = self.special_names
         if skip_special_tokens and not self.lossless:
             return self._decode_plain([i for i in numbers if i not in specials])
         # A lossy tokenizer's <unk> stands within its text, and does not start the text anew.
@@ -265,13 +294,22 @@ class Tokenizer(ABC):
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
         """Write every file that was loaded, and meta.json and token_mapping.json if it had none."""
-        write_folder(Path(folder), {**self.describing_files(flavor="import"), **self.stored.files})
+        write_folder(Path(folder), {**self.describing_import(), **self.stored.files})
 
     def describing_files(self, **meta: Any) -> dict[str, bytes]:
         size = {"vocab_size": self.vocab_size, "lossless": self.lossless}
-        return describing_files(
+        files = describing_files(
             self.stored.model_file, self.roles, self.special_tokens, **size, **meta
         )
+        return files | {MAPPING: self.mapping_file()}
+
+    def describing_import(self, **meta: Any) -> dict[str, bytes]:
+        """For a folder that is to be read as these files were."""
+        reading = {} if self.stored.literal else {"model_config": dict(self.stored.model_config)}
+        return self.describing_files(**{"flavor": "import", **meta, **reading})
+
+    def mapping_file(self) -> bytes:
+        return mapping_file(self.roles, self._only_ends_documents)
 
     def __reduce__(self) -> tuple[type["Tokenizer"], tuple[Stored]]:
         return type(self), (self.stored,)

@@ -10,22 +10,28 @@ import regex
 from tokgate.atomic import whole_file, whole_folder
 from tokgate.digests import readable_json
 from tokgate.errors import TokgateError
+from tokgate.settings.stages import Markers
 from tokgate.tokenizer.base import Tokenizer
 from tokgate.tokenizer.bytelevel import COVERING_PATTERNS, PATTERNS
+from tokgate.tokenizer.document import steps
 from tokgate.tokenizer.export_transformers import transformers_files
 from tokgate.tokenizer.regex_bpe import RegexBpeTokenizer
-from tokgate.tokenizer.stored import HUB_CONFIG, META
-from tokgate.tokenizer.tokenizer_json import JsonTokenizer, steps
+from tokgate.tokenizer.stored import ADDED_TOKENS, CHAT_TEMPLATE, HUB_CONFIG, META, SPECIAL_TOKENS
+from tokgate.tokenizer.tokenizer_json import JsonTokenizer
 
 ExportFormat = Literal["transformers", "tiktoken", "regex-bpe"]
 ByteLevel = JsonTokenizer | RegexBpeTokenizer
 
 # Another tokenizer's files in a checkpoint's folder, which transformers would read beside ours.
-_OVERRULING = ("chat_template.jinja", "special_tokens_map.json", "added_tokens.json")
+_OVERRULING = (CHAT_TEMPLATE, SPECIAL_TOKENS, ADDED_TOKENS)
 
 
-def export(tokenizer: Tokenizer, target: ExportFormat, path: Path, renumber: bool) -> list[Path]:
+def export(
+    tokenizer: Tokenizer, target: ExportFormat, path: Path, renumber: bool, markers: Markers | None
+) -> list[Path]:
     """Returns what was written."""
+    if markers and target != "transformers":
+        raise TokgateError("--markers goes with --format transformers")
     if renumber and target != "regex-bpe":
         raise TokgateError("--renumber goes with --format regex-bpe")
     source = Path(tokenizer.stored.origin).resolve()
@@ -34,7 +40,7 @@ def export(tokenizer: Tokenizer, target: ExportFormat, path: Path, renumber: boo
     if target == "transformers":
         if stale := [name for name in _OVERRULING if (path / name).exists()]:
             raise TokgateError(f"{path / stale[0]} would overrule the export; move it away first")
-        files = transformers_files(tokenizer)
+        files = transformers_files(tokenizer, markers)
         with whole_folder(path, HUB_CONFIG, ()) as scratch:
             for name, data in files.items():
                 (scratch / name).write_bytes(data)
@@ -42,7 +48,12 @@ def export(tokenizer: Tokenizer, target: ExportFormat, path: Path, renumber: boo
     if not isinstance(tokenizer, RegexBpeTokenizer) and not (
         isinstance(tokenizer, JsonTokenizer) and tokenizer.lossless
     ):
-        raise TokgateError(f"only lossless byte-level BPE exports to {target}")
+        reason = (
+            f"; this one is lossy: {tokenizer.lossy_reason}"
+            if isinstance(tokenizer, JsonTokenizer)
+            else ""
+        )
+        raise TokgateError(f"only lossless byte-level BPE exports to {target}{reason}")
     if target == "tiktoken":
         data, suffix, beside = _tiktoken(tokenizer), ".json", _tiktoken_settings(tokenizer)
     else:
@@ -100,7 +111,7 @@ def _mergeable(tokenizer: ByteLevel) -> list[int]:
     plain = {i: p for i, p in enumerate(tokenizer.pieces) if p and i not in tokenizer.special_names}
     singles = {p: i for i, p in sorted(plain.items(), reverse=True) if len(p) == 1}
     if len(singles) < 256:
-        raise TokgateError("one of this tokenizer's bytes is a special token; the format cannot")
+        raise TokgateError("the format needs an ordinary piece for each of the 256 bytes")
     ids = [*(singles[bytes([byte])] for byte in range(256)), *merged]
     if others := sorted(plain.keys() - set(ids)):
         raise TokgateError(

@@ -1,129 +1,155 @@
 """A folder that `AutoTokenizer.from_pretrained` loads without custom code."""
 
-import base64
 import json
 from typing import Any
 
 from tokgate.digests import readable_json
 from tokgate.errors import TokgateError
-from tokgate.tokenizer.base import Tokenizer
-from tokgate.tokenizer.bytelevel import bpe_model, classic_document, replace_step
+from tokgate.progress import log
+from tokgate.settings.specials import BASE_SPECIALS
+from tokgate.settings.stages import Markers
+from tokgate.tokenizer.base import Frame, Tokenizer
+from tokgate.tokenizer.bytelevel import alias, unalias
 from tokgate.tokenizer.chat import jinja_template
-from tokgate.tokenizer.spm import (
-    NORMAL,
-    SPACE_MARK,
-    USER_DEFINED,
-    SentencePieceTokenizer,
-    model_type,
-)
-from tokgate.tokenizer.stored import HUB_CONFIG, MAPPING, mapping_file
+from tokgate.tokenizer.document import replace_step, steps, template_processor
+from tokgate.tokenizer.foreign.classes import GENERIC
+from tokgate.tokenizer.foreign.reading import declared_template
+from tokgate.tokenizer.foreign.sentencepiece import from_sentencepiece
+from tokgate.tokenizer.foreign.side_files import SideFiles
+from tokgate.tokenizer.framing import choose_frame, show_frame
+from tokgate.tokenizer.spm import SentencePieceTokenizer, declared_markers
+from tokgate.tokenizer.stored import HUB_CONFIG, MAPPING, is_rank_file
 from tokgate.tokenizer.tokenizer_json import JsonTokenizer
 
+# Paths of the machine that saved the original, and what the export states anew.
+_NOT_CARRIED = ("name_or_path", "auto_map", "backend", "is_local", "vocab_size")
 
-def transformers_files(tokenizer: Tokenizer) -> dict[str, bytes]:
-    if isinstance(tokenizer, JsonTokenizer):
-        document = dict(tokenizer.document)
-    elif isinstance(tokenizer, SentencePieceTokenizer):
-        document = _from_sentencepiece(tokenizer)
-    else:
-        raise TokgateError(
-            "only SentencePiece and tokenizer.json tokenizers export to transformers"
-        )
-    document["post_processor"] = _framing(tokenizer)
-    names = tokenizer.special_names
-    markers = {role: names[index] for role, index in tokenizer.roles.items() if index is not None}
-    usual = {f"{r}_token": markers[r] for r in ("unk", "bos", "eos", "pad") if r in markers}
-    config = {
-        "tokenizer_class": "PreTrainedTokenizerFast",
-        "clean_up_tokenization_spaces": False,
-        "additional_special_tokens": [
-            n for n in tokenizer.special_tokens if n not in usual.values()
-        ],
-        **usual,
-    }
-    if {"user", "assistant"} <= markers.keys():
-        config["chat_template"] = jinja_template(markers, tokenizer.special_tokens)
+
+def transformers_files(tokenizer: Tokenizer, markers: Markers | None = None) -> dict[str, bytes]:
+    """Without `markers`, a text is marked as by the original; by one of ours, on both sides."""
+    side = SideFiles(tokenizer.stored)
+    document = _document(tokenizer, side)
+    if markers:
+        document["post_processor"] = _template(tokenizer, choose_frame(tokenizer, markers))
+    elif not _says_how_to_mark(tokenizer, side):
+        document["post_processor"] = _template(tokenizer, tokenizer.frame)
+        if tokenizer.frame.after:
+            log.info(
+                "transformers will encode each text as %s; a causal model takes such a prompt for "
+                "a finished text, so give --markers bos for one",
+                show_frame(tokenizer, tokenizer.frame),
+            )
+    # A class puts its own markers around a text, and its own steps in place of converted ones.
+    generic = bool(markers) or not isinstance(tokenizer, JsonTokenizer)
+    config = _config(tokenizer, side, document, generic)
+    document |= {"truncation": None, "padding": None}  # transformers sets these in each call
     return {
         "tokenizer.json": json.dumps(document, ensure_ascii=False).encode(),
-        MAPPING: mapping_file(tokenizer.roles),
+        MAPPING: tokenizer.mapping_file(),
         HUB_CONFIG: readable_json(config),
     }
 
 
-def _framing(tokenizer: Tokenizer) -> dict[str, Any]:
-    """`add_special_tokens` means <bos> before and <eos> after, as it does here."""
-    before, after = ([tokenizer.special_names[i] for i in ids] for ids in tokenizer.frame)
-
-    def framed(sequence: str) -> list[dict[str, Any]]:
-        parts = [("SpecialToken", name) for name in before]
-        parts += [("Sequence", sequence), *(("SpecialToken", name) for name in after)]
-        return [{kind: {"id": name, "type_id": 0}} for kind, name in parts]
-
-    return {
-        "type": "TemplateProcessing",
-        "single": framed("A"),
-        "pair": framed("A") + framed("B"),
-        "special_tokens": {
-            name: {"id": name, "ids": [tokenizer.special_tokens[name]], "tokens": [name]}
-            for name in before + after
-        },
-    }
-
-
-def _from_sentencepiece(tokenizer: SentencePieceTokenizer) -> dict[str, Any]:
-    model = tokenizer.model
-    spec, trainer = model.normalizer_spec, model.trainer_spec
-    convert = {"unigram": _unigram, "bpe": _bpe}.get(model_type(model))
-    if convert is None or trainer.treat_whitespace_as_suffix:
-        raise TokgateError(
-            "word, char and whitespace-as-suffix models do not export to transformers"
+def _document(tokenizer: Tokenizer, side: SideFiles) -> dict[str, Any]:
+    if isinstance(tokenizer, SentencePieceTokenizer):
+        document = from_sentencepiece(tokenizer.model, tokenizer.stored.origin)
+        template = declared_template(
+            side, declared_markers(tokenizer.model), tokenizer.special_tokens
         )
-    document = classic_document(convert(tokenizer), tokenizer.special_tokens)
-
-    normalizers: list[dict[str, Any]] = []
-    if spec.precompiled_charsmap:
-        charsmap = base64.b64encode(spec.precompiled_charsmap).decode()
-        normalizers.append({"type": "Precompiled", "precompiled_charsmap": charsmap})
-    if spec.remove_extra_whitespaces:
-        normalizers += [replace_step(r"\A +| +\z", ""), replace_step(" {2,}", " ")]
-    decoders = [replace_step(SPACE_MARK, " ", "String"), {"type": "ByteFallback"}, {"type": "Fuse"}]
-    if spec.add_dummy_prefix:
-        normalizers.append({"type": "Prepend", "prepend": SPACE_MARK})
-        decoders.append({"type": "Strip", "content": " ", "start": 1, "stop": 0})
-    normalizers.append(replace_step(" ", SPACE_MARK, "String"))
-    document["normalizer"] = {"type": "Sequence", "normalizers": normalizers}
-    document["decoder"] = {"type": "Sequence", "decoders": decoders}
+        return document | {"post_processor": template}
+    if not isinstance(tokenizer, JsonTokenizer):
+        raise TokgateError(
+            "only SentencePiece and tokenizer.json tokenizers export to transformers"
+        )
+    document = dict(tokenizer.document)
+    # The byte-level decoder would read the `ç` of `<français>` as one byte.
+    decoders = list(steps(document.get("decoder")))
+    respelt = [
+        replace_step(name, alias(name.encode()), "String")
+        for name in tokenizer.special_tokens
+        if tokenizer.byte_level and unalias(name) not in (None, name.encode())
+    ]
+    if decoders and (missing := [step for step in respelt if step not in decoders]):
+        missing.sort(key=lambda step: -len(step["content"]))
+        document["decoder"] = {"type": "Sequence", "decoders": missing + decoders}
     return document
 
 
-def _unigram(tokenizer: SentencePieceTokenizer) -> dict[str, Any]:
-    pieces = tokenizer.model.pieces
-    # The library would match `<0x41>` or `<eos>` in text like any piece, unless any cut beats them.
-    never = 16 * min(piece.score for piece in pieces)
-    vocab = [[p.piece, p.score if p.type in (NORMAL, USER_DEFINED) else never] for p in pieces]
-    fallback = tokenizer.model.trainer_spec.byte_fallback
-    return {
-        "type": "Unigram",
-        "unk_id": tokenizer.unk_token_id,
-        "vocab": vocab,
-        "byte_fallback": fallback,
-    }
-
-
-def _bpe(tokenizer: SentencePieceTokenizer) -> dict[str, Any]:
-    """SentencePiece merges any two tokens that spell a piece, so every such cut is a merge."""
-    pieces = tokenizer.model.pieces
-    scores = {piece.piece: piece.score for piece in pieces if piece.type == NORMAL}
-    merges = [
-        (text[:cut], text[cut:])
-        for text in sorted(scores, key=lambda text: -scores[text])
-        for cut in range(1, len(text))
-        if text[:cut] in scores and text[cut:] in scores
-    ]
-    return bpe_model(
-        {piece.piece: index for index, piece in enumerate(pieces)},
-        merges,
-        unk_token=tokenizer.model.trainer_spec.unk_piece,
-        fuse_unk=True,
-        byte_fallback=tokenizer.model.trainer_spec.byte_fallback,
+def _says_how_to_mark(tokenizer: Tokenizer, side: SideFiles) -> bool:
+    """A model's folder does, and so does a tokenizer.json that is not one of ours."""
+    if side.present or not isinstance(tokenizer, JsonTokenizer):
+        return side.present
+    first = tuple(tokenizer.special_names.get(index) for index in range(len(BASE_SPECIALS)))
+    has_template = tokenizer.stored.model_file == "tokenizer.json" and bool(
+        tokenizer.document.get("post_processor")
     )
+    return has_template or first != BASE_SPECIALS
+
+
+def _template(tokenizer: Tokenizer, frame: Frame) -> dict[str, Any]:
+    sides = zip(("bos", "eos"), frame, strict=True)
+    tokens = {role: (tokenizer.special_names[i], i) for role, ids in sides for i in ids}
+    return template_processor("bos A eos", "bos A eos bos B eos", tokens)
+
+
+def _config(
+    tokenizer: Tokenizer, side: SideFiles, document: dict[str, Any], generic: bool
+) -> dict[str, Any]:
+    """All settings in the one file, since the older side files count only without its list."""
+    config = {
+        key: value
+        for key, value in side.settings.items()
+        if key not in _NOT_CARRIED and not key.endswith("_file")
+    }
+    names = tokenizer.special_names
+    markers = {role: names[index] for role, index in tokenizer.roles.items() if index is not None}
+    name = GENERIC if generic else side.class_name or GENERIC
+    if name == "LlamaTokenizer" and isinstance(tokenizer, JsonTokenizer) and tokenizer.byte_level:
+        name = GENERIC
+    config["tokenizer_class"] = f"{GENERIC}Fast" if name == GENERIC else name
+    config |= {f"{role}_token": text for role, text in _named_tokens(tokenizer, side).items()}
+    if name == GENERIC:
+        if generic or not side.present:
+            config.pop("add_bos_token", None)
+            config.pop("add_eos_token", None)
+        typed = side.model_class.type_ids if side.model_class else "[SEP]" in markers.values()
+        inputs = ["input_ids", *["token_type_ids"] * typed, "attention_mask"]
+        config.setdefault("model_input_names", inputs)
+    if not side.present:
+        config["clean_up_tokenization_spaces"] = False
+    if not (_lists_its_specials(tokenizer, side) or config.get("extra_special_tokens")):
+        named = [text for key, text in config.items() if key.endswith("_token")]
+        others = [text for text in tokenizer.special_tokens if text not in named]
+        config.setdefault("additional_special_tokens", others)
+    if {"user", "assistant"} <= markers.keys():
+        config.setdefault("chat_template", jinja_template(markers, tokenizer.special_tokens))
+    for key in "truncation", "padding":
+        if (document.get(key) or {}).get("direction") == "Left":
+            config.setdefault(f"{key}_side", "left")
+    config["added_tokens_decoder"] = {
+        str(token["id"]): {key: value for key, value in token.items() if key != "id"}
+        for token in document["added_tokens"]
+    }
+    return config
+
+
+def _lists_its_specials(tokenizer: Tokenizer, side: SideFiles) -> bool:
+    """A model's folder does, but transformers adds those of a SentencePiece model to its list."""
+    stored = tokenizer.stored
+    from_model = stored.model_file.endswith(".model") and not is_rank_file(stored.model)
+    return side.present and not from_model
+
+
+def _named_tokens(tokenizer: Tokenizer, side: SideFiles) -> dict[str, str | None]:
+    """By role. A model's folder gains none that were only guessed by their names."""
+    specials = tokenizer.special_tokens
+    tokens = {role: text for role, text in side.tokens.items() if text is None or text in specials}
+    ours = {
+        role: tokenizer.special_names[index]
+        for role in ("unk", "bos", "eos", "pad")
+        if (index := tokenizer.roles[role]) is not None
+    }
+    if side.model_class or (side.class_name and _lists_its_specials(tokenizer, side)):
+        return tokens | {role: text for role, text in ours.items() if role in tokens}
+    usual = {"mask": "<mask>" if "<mask>" in specials else "[MASK]", "cls": "[CLS]", "sep": "[SEP]"}
+    return {role: text for role, text in usual.items() if text in specials} | tokens | ours

@@ -4,23 +4,22 @@ It spends more on each text's result than on short texts themselves. It encodes 
 added tokens apart, so texts joined by such a token get the ids that they would get alone.
 """
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from tokgate.tokenizer.adapter import Backend
 from tokgate.tokenizer.base import Encoded
-from tokgate.tokenizer.bytelevel import added_token
+from tokgate.tokenizer.document import added_token, steps
 
 SEPARATOR = "\x00\x01\x1f"
 
 
-def can_join(added_tokens: Iterable[str], splits: Iterable[dict[str, Any]]) -> bool:
+def can_join(document: dict[str, Any]) -> bool:
     """Not if a token could take part of the separator, or a step may treat the first part apart."""
-    return set(SEPARATOR).isdisjoint("".join(added_tokens)) and all(
-        step["type"] != "Metaspace" for step in splits
-    )
+    added = "".join(token["content"] for token in document["added_tokens"])
+    splits = steps(document.get("pre_tokenizer"))
+    return set(SEPARATOR).isdisjoint(added) and all(step["type"] != "Metaspace" for step in splits)
 
 
 class JoiningBackend:
@@ -28,7 +27,8 @@ class JoiningBackend:
         separator = added_token(SEPARATOR, free_id, special=False)
         added = [*(document.get("added_tokens") or []), separator]
         self._backend = Backend({**document, "added_tokens": added}, origin)
-        self._separator = self._backend.token_id(SEPARATOR)
+        self.token_id = self._backend.token_id
+        self._separator = self.token_id(SEPARATOR)
 
     def encode(self, joined: str, texts: int) -> Encoded | None:
         """So many texts, joined by SEPARATOR. None if one of them holds that itself."""

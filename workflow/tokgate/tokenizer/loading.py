@@ -1,22 +1,42 @@
-"""Finding a tokenizer's files, here or on the hub, and the class that reads them."""
+"""Reading a tokenizer's files, and finding the class that opens them."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from tokgate.errors import TokgateError, describe
-from tokgate.hub import refusal
+from tokgate.errors import TokgateError
+from tokgate.progress import log
 from tokgate.tokenizer.base import Tokenizer
+from tokgate.tokenizer.foreign.reading import folder_warnings, needs_conversion
+from tokgate.tokenizer.locating import companions, locate
 from tokgate.tokenizer.piece_text import SIGNATURE, PieceTextTokenizer
-from tokgate.tokenizer.stored import FOLDER_FILES, META, MODEL_FILES, SIDE_FILES, Stored
+from tokgate.tokenizer.stored import (
+    FOLDER_FILES,
+    HUB_SENTENCEPIECE,
+    META,
+    MODEL_CONFIG,
+    MODEL_FILES,
+    MORE_CHAT_TEMPLATES,
+    RANKS,
+    SMALL_SIDE_FILES,
+    Stored,
+    is_rank_file,
+    parse_json,
+)
 
 _TAG_FILES = ("vocab.txt", "vocab.bin")
 
 
 def load(path: str | os.PathLike[str]) -> Tokenizer:
-    """Load a folder, a .model, a tokenizer.json, a regex-BPE .json, a tag vocabulary, or
-    `hf://owner/name[@revision][/file]`."""
-    return open_stored(read_stored(path))
+    """Load a folder, a tokenizer's file, or `[hf://]owner/name[@revision][/file]` from the hub."""
+    origin = os.fspath(path)
+    local, revision = locate(origin, or_hub=isinstance(path, str))
+    stored = (_read_folder if local.is_dir() else _read_file)(local, origin)
+    tokenizer = open_stored(replace(stored, revision=revision))
+    for warning in *tokenizer.warnings, *folder_warnings(stored), *_passed_over(local, origin):
+        log.warning("%s", warning)
+    return tokenizer
 
 
 def open_stored(stored: Stored) -> Tokenizer:
@@ -29,91 +49,103 @@ def open_stored(stored: Stored) -> Tokenizer:
         from tokgate.tokenizer.regex_bpe import RegexBpeTokenizer
 
         return RegexBpeTokenizer(stored)
-    if stored.model_file == "tokenizer.json":
+    if stored.model.startswith(SIGNATURE):
+        return PieceTextTokenizer(stored)
+    if (
+        stored.model_file.endswith(".json")
+        or is_rank_file(stored.model)
+        or needs_conversion(stored)
+    ):
         from tokgate.tokenizer.tokenizer_json import JsonTokenizer
 
         return JsonTokenizer(stored)
-    if stored.model.startswith(SIGNATURE):
-        return PieceTextTokenizer(stored)
     from tokgate.tokenizer.spm import SentencePieceTokenizer
 
     return SentencePieceTokenizer(stored)
 
 
-def read_stored(path: str | os.PathLike[str]) -> Stored:
-    origin = os.fspath(path)
-    local, revision = locate(origin)
-    if not local.exists():
-        raise TokgateError(f"{origin}: no such file or folder")
-    read = _read_folder if local.is_dir() else _read_file
-    return replace(read(local, origin), revision=revision)
-
-
 def files_read(origin: str) -> list[Path]:
     """The local files that `load` may read, which for a hub tokenizer is none."""
-    if origin.startswith("hf://"):
-        return []
     path = Path(origin).expanduser()
     if path.is_dir():
-        candidates = [path / name for name in FOLDER_FILES]
+        candidates = [path / name for name in (*FOLDER_FILES, MODEL_CONFIG)]
     else:
-        companions = _TAG_FILES if path.name in _TAG_FILES else ("dict.txt",)
-        candidates = [path, *map(path.with_name, companions)] if path.is_file() else []
-    return [path for path in candidates if path.is_file()]
+        candidates = [path, *map(path.with_name, companions(path.name))] if path.is_file() else []
+    return [path for path in dict.fromkeys(candidates) if path.is_file()]
 
 
 def _read_folder(folder: Path, origin: str) -> Stored:
     files = {path.name: path.read_bytes() for path in files_read(str(folder))}
+    config = files.pop(MODEL_CONFIG, None)  # the model's own, which is never written back
     found = next((name for name in MODEL_FILES if name in files), None)
     if found is None:
         raise TokgateError(f"{origin} holds no tokenizer: none of {', '.join(MODEL_FILES)}")
-    stored = Stored(files, found, origin)
-    named = stored.meta.get("model_file", found)
-    if named not in files:
+    stored = Stored(files, found, origin, is_folder=True)
+    if not (meta := stored.meta):
+        return replace(stored, model_config=_model_config(config, origin))
+    named = meta.get("model_file", found)
+    if not isinstance(named, str) or named not in files:
         raise TokgateError(f"{origin}: {META} names {named}, which is not there")
-    return replace(stored, model_file=named)
+    recorded = meta.get("model_config")
+    return replace(stored, model_file=named, literal=recorded is None, model_config=recorded or {})
+
+
+def _model_config(data: bytes | None, origin: str) -> dict[str, str]:
+    """The keys of config.json that choose a tokenizer's class."""
+    config = parse_json(data, f"{origin}/{MODEL_CONFIG}") if data else {}
+    keys = "model_type", "tokenizer_class"
+    return {key: config[key] for key in keys if isinstance(config.get(key), str)}
 
 
 def _read_file(path: Path, origin: str) -> Stored:
     data = path.read_bytes()
+    beside = {file.name: file.read_bytes() for file in files_read(str(path))[1:]}
     suffix = path.suffix.lower()
-    companions: tuple[str, ...] = ()
+    if path.name == "merges.txt":
+        if "vocab.json" not in beside:
+            raise TokgateError(f"{origin} needs its vocab.json beside it")
+        return Stored({**beside, path.name: data}, "vocab.json", origin)
     if suffix == ".json":
-        stored = Stored({"tokenizer.json": data}, "tokenizer.json", origin)
-        is_regex_bpe = "inv_merges" in stored.json("tokenizer.json")
-        name = "regex_bpe.json" if is_regex_bpe else "tokenizer.json"
+        name = _json_kind(parse_json(data, origin), origin)
+        merges = path.with_name(path.name.replace("vocab.json", "merges.txt"))
+        is_pair = name == "vocab.json" and merges != path and merges.is_file()
+        beside = {"merges.txt": merges.read_bytes()} if is_pair else {}
     elif data.startswith(SIGNATURE):
-        name, companions = "piece.model", ("dict.txt",)
+        name, beside = "piece.model", {n: beside[n] for n in beside.keys() & {"dict.txt"}}
+    elif is_rank_file(data):
+        settings = beside.get(f"{path.name}.json")
+        name, beside = RANKS, {} if settings is None else {f"{RANKS}.json": settings}
     elif suffix in (".txt", ".bin"):
-        name, companions = f"vocab{suffix}", _TAG_FILES if path.name in _TAG_FILES else ()
+        name, beside = f"vocab{suffix}", {n: beside[n] for n in beside.keys() & set(_TAG_FILES)}
     else:
-        name = "sp.model"
-    beside = [path.with_name(other) for other in companions]
-    return Stored(
-        {p.name: p.read_bytes() for p in beside if p.is_file()} | {name: data}, name, origin
-    )
+        name, beside = "sp.model", {}
+    return Stored(beside | {name: data}, name, origin)
 
 
-def locate(origin: str) -> tuple[Path, str | None]:
-    """A local path, and for `hf://` the revision that was downloaded to it."""
-    if not origin.startswith("hf://"):
-        return Path(origin).expanduser(), None
-    from huggingface_hub import hf_hub_download, snapshot_download
-    from huggingface_hub.utils.tqdm import disable_progress_bars
+def _json_kind(document: dict[str, object], origin: str) -> str:
+    if isinstance(document.get("inv_merges"), dict):
+        return "regex_bpe.json"
+    if "pat_str" in document:
+        raise TokgateError(f"{origin} holds the settings of a tiktoken rank file; name that file")
+    is_vocab = len(document) > 255 and all(type(index) is int for index in document.values())
+    return "vocab.json" if is_vocab else "tokenizer.json"
 
-    owner, _, rest = origin.removeprefix("hf://").partition("/")
-    name, _, inside = rest.partition("/")
-    name, _, revision = name.partition("@")
-    if not owner or not name:
-        raise TokgateError(f"{origin}: a hub tokenizer is written hf://owner/name[/file]")
-    repository = f"{owner}/{name}"
+
+def _passed_over(path: Path, origin: str) -> Iterator[str]:
+    """What lies there and counts for transformers, but was not read."""
+    if (path / MORE_CHAT_TEMPLATES).is_dir():
+        yield f"{origin}: {MORE_CHAT_TEMPLATES}/ is not read, so an export lacks those templates"
+    if path.name not in HUB_SENTENCEPIECE or path.is_dir():
+        return
+    beside = [path.with_name(name) for name in SMALL_SIDE_FILES]
+    files = {file.name: file.read_bytes() for file in (path, *beside) if file.is_file()}
     try:
-        with disable_progress_bars():
-            if Path(inside).suffix:
-                path = Path(hf_hub_download(repository, inside, revision=revision or None))
-                return path, path.parents[inside.count("/")].name
-            wanted = [Path(inside, file).as_posix() for file in (*MODEL_FILES, *SIDE_FILES)]
-            root = snapshot_download(repository, revision=revision or None, allow_patterns=wanted)
-            return Path(root, inside), Path(root).name
-    except Exception as error:  # the client's errors share no narrower base
-        raise TokgateError(f"{origin}: {refusal(error) or describe(error)}") from None
+        config = _model_config(files.pop(MODEL_CONFIG, None), origin)
+        differs = needs_conversion(Stored(files, path.name, origin, model_config=config))
+    except TokgateError:  # the files beside it are not for this one to refuse
+        differs = True
+    if differs or path.name == "sentencepiece.bpe.model":
+        yield (
+            f"{origin} is read as a bare file, whose ids or special tokens may not be its model's "
+            "(XLM-R's are off by one, and T5's lack the sentinels); name the model's folder instead"
+        )

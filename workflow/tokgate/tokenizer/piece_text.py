@@ -14,7 +14,7 @@ _BYTE_PIECE = re.compile(rb"<0x([0-9A-F]{2})>")
 
 
 class PieceTextTokenizer(Tokenizer):
-    lossless = False
+    lossy_reason = "it collapses whitespace"
 
     def __init__(self, stored: Stored) -> None:
         try:

@@ -10,9 +10,7 @@ from tokgate.errors import TokgateError
 from tokgate.settings.fields import Model, validate
 from tokgate.tokenizer.base import Encoded, Tokenizer
 from tokgate.tokenizer.bytelevel import COVERING_PATTERNS, merge_by_rank
-from tokgate.tokenizer.stored import Stored
-
-Id = Annotated[int, Field(ge=0, lt=2**24)]
+from tokgate.tokenizer.stored import Stored, TokenId
 
 CACHED_WORDS = 2**16
 
@@ -20,9 +18,9 @@ CACHED_WORDS = 2**16
 class _File(Model):
     model_config = ConfigDict(extra="ignore")
 
-    vocab: dict[Id, list[Annotated[int, Field(ge=0, le=255)]]]
-    inv_merges: dict[Id, tuple[Id, Id]]
-    special_tokens: dict[str, Id] = {}
+    vocab: dict[TokenId, list[Annotated[int, Field(ge=0, le=255)]]]
+    inv_merges: dict[TokenId, tuple[TokenId, TokenId]]
+    special_tokens: dict[str, TokenId] = {}
     split_pattern: str | None = None
 
 
@@ -44,7 +42,8 @@ class RegexBpeTokenizer(Tokenizer):
         self._merged = sorted((new, pair) for new, pair in file.inv_merges.items())
         self._encode_word = lru_cache(CACHED_WORDS)(self._merge)
         # No loss is declared for other patterns, so roundtrip shows what they drop.
-        self.lossless = self.split_pattern in (None, *COVERING_PATTERNS)
+        covers = self.split_pattern in (None, *COVERING_PATTERNS)
+        self.lossy_reason = None if covers else "it drops any text that its pattern does not match"
 
     def _merge(self, word: str) -> list[int]:
         return merge_by_rank(word.encode(), self._ranks)

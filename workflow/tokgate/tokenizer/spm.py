@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -42,6 +42,13 @@ def parse_model(data: bytes, origin: str) -> Any:
 def model_type(model: Any) -> str:
     """A file's name says nothing of this: XLM-R's sentencepiece.bpe.model is Unigram."""
     return MODEL_TYPES[model.trainer_spec.model_type]
+
+
+def declared_markers(model: Any) -> dict[str, str]:
+    """By role. As in SentencePiece, the piece that the trainer named must be a control piece."""
+    named = {role: getattr(model.trainer_spec, f"{role}_piece") for role in ("bos", "eos", "pad")}
+    controls = {piece.piece for piece in model.pieces if piece.type == CONTROL}
+    return {role: text for role, text in named.items() if text in controls}
 
 
 def copy_model(model: Any) -> Any:
@@ -120,7 +127,8 @@ class SentencePieceTokenizer(Tokenizer):
                 specials[text] = index
             elif text.startswith("<") or text == SPACE_MARK:
                 named[text] = index
-        super().__init__(stored, pieces, specials, named)
+        own = {role: specials[text] for role, text in declared_markers(model).items()}
+        super().__init__(stored, pieces, specials, named, own)
         for index in self.special_names:
             if model.pieces[index].type == UNKNOWN:
                 self.unk_token_id = self.roles["unk"] = index
@@ -131,14 +139,20 @@ class SentencePieceTokenizer(Tokenizer):
             self._processor = processor(model)
         except RuntimeError as error:
             raise TokgateError(f"{stored.origin} is not a SentencePiece model: {error}") from None
-        spec = model.normalizer_spec
-        self.lossless = (
-            len(self._byte_ids) == 256
-            and SPACE_MARK in named
-            and spec.escape_whitespaces
-            and not (spec.precompiled_charsmap or model.denormalizer_spec.precompiled_charsmap)
-            and not (spec.remove_extra_whitespaces or model.trainer_spec.treat_whitespace_as_suffix)
-        )
+        self.lossy_reason = "; ".join(self._losses(SPACE_MARK in named)) or None
+
+    def _losses(self, has_space: bool) -> Iterator[str]:
+        model, spec = self.model, self.model.normalizer_spec
+        if spec.precompiled_charsmap or model.denormalizer_spec.precompiled_charsmap:
+            yield f"it normalises text ({spec.name or 'by its own rules'})"
+        if spec.remove_extra_whitespaces:
+            yield "it collapses whitespace"
+        elif model.trainer_spec.treat_whitespace_as_suffix:
+            yield "it puts a space after the text"
+        elif not (has_space and spec.escape_whitespaces):
+            yield "it has no piece for a space"
+        if len(self._byte_ids) < 256:
+            yield "it has no pieces for some characters"
 
     @cached_property
     def _fragments(self) -> Any:

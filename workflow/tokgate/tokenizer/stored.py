@@ -1,17 +1,29 @@
 """A tokenizer as files, and the two files that describe it: meta.json and token_mapping.json."""
 
 import json
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from tokgate.atomic import whole_folder
 from tokgate.digests import readable_json
 from tokgate.errors import TokgateError
 
 FORMAT_VERSION = 1
-META, MAPPING, HUB_CONFIG = "meta.json", "token_mapping.json", "tokenizer_config.json"
+META, MAPPING = "meta.json", "token_mapping.json"
+MAX_IDS = 2**24
+
+# Files of a model's folder.
+MODEL_CONFIG, HUB_CONFIG = "config.json", "tokenizer_config.json"
+SPECIAL_TOKENS, ADDED_TOKENS = "special_tokens_map.json", "added_tokens.json"
+CHAT_TEMPLATE, MORE_CHAT_TEMPLATES = "chat_template.jinja", "additional_chat_templates"
+HUB_SENTENCEPIECE = ("spiece.model", "sentencepiece.bpe.model", "tokenizer.model")
+RANKS = "tiktoken.model"
+SMALL_SIDE_FILES = (MODEL_CONFIG, HUB_CONFIG, SPECIAL_TOKENS, ADDED_TOKENS)
 
 # In order of preference. A hub repository's tokenizer.json has the ids that its model uses,
 # which its SentencePiece file may not.
@@ -21,26 +33,24 @@ MODEL_FILES = (
     "piece_mt.model",
     "regex_bpe.json",
     "tokenizer.json",
-    "spiece.model",
-    "sentencepiece.bpe.model",
-    "tokenizer.model",
+    *HUB_SENTENCEPIECE,
+    RANKS,
     "vocab.txt",
     "vocab.bin",
+    "vocab.json",
 )
-SIDE_FILES = (META, MAPPING, HUB_CONFIG, "sp.vocab", "merges.txt", "dict.txt")
+SIDE_FILES = (
+    *(META, MAPPING, HUB_CONFIG, SPECIAL_TOKENS, ADDED_TOKENS, CHAT_TEMPLATE),
+    *("sp.vocab", "merges.txt", "dict.txt", f"{RANKS}.json", "tokenizer.model.json"),
+)
 RECORD_FILES = ("trace.parquet", "rounds.parquet", "new_pieces.parquet")
 FOLDER_FILES = (*MODEL_FILES, *SIDE_FILES, *RECORD_FILES)
+HUB_FILES = (*MODEL_FILES, *SIDE_FILES, MODEL_CONFIG, f"{MORE_CHAT_TEMPLATES}/*")
 
-ROLE_PIECES = {
-    "unk": ("<unk>", "[UNK]"),
-    "bos": ("<bos>", "<s>", "[CLS]", "<|begin_of_text|>"),
-    "eos": ("<eos>", "</s>", "[SEP]", "<|end_of_text|>", "<|endoftext|>"),
-    "pad": ("<pad>", "[PAD]"),
-    "user": ("<user>",),
-    "assistant": ("<assistant>",),
-    "system": ("<system>",),
-}
 Roles = dict[str, int | None]
+TokenId = Annotated[int, Field(ge=0, lt=MAX_IDS)]
+
+_RANK_LINES = re.compile(rb"(\xef\xbb\xbf)?(\s*[A-Za-z0-9+/]+=*[ \t]\d+[ \t]*[\r\n]){3}")
 
 
 @dataclass(frozen=True)
@@ -49,15 +59,35 @@ class Stored:
     model_file: str
     origin: str  # for messages
     revision: str | None = None  # the hub commit that the files came from
+    is_folder: bool = False
+    model_config: Mapping[str, str] = field(default_factory=dict)  # what config.json chooses
+    # Read the model file alone, with the markers of token_mapping.json or tokenizer_config.json.
+    # So it is for a folder of ours whose meta.json has no `model_config`, which keeps its ids.
+    literal: bool = False
 
     @property
     def model(self) -> bytes:
         return self.files[self.model_file]
 
-    def json(self, name: str) -> dict[str, Any]:
+    @property
+    def declaring(self) -> "Stored":
+        """The files that have a say in the ids."""
+        return Stored({}, self.model_file, self.origin) if self.literal else self
+
+    def where(self, name: str) -> str:
+        """One of the files, for a message."""
+        is_named = not self.is_folder and name == self.model_file
+        return self.origin if is_named else f"{self.origin}/{name}"
+
+    def json(self, name: str, where: str | None = None) -> dict[str, Any]:
         """An absent file is empty."""
-        where = self.origin if self.origin.endswith(".json") else f"{self.origin}/{name}"
-        return parse_json(self.files[name], where) if name in self.files else {}
+        return parse_json(self.files[name], where or self.where(name)) if name in self.files else {}
+
+    def text(self, name: str) -> str:
+        try:
+            return self.files[name].decode("utf-8-sig").replace("\r\n", "\n")
+        except UnicodeDecodeError:
+            raise TokgateError(f"{self.origin}: {name} is not UTF-8; save it as that") from None
 
     @property
     def meta(self) -> dict[str, Any]:
@@ -72,6 +102,8 @@ def parse_json(data: bytes, where: str) -> dict[str, Any]:
         value = json.loads(data)
     except ValueError as error:
         raise TokgateError(f"{where} is not JSON: {error}") from None
+    except RecursionError:
+        raise TokgateError(f"{where} is nested too deeply to be read") from None
     if not isinstance(value, dict):
         raise TokgateError(f"{where} is not a JSON object")
     return value
@@ -84,27 +116,9 @@ def require_version(found: object, newest: int, where: str) -> None:
         )
 
 
-def roles_by_piece(named: Mapping[str, int]) -> Roles:
-    return {
-        role: next((named[piece] for piece in pieces if piece in named), None)
-        for role, pieces in ROLE_PIECES.items()
-    }
-
-
-def resolve_roles(stored: Stored, named: Mapping[str, int], size: int) -> Roles:
-    """token_mapping.json decides; then a hub tokenizer's config; then the usual pieces."""
-    roles = roles_by_piece(named)
-    config, mapping = stored.json(HUB_CONFIG), stored.json(MAPPING)
-    for role in roles:
-        piece = config.get(f"{role}_token")
-        piece = piece.get("content") if isinstance(piece, dict) else piece
-        value = mapping.get(f"{role}_id", named.get(str(piece), roles[role]))
-        if value is not None and (type(value) is not int or not -1 <= value < size):
-            raise TokgateError(
-                f"{stored.origin}/{MAPPING}: {role}_id is {value!r}, not an id below {size}"
-            )
-        roles[role] = None if value == -1 else value
-    return roles
+def is_rank_file(data: bytes) -> bool:
+    """tiktoken's format, which often goes by the name of a SentencePiece model."""
+    return bool(_RANK_LINES.match(data))
 
 
 def describing_files(
@@ -117,8 +131,9 @@ def describing_files(
     }
 
 
-def mapping_file(roles: Roles) -> bytes:
-    return readable_json({f"{role}_id": value for role, value in roles.items()})
+def mapping_file(roles: Roles, only_ends_documents: bool = False) -> bytes:
+    ids = {f"{role}_id": value for role, value in roles.items()}
+    return readable_json({**ids, "markers": "eos"} if only_ends_documents else ids)
 
 
 def write_folder(folder: Path, files: Mapping[str, bytes], *, clear: bool = False) -> None:

@@ -55,6 +55,11 @@ def _from_binary(data: bytes) -> list[str]:
 
 
 def _checked(tokens: list[str]) -> list[str]:
+    if len(tokens) > 256 and any(token.startswith("##") for token in tokens):
+        raise ValueError(
+            "this is a WordPiece vocabulary, such as BERT's, which does not say how text is "
+            "normalised; name the model's tokenizer.json, or a folder that has one"
+        )
     if not 0 < len(tokens) <= 256:
         raise ValueError(f"a tag vocabulary has 1 to 256 tokens, not {len(tokens)}")
     for index, token in enumerate(tokens):

@@ -23,7 +23,7 @@ _NO_WIDE = np.ndarray((2,), "<u8", bytes(WIDE + 1), strides=(1,))[:0]
 
 
 class TagTokenizer(Tokenizer):
-    lossless = False  # an unknown character becomes <unk>
+    lossy_reason = "it has no pieces for some characters"
 
     def __init__(self, stored: Stored) -> None:
         self.tokens = tokens = read_tokens(stored)

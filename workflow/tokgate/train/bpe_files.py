@@ -4,8 +4,9 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tokgate.tokenizer.bytelevel import bpe_document
-from tokgate.tokenizer.stored import describing_files, roles_by_piece
+from tokgate.tokenizer.document import bpe_document
+from tokgate.tokenizer.markers import roles_by_piece
+from tokgate.tokenizer.stored import describing_files
 from tokgate.version import __version__
 
 TRAINER = {"name": "tokgate", "version": __version__}

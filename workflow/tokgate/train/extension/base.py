@@ -7,6 +7,8 @@ from functools import cache
 from itertools import repeat
 from typing import Any
 
+import numpy as np
+
 from tokgate.progress import Progress
 from tokgate.scripts import COUNTS_AS_HAN, LONG_VOWEL_MARK, script_of
 from tokgate.text.documents import training_lines
@@ -89,5 +91,13 @@ class Base:
         return Counter(dict(sorted(counts.items(), key=lambda item: (-item[1], item[0]))))
 
     def ranked_last(self, pieces: Iterable[str]) -> Scored:
-        """BPE scores are ranks; these come after all of the base's."""
-        return {piece: self.lowest_score - rank for rank, piece in enumerate(pieces, 1)}
+        """BPE scores are ranks; these come after all of the base's.
+
+        They are float32, in which a step of one is lost below a score such as Mistral's -1e9.
+        """
+        scores, score = {}, np.float32(self.lowest_score)
+        for rank, piece in enumerate(pieces, 1):
+            below = np.nextafter(score, np.float32(-np.inf))
+            score = min(np.float32(self.lowest_score - rank), below)
+            scores[piece] = float(score)
+        return scores

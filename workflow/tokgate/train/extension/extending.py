@@ -5,12 +5,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tokgate.errors import TokgateError
+from tokgate.progress import log
 from tokgate.seeding import permutation
 from tokgate.settings.extension import Extension
 from tokgate.tables import Row, table_bytes
 from tokgate.text.documents import no_text
 from tokgate.text.files import TextFile
 from tokgate.tokenizer.base import Tokenizer
+from tokgate.tokenizer.export_transformers import transformers_files
 from tokgate.tokenizer.spm import (
     CONTROL,
     NORMAL,
@@ -20,11 +22,13 @@ from tokgate.tokenizer.spm import (
     model_type,
     parse_model,
 )
-from tokgate.tokenizer.stored import Roles
+from tokgate.tokenizer.stored import HUB_CONFIG, MAPPING, Roles, Stored, mapping_file
+from tokgate.tokenizer.tokenizer_json import JsonTokenizer
 from tokgate.train.extension.base import Base, Scored
 from tokgate.train.extension.harvest import harvest
+from tokgate.train.extension.model_ids import as_sentencepiece, with_new_pieces
 from tokgate.train.extension.unigram import continue_unigram
-from tokgate.train.spm import model_files
+from tokgate.train.spm import TRAINER, model_files
 
 HELD_OUT_ONE_IN = 10
 
@@ -45,19 +49,40 @@ def extend(
     extended = _extend_model(model, settings, files, protect, seed, threads)
     listing = table_bytes("new_pieces", _new_pieces(model, extended, name))
     roles: Roles = {role: index for role, index in base.roles.items() if index is not None}
-    return {"new_pieces.parquet": listing} | model_files(extended, meta, roles)
+    folder = {"new_pieces.parquet": listing} | model_files(extended, meta, roles)
+    if isinstance(base, JsonTokenizer) and extended.normalizer_spec != model.normalizer_spec:
+        log.warning(
+            f"`keep_spaces` changes how {base.stored.origin} reads text, which its class in "
+            "transformers would undo; the result has its ids, but not its settings"
+        )
+        return folder
+    if isinstance(base, JsonTokenizer):
+        return folder | _model_folder(base, extended, {"trainer": TRAINER, **meta}, roles)
+    if settings_file := base.stored.declaring.files.get(HUB_CONFIG):
+        return folder | {HUB_CONFIG: settings_file}
+    return folder
 
 
 def _base_model(tokenizer: Tokenizer) -> Any:
     origin = tokenizer.stored.origin
+    if isinstance(tokenizer, JsonTokenizer):
+        return as_sentencepiece(tokenizer)
     if not isinstance(tokenizer, SentencePieceTokenizer):
-        raise TokgateError(
-            f"the base, {origin}, is not a SentencePiece model; name its .model file"
-        )
+        raise TokgateError(f"the base, {origin}, is not a SentencePiece model")
     model = parse_model(tokenizer.stored.model, origin)
     if model_type(model) not in ("unigram", "bpe"):
         raise TokgateError(f"{origin} is a {model_type(model)} model, not Unigram or BPE")
     return model
+
+
+def _model_folder(
+    base: JsonTokenizer, extended: Any, meta: Mapping[str, Any], roles: Roles
+) -> dict[str, bytes]:
+    """The base's files for transformers, with the new pieces. They outrank sp.model."""
+    files = transformers_files(base) | {MAPPING: mapping_file(roles)}
+    files["tokenizer.json"] = with_new_pieces(files["tokenizer.json"], extended, base.vocab_size)
+    result = JsonTokenizer(Stored(files, "tokenizer.json", "the new tokenizer"))
+    return files | result.describing_import(**meta)
 
 
 def _extend_model(

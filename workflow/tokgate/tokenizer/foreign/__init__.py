@@ -1,0 +1,1 @@
+"""Other people's files, read as transformers reads a model's folder: into a tokenizer.json."""

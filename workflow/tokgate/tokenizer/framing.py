@@ -1,0 +1,56 @@
+"""Choosing the markers around a document, for shards and for an export."""
+
+import re
+from collections.abc import Iterator
+
+from tokgate.errors import TokgateError, some
+from tokgate.settings.stages import Markers
+from tokgate.tokenizer.base import Frame, Tokenizer
+
+_OF_A_CHAT = re.compile(
+    r"im_(start|end)|(start|end)_(of_turn|header)|eo[tm]_id|\W(eot|end|/?inst|user|assistant|system)\W",
+    re.IGNORECASE,
+)
+
+
+def choose_frame(
+    tokenizer: Tokenizer, markers: Markers | None, bos: str | None = None, eos: str | None = None
+) -> Frame:
+    """Without `markers`, the tokenizer's own, and any that are named."""
+    origin, specials = tokenizer.stored.origin, tokenizer.special_tokens
+    sides = []
+    for role, named, usual in zip(("bos", "eos"), (bos, eos), tokenizer.frame, strict=True):
+        if named is not None and named not in specials:
+            known = some(list(specials), 8) or "none"
+            raise TokgateError(f"{role}: {named!r} is not a special token of {origin} ({known})")
+        index = tokenizer.roles[role] if named is None else specials[named]
+        if markers is None and named is None:
+            sides.append(usual)
+        elif markers not in (None, "both", role):
+            sides.append([])
+        elif index is None:
+            raise TokgateError(f"markers: {markers} needs a {role} marker, and {origin} has none")
+        else:
+            sides.append([index])
+    return Frame(*sides)
+
+
+def show_frame(tokenizer: Tokenizer, frame: Frame) -> str:
+    """Such as `<bos> (1) text <eos> (2)`."""
+    before, after = ([f"{tokenizer.special_names[i]} ({i})" for i in ids] for ids in frame)
+    return " ".join([*before, "text", *after])
+
+
+def frame_warnings(tokenizer: Tokenizer, frame: Frame) -> Iterator[str]:
+    origin = tokenizer.stored.origin
+    names = [tokenizer.special_names[index] for ids in frame for index in ids]
+    if not names:
+        yield (
+            f"{origin}: no marker separates the documents, so only the .idx files show where one "
+            "ends; `markers` and `eos` (--markers, --eos) choose one"
+        )
+    if chat := [name for name in dict.fromkeys(names) if _OF_A_CHAT.search(name)]:
+        yield (
+            f"{origin}: documents are marked with {' and '.join(chat)}, as a chat's turns are; "
+            "for pretraining text, choose others with `markers` and `eos` (--markers, --eos)"
+        )

@@ -1,0 +1,143 @@
+"""Extending a tokenizer.json of SentencePiece's kind, with the ids that its model uses.
+
+The methods work on a SentencePiece model. So one is made that has the tokenizer's own id for each
+piece, sentinels and other added tokens included, and its new pieces are then copied back.
+"""
+
+import base64
+import json
+import re
+from typing import Any
+
+from sentencepiece.sentencepiece_model_pb2 import ModelProto
+
+from tokgate.errors import TokgateError
+from tokgate.tokenizer.document import added_token, cutting_steps, vocab_ids
+from tokgate.tokenizer.foreign.sentencepiece import losing_score, merges_of
+from tokgate.tokenizer.spm import (
+    BYTE,
+    CONTROL,
+    NORMAL,
+    SPACE_MARK,
+    UNKNOWN,
+    UNUSED,
+    USER_DEFINED,
+    parse_model,
+)
+from tokgate.tokenizer.stored import HUB_SENTENCEPIECE
+from tokgate.tokenizer.tokenizer_json import BYTE_PIECE, JsonTokenizer
+
+_KNOWN_STEPS = {
+    "Precompiled",
+    "Prepend",
+    "Replace",
+    "Strip",
+    "WhitespaceSplit",
+    "Metaspace",
+    "Split",
+}
+
+
+def as_sentencepiece(tokenizer: JsonTokenizer) -> Any:
+    """Where the folder has the .model file too, its settings, types and scores are kept."""
+    document, stored = tokenizer.document, tokenizer.stored
+    vocab = vocab_ids(document["model"])
+    own_file = next((name for name in ("sp.model", *HUB_SENTENCEPIECE) if name in stored.files), "")
+    scores = _scores(tokenizer)
+    model = parse_model(stored.files[own_file], stored.origin) if own_file else _settings(tokenizer)
+    known = {piece.piece: (piece.type, piece.score) for piece in model.pieces}
+    added = {token["id"]: token["content"] for token in document["added_tokens"]}
+    texts = {index: text for text, index in vocab.items()} | added
+    del model.pieces[:]
+    for index in range(tokenizer.vocab_size):
+        text = texts.get(index, f"<unused id {index}>")
+        kind, score = known.get(text, (NORMAL, scores.get(text, 0.0)))
+        if index == tokenizer.unk_token_id:
+            kind = UNKNOWN
+        elif index in tokenizer.special_names:
+            kind = CONTROL
+        elif index in added and kind == NORMAL:
+            kind = USER_DEFINED
+        elif index not in texts or kind == UNKNOWN:
+            kind = UNUSED
+        elif model.trainer_spec.byte_fallback and BYTE_PIECE.fullmatch(text):
+            kind = BYTE
+        model.pieces.add(
+            piece=text, type=kind, score=score if text in known or kind == NORMAL else 0
+        )
+    for role in "unk", "bos", "eos", "pad":
+        marker = tokenizer.roles[role]
+        setattr(model.trainer_spec, f"{role}_id", -1 if marker is None else marker)
+        if marker is not None and getattr(model.trainer_spec, f"{role}_piece") != texts[marker]:
+            setattr(model.trainer_spec, f"{role}_piece", texts[marker])
+    return model
+
+
+def _scores(tokenizer: JsonTokenizer) -> dict[str, float]:
+    """Refuses a tokenizer that SentencePiece cannot stand in for."""
+    model, origin = tokenizer.document["model"], tokenizer.stored.origin
+    is_unigram = isinstance(model["vocab"], list)
+    marks_spaces = SPACE_MARK in vocab_ids(model) and tokenizer.unk_token_id is not None
+    if tokenizer.byte_level or not (is_unigram or "merges" in model) or not marks_spaces:
+        raise TokgateError(f"the base, {origin}, is not a SentencePiece model or one of its kind")
+    if others := [
+        s["type"] for s in cutting_steps(tokenizer.document) if s["type"] not in _KNOWN_STEPS
+    ]:
+        raise TokgateError(f"the base, {origin}, has a {others[0]} step, which cannot be extended")
+    if is_unigram:
+        return dict(model["vocab"])
+    scores: dict[str, float] = {}
+    for merge in model["merges"]:
+        scores.setdefault(
+            "".join(merge.split(" ") if isinstance(merge, str) else merge), -len(scores)
+        )
+    return dict.fromkeys(model["vocab"], -len(scores)) | scores
+
+
+def _settings(tokenizer: JsonTokenizer) -> Any:
+    """A model without pieces, which normalises and splits as the steps and the vocabulary show."""
+    own, model = tokenizer.document["model"], ModelProto()
+    trainer, normalizer = model.trainer_spec, model.normalizer_spec
+    trainer.model_type = trainer.UNIGRAM if isinstance(own["vocab"], list) else trainer.BPE
+    trainer.byte_fallback = bool(own.get("byte_fallback"))
+    pieces = vocab_ids(own)
+    trainer.split_digits = not any(re.fullmatch(f"{SPACE_MARK}?[0-9]{{2,}}", p) for p in pieces)
+    trainer.allow_whitespace_only_pieces = SPACE_MARK * 2 in pieces
+    normalizer.add_dummy_prefix = normalizer.remove_extra_whitespaces = False
+    for step in cutting_steps(tokenizer.document):
+        if step["type"] == "Precompiled":
+            normalizer.precompiled_charsmap = base64.b64decode(step["precompiled_charsmap"] or "")
+        if step["type"] == "WhitespaceSplit" or step.get("pattern") == {"Regex": " {2,}"}:
+            normalizer.remove_extra_whitespaces = True
+        if step["type"] in ("Prepend", "Metaspace"):
+            off = step.get("prepend_scheme") == "never" or step.get("add_prefix_space") is False
+            normalizer.add_dummy_prefix |= not off
+    return model
+
+
+def with_new_pieces(exported: bytes, extended: Any, first: int) -> bytes:
+    """The base's tokenizer.json, with the pieces of `extended` from id `first` on.
+
+    Added tokens join the vocabulary, or the library would number them after the new pieces.
+    """
+    document = json.loads(exported)
+    model = document["model"]
+    specials = [
+        (p.piece, i) for i, p in enumerate(extended.pieces) if i >= first and p.type == CONTROL
+    ]
+    document["added_tokens"] += [added_token(*special) for special in specials]
+    vocab = model["vocab"]
+    if isinstance(vocab, dict):
+        vocab |= {token["content"]: token["id"] for token in document["added_tokens"]}
+        vocab |= {piece.piece: i for i, piece in enumerate(extended.pieces[first:], first)}
+        spaced = bool(model["merges"]) and isinstance(model["merges"][0], str)
+        model["merges"] += [
+            " ".join(pair) if spaced else pair for pair in merges_of(extended, first)
+        ]
+    else:
+        lowest = min(piece.score for piece in extended.pieces)
+        vocab += [
+            [p.piece, p.score if p.type == NORMAL else losing_score(lowest, p.piece)]
+            for p in extended.pieces[len(vocab) :]
+        ]
+    return json.dumps(document, ensure_ascii=False).encode()
