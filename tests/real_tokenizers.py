@@ -4,6 +4,7 @@ import json
 import shutil
 
 from tokgate.tokenizer.locating import locate
+from tokgate.tokenizer.spm import parse_model
 from trainers import NTREX
 
 SHARED = NTREX.parent / "tokenizers"
@@ -95,4 +96,14 @@ def model_folder(name, folder):
     shutil.copytree(locate(HUB[model])[0], folder, ignore=shutil.ignore_patterns("*.safetensors"))
     if without_json:
         (folder / "tokenizer.json").unlink()
+    return folder
+
+
+def spm_folder(folder, trained, name="tokenizer.model", flavor="sp_bpe", **beside):
+    """A small model of ours, as a model's folder with these side files."""
+    write_files(folder, {f"{file}.json": content for file, content in beside.items()})
+    model = parse_model((trained(flavor) / "sp.model").read_bytes(), "")
+    for index, piece in enumerate(["<s>", "</s>", "<other>"], 1):
+        model.pieces[index].piece = piece
+    (folder / name).write_bytes(model.SerializeToString())
     return folder

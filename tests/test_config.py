@@ -57,6 +57,8 @@ def test_sizes(written, size):
         ("{text: {codes: {a: ../b}}}", "text.codes.a: '../b' cannot name a file"),
         ("{text: {path: all.txt}}", "text: give either {lang} in `path` or a `language`"),
         ("{text: {encoding: base64}}", "text.encoding: 'base64' is not a text encoding"),
+        ("{datasets: {sample: {eos: '<end>'}}}", "sample.eos: '<end>' is not among the special"),
+        ("{datasets: {sample: {markers: none, bos: '<bos>'}}}", "`markers: none` leaves out"),
         ("{vocab_size: 200}", "vocab_size 200 cannot hold"),
         ("{vocab_size: 65500}", "datasets.sample.dtype: for ext, 65,540 pieces do not fit"),
         (

@@ -171,3 +171,20 @@ def test_all_of_ntrex(cli, tmp_path, name):
         assert (
             list(map(tiktoken_encoding(tmp_path / "t.tiktoken").encode_ordinary, lines)) == expected
         )
+
+
+@pytest.mark.peers
+def test_a_special_token_outside_ascii_decodes_whole(cli, tmp_path):
+    (tmp_path / "own.json").write_text(json.dumps(bpe_document(["<français>"], [], "gpt2")))
+    ours, theirs = in_transformers(cli, "own.json")
+    assert theirs.decode([0, *ours.encode("ç")]) == "<français>ç"
+    assert tokgate.load("hf").lossless
+
+
+@pytest.mark.peers
+def test_text_never_becomes_a_control_or_byte_piece(cli, trained):
+    ours, theirs = in_transformers(cli, trained("unigram"))
+    assert b"<" not in [p for i, p in enumerate(ours.pieces) if not ours.is_fallback_byte(i)]
+    for text in "byte <0x41> here", "a<eos>b", "<<unk><0xE4>":
+        found = theirs(text, add_special_tokens=False, split_special_tokens=True)
+        assert found["input_ids"] == ours.encode(text)

@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import sys
 
 import pytest
 
@@ -18,6 +19,7 @@ from projects import (
     tokgate,
     write_config,
 )
+from real_tokenizers import spm_folder
 from sampletext import sentences
 from stand_in_hub import Hub, jsonl_bytes
 from trainers import ROOT
@@ -61,6 +63,23 @@ def test_released_results_end_with_the_same_bytes(released, tmp_path, text):
     assert {"tokenizers/uni/sp.model", "packed/sample/pa/zh/shard_00000.bin"} <= set(kept)
     assert {name: after[name] for name in kept} == {name: before[name] for name in kept}
     assert planned(tmp_path, "results/gate.parquet") == set()
+
+
+def test_released_imports_and_their_shards_keep_their_ids(released, tmp_path, trained, text):
+    """The release passed over these side files."""
+    config = {"tokenizer_class": "LlamaTokenizer", "eos_token": "<end>"}
+    spm_folder(tmp_path / "model", trained, tokenizer_config=config, added_tokens={"<end>": 700})
+    save = "import tokgate; tokgate.load('model').save_pretrained('saved')"
+    call(tmp_path, [sys.executable, "-c", save], **released)
+    source = ["--input", text / "eval/en.txt"]
+    call(tmp_path, TOKGATE, "pack", "--tokenizer", "model", *source, "--output", "old", **released)
+    call(tmp_path, TOKGATE, "pack", "--tokenizer", "saved", *source, "--output", "new")
+    for name in "manifest.json", "shard_00000.bin":
+        assert (tmp_path / "old" / name).read_bytes() == (tmp_path / "new" / name).read_bytes()
+    for name in "model", "saved":
+        done = call(tmp_path, TOKGATE, "roundtrip", "--tokenizer", name, *source, "--shards", "old")
+        assert "roundtrip passed" in done.stdout
+        assert ("pack it again" in done.stdout) == (name == "model")
 
 
 def test_a_released_listing_keeps_its_revision(released, tmp_path):

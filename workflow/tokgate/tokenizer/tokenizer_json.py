@@ -44,14 +44,14 @@ class JsonTokenizer(Tokenizer):
             token["special"] = text in self.special_tokens
         if "dropout" in model:
             model["dropout"] = None
-        self._as_bytes = self.byte_level and decodes_as_bytes(document)
-        self._strips_prefix = any(s["type"] == "Strip" for s in steps(document.get("decoder")))
         self._joins = self.byte_level and not self._unused and can_join(document)
         self._backend = lru_cache(KEPT_BACKENDS)(self._new_backend)
         self._joining = lru_cache(KEPT_BACKENDS)(self._new_joining)
         # A file that the library refuses must fail here, not in use.
-        spelt = self._encode(list(self.special_tokens), frozenset(), spell_out=False)
+        spelt = self._encode(["", *self.special_tokens], frozenset(), spell_out=False)
         self._spells_markers = not self.byte_level or any(self._markers(frozenset())[spelt.ids])
+        self._as_bytes = self.byte_level and decodes_as_bytes(document)
+        self._strips_prefix = any(s["type"] == "Strip" for s in steps(document.get("decoder")))
         self.lossy_reason = lossy_reason(document)
 
     def _spelling(self, text: str) -> bytes:
