@@ -59,6 +59,11 @@ MADE = {  # the model file, its name in the folder, and the files beside it
             },
         },
     ),
+    "mistral_plain": (
+        MISTRAL,
+        "tokenizer.model",
+        {"config.json": {"model_type": "mistral"}, "tokenizer_config.json": {"legacy": False}},
+    ),
     "llama3": (
         LLAMA3,
         "tokenizer.model",

@@ -41,7 +41,7 @@ def test_sizes(written, size):
         ("{tokenizers: {x: {flavor: bpe}}}", "tokenizers.x.corpus: this key is required"),
         ("{tokenizers: {pa: {corpus: gone}}}", "tokenizers.pa.corpus: 'gone' is not among"),
         ("{tokenizers: {ext: {base: ext}}}", "tokenizers.ext.base: a cycle, ext -> ext"),
-        ("{tokenizers: {ext: {base: pa}}}", "tokenizers.ext.base: 'pa' is not a SentencePiece"),
+        ("{tokenizers: {t: {flavor: tags, corpus: own}, ext: {base: t}}}", "'t' is not BPE or"),
         ("{tokenizers: {ext: {add: null, vocab_size: 600}}}", "must be above the base's 600"),
         ("{tokenizers: {ext: {method: continue, model_type: bpe}}}", "`model_type` goes with"),
         ("{tokenizers: {uni: {options: {num_threads: 2}}}}", "uni.options: num_threads is set by"),

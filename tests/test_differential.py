@@ -25,8 +25,8 @@ from trainers import FLAVORS, NTREX, T5, XLMR
 pytestmark = [pytest.mark.shared, pytest.mark.hub]
 
 ATOMS = [
-    " ", " ", "  ", " " * 17, "\n", "\t", "a", "the", " word", "12", "é", "e\u0301", "地震", "😀", "▁",
-    "<", ">", "None", "<0x41>", "<0xE4>", "[REFERENCE_DOC_1]",
+    " ", " ", "  ", " " * 17, "\n", "\t", "a", "the", " word", "12", "é", "e\u0301", "地震",
+    "😀", "▁", "<", ">", "None", "<0x41>", "<0xE4>", "[REFERENCE_DOC_1]",
 ]  # fmt: skip
 CHAT = [
     {"role": "user", "content": "Wie spät ist es? 地震"},
@@ -235,7 +235,7 @@ def test_a_folder_means_what_transformers_does(cli, tmp_path, name):
         return by_class(*row) or compare.text_became_a_marker(*row)
 
     def beside_user_defined(*row):
-        return by_class(*row) or (name == "mistral_spm" and compare.text_became_a_marker(*row))
+        return by_class(*row) or (name.startswith("mistral") and compare.text_became_a_marker(*row))
 
     bare = {"add_special_tokens": False}
     compare.check("ids", compare.ids("all"), in_transformers(theirs, **bare), beside_user_defined)

@@ -34,6 +34,22 @@ def test_added_tokens_keep_their_ids_and_the_folder_its_settings(
         assert b"".join(map(base.piece_bytes, row["base_ids"])) == new.piece_bytes(row["id"])
 
 
+@pytest.mark.peers
+@pytest.mark.parametrize("model_type", ["mistral", "camembert"])
+def test_a_folder_without_added_tokens_loads_in_transformers(
+    cli, tmp_path, trained, text, model_type
+):
+    from transformers import AutoTokenizer
+
+    folder = spm_folder(tmp_path / "base", trained, config={"model_type": model_type})
+    (folder / "chat_template.jinja").write_text("theirs")
+    command = ["extend", "--tokenizer", folder, "--input", text / "train/nan.txt", "--add", 50]
+    cli(*command, "--output", "new", "--special-tokens", "<pad>")
+    theirs, lines = AutoTokenizer.from_pretrained("./new"), read_lines(text / "eval/nan.txt")
+    assert (len(theirs), theirs.chat_template, theirs.pad_token_id) == (750, "theirs", 700)
+    assert theirs(lines)["input_ids"] == tokgate.load("new").encode_batch(lines)
+
+
 def in_transformers(cli, base, size):
     from transformers import AutoTokenizer
 

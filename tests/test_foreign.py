@@ -137,6 +137,13 @@ def test_text_is_no_marker_where_merges_spell_one(tmp_path):
     tokenizer = load_json(tmp_path, document(added_tokens=[added_token("ab", 256)]))
     assert tokenizer.decode(tokenizer.encode("ab")) == "ab"
     assert tokenizer.encode("ab", allowed_special="all") == [256]
+    spaced = load_json(tmp_path, document(added_tokens=[added_token("Ġab", 257)]))
+    assert spaced.decode(spaced.encode("x ab")) == "x ab"
+
+
+def test_merges_that_are_cut_short_are_warned_of(tmp_path, caplog):
+    tokgate.load(write_files(tmp_path, {"vocab.json": VOCAB, "merges.txt": ""}))
+    assert "lacks the merges of 2 pieces" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -103,6 +103,26 @@ def test_the_markers_of_an_export(cli, trained, markers, before, after):
     assert "token_type_ids" not in found
 
 
+def test_a_mapping_that_transformers_left_behind_is_warned_of(cli, tmp_path, source):
+    own = own_file(
+        tmp_path, ["</s>"], token_mapping={"eos_id": 0}, tokenizer_config={"eos_token": "<end>"}
+    )
+    assert "overrules <end>" in cli("encode", "--tokenizer", own, *source).err
+
+
+@pytest.mark.peers
+def test_the_export_of_a_stored_import_gains_no_ids(cli, tmp_path):
+    from transformers import AutoTokenizer
+
+    meta = {"format_version": 1, "flavor": "import", "model_file": "tokenizer.json"}
+    config = {"tokenizer_class": "GPT2Tokenizer", "add_prefix_space": True, "pad_token": "<p>"}
+    config["additional_special_tokens"] = ["<a>", "</s>"]
+    own = own_file(tmp_path, ["</s>"], tokenizer_config=config, meta=meta)
+    cli("export", "--tokenizer", own, "--format", "transformers", "--output", "hf")
+    theirs = AutoTokenizer.from_pretrained("./hf")
+    assert (len(theirs), theirs.encode("ab")) == (258, [257])
+
+
 @pytest.mark.peers
 def test_chosen_markers_overrule_a_class(cli, tmp_path):
     from transformers import AutoTokenizer

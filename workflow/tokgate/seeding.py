@@ -30,6 +30,12 @@ def uniform(seed: object, start: int, count: int) -> NDArray[np.float64]:
     return _fractions(_numbers(seed, start, count))
 
 
+def normal(seed: object, count: int) -> NDArray[np.float64]:
+    """Standard normal numbers, by Box and Muller's method."""
+    radius, angle = uniform(seed, 0, 2 * count).reshape(2, count)
+    return np.asarray(np.sqrt(-2 * np.log1p(-radius)) * np.cos(2 * np.pi * angle))
+
+
 def uniform_for(keys: NDArray[np.int64]) -> NDArray[np.float64]:
     """A number in [0, 1) for each key, whatever their order."""
     return _fractions(_mixed("keys", keys.view(np.uint64)))

@@ -3,11 +3,13 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
+import numpy as np
+
 from tokgate.tables import Row
 from tokgate.text.documents import read_documents
 from tokgate.text.files import TextFile
 from tokgate.threads import ordered_map
-from tokgate.tokenizer.base import Tokenizer
+from tokgate.tokenizer.base import Encoded, Tokenizer
 
 
 def audit_files(
@@ -16,11 +18,12 @@ def audit_files(
     files: Sequence[TextFile],
     protected: Sequence[TextFile],
     threads: int,
+    kept: Sequence[int] | None = None,
 ) -> list[Row]:
     """A row for each of the `files`, and one for all the `protected` text."""
     texts = {file.path: read_documents([file], warn=False) for file in files}
     texts["(protected)"] = read_documents(protected, warn=False)
-    return audit(base, extended, texts, "(protected)", threads)
+    return audit(base, extended, texts, "(protected)", threads, kept)
 
 
 def audit(
@@ -29,25 +32,28 @@ def audit(
     texts: Mapping[str, Iterable[list[str]]],
     anchor: str | None,
     threads: int = 1,
+    kept: Sequence[int] | None = None,
 ) -> list[Row]:
-    """`texts` are batches of sentences by language."""
+    """`texts` are batches of sentences by language. After pruning, `kept` are the base's ids."""
+    old_ids = np.full(extended.vocab_size, -1)
+    first = base.vocab_size if kept is None else len(kept)
+    old_ids[:first] = np.arange(first) if kept is None else kept
 
     def compare(batch: list[str]) -> tuple[dict[str, int], set[int]]:
         before, after = base.encode_flat(batch), extended.encode_flat(batch)
-        pairs = zip(before.lists(), after.lists(), strict=True)
         counts = {
             "tokens_before": len(before.ids),
             "tokens_after": len(after.ids),
             "unk_before": int((before.ids == base.unk_token_id).sum()),
             "unk_after": int((after.ids == extended.unk_token_id).sum()),
-            "changed": sum(old != new for old, new in pairs),
+            "changed": _changed(before, after._replace(ids=old_ids[after.ids])),
             "sentences": len(batch),
         }
-        return counts, set(after.ids[after.ids >= base.vocab_size].tolist())
+        return counts, set(np.flatnonzero(np.bincount(after.ids)[first:]).tolist())
 
     whole = {
-        "new_pieces": extended.vocab_size - base.vocab_size,
-        "unreachable_pieces": sum(i >= base.vocab_size for i in extended.unreachable_ids() or ()),
+        "new_pieces": extended.vocab_size - first,
+        "unreachable_pieces": len(extended.unreachable_from(first)),
     }
     rows: dict[str, Row] = {}
     for language, batches in texts.items():
@@ -62,3 +68,11 @@ def audit(
             rows[language] |= {"new_pieces_used": len(used), "drift": drift}
     anchor_drift = rows[anchor]["drift"] if anchor in rows else None
     return [row | {"anchor_drift": anchor_drift} for row in rows.values()]
+
+
+def _changed(before: Encoded, after: Encoded) -> int:
+    """How many texts have other ids."""
+    as_long = before.lengths == after.lengths
+    old, new = (each.ids[np.repeat(as_long, each.lengths)] for each in (before, after))
+    text_of = np.repeat(np.flatnonzero(as_long), before.lengths[as_long])
+    return int((~as_long).sum()) + len(np.unique(text_of[old != new]))

@@ -1,5 +1,6 @@
 """extend."""
 
+import json
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -24,7 +25,7 @@ from tokgate.report.terminal import print_audit
 from tokgate.settings.extension import DEFAULT_TARGET_SIZE, HARVEST_KEYS
 from tokgate.settings.fields import from_flags
 from tokgate.tokenizer.loading import load, open_stored
-from tokgate.tokenizer.stored import FOLDER_FILES, HUB_CONFIG, Stored, write_folder
+from tokgate.tokenizer.stored import FOLDER_FILES, HUB_CONFIG, META, Stored, write_folder
 
 if TYPE_CHECKING:
     Flags = Any
@@ -50,7 +51,7 @@ def extend(
     threads: Threads = None,
     reading: ReadingFlags = DEFAULT_READING,
 ) -> None:
-    """Append pieces to a SentencePiece model; its own ids, pieces and scores stay.
+    """Append pieces to a BPE or Unigram tokenizer; its own ids, pieces and scores stay.
 
     Args:
         tokenizer: The base: a model's folder or hub name, which keeps the model's ids and
@@ -69,6 +70,10 @@ def extend(
     own = [origin, origin.with_suffix(".vocab"), *(origin / name for name in base.stored.files)]
     inputs = [*own, *input, *(protect or [])]
     folder = output if output and output.suffix != ".model" else None
+    if not folder and getattr(base, "byte_level", False):
+        raise TokgateError(
+            f"{tokenizer} is byte-level BPE, which has no .model: give --output FOLDER"
+        )
     target = output or output_model or origin.with_name(f"{origin.stem}_extended.model")
     if folder:
         _check_folder(folder, output_vocab, inputs)
@@ -78,7 +83,7 @@ def extend(
     threads = thread_count(threads)
     material = Material(target.stem, {"input": texts}, base=base, protected=protected)
     files = settings.train(material, threads)
-    model_file = "tokenizer.json" if "tokenizer.json" in files else "sp.model"
+    model_file = json.loads(files[META])["model_file"]
     result = open_stored(Stored(files, model_file, str(target), literal=True))
     rows = audit_files(base, result, texts, protected, threads)
     if folder:

@@ -18,6 +18,7 @@ MinFrequency = Annotated[Count, Flag("The rarest pair that may be merged.")]
 
 class Merges(Trained):
     encoding_libraries = ("tokenizers",)
+    extendable = True
     cost = Cost(700, 28, 0.2, memory_power=DISTINCT_WORDS)
 
     split: Annotated[str, Flag("o200k, gpt2, whitespace, none or regex:PATTERN.")] = "o200k"

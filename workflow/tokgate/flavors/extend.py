@@ -20,7 +20,7 @@ from tokgate.text.files import TextFile, local_file, local_paths, require_found
 
 class Extend(Extension, Flavor):
     version = 2
-    training_libraries = ("sentencepiece", "fonttools", "pyarrow")
+    training_libraries = ("sentencepiece", "tokenizers", "fonttools", "pyarrow")
     encoding_libraries = ("sentencepiece", "tokenizers")
     cost = Cost(1000, 25, 6, KEPT_BYTES)
     extendable = True
@@ -56,7 +56,7 @@ class Extend(Extension, Flavor):
             self.languages = self.languages or sorted(known)
             require_known(self.languages, known, f"{key}.languages", "corpus's languages")
         if context.base and not context.base.extendable:
-            raise ValueError(f"{key}.base: {self.base!r} is not a SentencePiece model")
+            raise ValueError(f"{key}.base: {self.base!r} is not BPE or Unigram")
         if self.vocab_size and context.base_size and self.vocab_size <= context.base_size:
             raise ValueError(
                 f"{key}.vocab_size: must be above the base's {context.base_size} pieces"

@@ -25,7 +25,7 @@ class Import(Flavor):
     training_libraries = ()
     encoding_libraries = ("sentencepiece", "tokenizers", "regex", "piece-tokenizer")
     cost = Cost(1500)
-    extendable = True  # if it turns out to be of SentencePiece's kind
+    extendable = True  # if it turns out to be BPE or Unigram
     imported = True
 
     flavor: Literal["import"]

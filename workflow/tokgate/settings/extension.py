@@ -4,20 +4,29 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from tokgate.settings.fields import Count, Flag, Model
+from tokgate.settings.fields import Count, Flag, Model, Seed
 from tokgate.settings.specials import AnySpecials
+from tokgate.settings.stages import DEFAULT_SEED
 
 DEFAULT_TARGET_SIZE = 24000  # of `tokgate extend`; a config has to state a size
 HARVEST_KEYS = ("candidate_size", "extra_factor", "character_coverage", "model_type")
 
+_Add = Annotated[Count | None, Flag("Pieces to append, special tokens included.", int)]
+_Split = Annotated[
+    Literal["keep", "marks"],
+    Field(exclude_if=lambda split: split == "keep"),  # as with `characters` below
+    Flag("Byte-level BPE: with marks, words are no longer cut at their combining marks."),
+]
+
 
 class Extension(Model):
-    """How to extend a SentencePiece model, whichever model and text it is."""
+    """How to extend a tokenizer, whichever tokenizer and text it is."""
 
-    add: Annotated[Count | None, Flag("Pieces to append, special tokens included.", int)] = None
+    add: _Add = None
     vocab_size: Count | None = None
     method: Annotated[Literal["continue", "harvest"], Flag("How to find the pieces.")] = "continue"
     special_tokens: AnySpecials = []
+    split: _Split = "keep"
     keep_spaces: Annotated[
         bool, Flag("Do not collapse whitespace, in training or in the result.")
     ] = False
@@ -57,3 +66,27 @@ class Extension(Model):
         if self.characters == "compete" and self.method == "harvest":
             raise ValueError("`characters: compete` goes with `method: continue`, not `harvest`")
         return self
+
+
+class Adaptation(Model):
+    """How to change a pretrained model's vocabulary."""
+
+    add: _Add = None
+    prune_to: Annotated[Count | None, Flag("The size before any pieces are added.", int)] = None
+    split: _Split = "keep"
+    special_tokens: AnySpecials = []
+    seed: Annotated[Seed, Flag("For the rows of pieces that were unknown.", int)] = DEFAULT_SEED
+
+    @model_validator(mode="after")
+    def _changes_something(self) -> Self:
+        if self.add is None and (self.special_tokens or self.split == "marks"):
+            raise ValueError(
+                "--special-tokens and --split go with --add, which counts those tokens"
+            )
+        if self.add is None and self.prune_to is None:
+            raise ValueError("give --add, --prune-to or both")
+        return self
+
+    @property
+    def extension(self) -> Extension:
+        return Extension(add=self.add, split=self.split, special_tokens=self.special_tokens)

@@ -350,6 +350,10 @@ class Tokenizer(ABC):
         """Pieces that no text encodes to, specials and single bytes apart; None if unknown."""
         return None
 
+    def unreachable_from(self, first: int) -> list[int]:
+        """Those among the new pieces of an extension."""
+        return [index for index in self.unreachable_ids() or () if index >= first]
+
 
 def _require_unicode(text: object) -> None:
     if not isinstance(text, str):

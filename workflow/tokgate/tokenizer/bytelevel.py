@@ -48,8 +48,11 @@ def unalias(text: str) -> bytes | None:
         return None
 
 
-def merge_by_rank(ids: Sequence[int], ranks: Ranks) -> list[int]:
-    """Merge the best-ranked pair, leftmost first, until none is left; in n log n time."""
+def merge_by_rank(ids: Sequence[int], ranks: Ranks, stop_at: int | None = None) -> list[int]:
+    """Merge the best-ranked pair, leftmost first, until none is left; in n log n time.
+
+    It stops short of making the id `stop_at`.
+    """
     tokens = [*ids, -1]  # -1 ends the word, serves as index -1, and marks merged-away places
     after = list(range(1, len(tokens) + 1))
     before = list(range(-1, len(tokens)))
@@ -59,6 +62,8 @@ def merge_by_rank(ids: Sequence[int], ranks: Ranks) -> list[int]:
         merge, at = heapq.heappop(heap)
         if ranks.get((tokens[at], tokens[after[at]])) != merge:
             continue
+        if merge[1] == stop_at:
+            break
         gone = after[at]
         tokens[at], tokens[gone] = merge[1], -1
         after[at] = after[gone]

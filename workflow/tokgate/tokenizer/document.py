@@ -27,6 +27,19 @@ def vocab_ids(model: dict[str, Any]) -> dict[str, int]:
     return vocab if isinstance(vocab, dict) else {row[0]: i for i, row in enumerate(vocab)}
 
 
+def merge_pairs(model: dict[str, Any]) -> Iterator[Sequence[str]]:
+    """Older files write a merge as one string."""
+    return (merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"])
+
+
+def listed_tokens(document: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """Its added tokens, as tokenizer_config.json lists them."""
+    return {
+        str(token["id"]): {key: value for key, value in token.items() if key != "id"}
+        for token in document["added_tokens"]
+    }
+
+
 def byte_level_step(*, use_regex: bool = False) -> dict[str, Any]:
     return {
         "type": "ByteLevel",

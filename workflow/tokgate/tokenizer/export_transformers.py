@@ -1,6 +1,7 @@
 """A folder that `AutoTokenizer.from_pretrained` loads without custom code."""
 
 import json
+from dataclasses import replace
 from typing import Any
 
 from tokgate.digests import readable_json
@@ -11,12 +12,13 @@ from tokgate.settings.stages import Markers
 from tokgate.tokenizer.base import Frame, Tokenizer
 from tokgate.tokenizer.bytelevel import alias, unalias
 from tokgate.tokenizer.chat import jinja_template
-from tokgate.tokenizer.document import replace_step, steps, template_processor
+from tokgate.tokenizer.document import listed_tokens, replace_step, steps, template_processor
 from tokgate.tokenizer.foreign.classes import GENERIC
-from tokgate.tokenizer.foreign.reading import declared_template
+from tokgate.tokenizer.foreign.reading import declared_template, read_document
 from tokgate.tokenizer.foreign.sentencepiece import from_sentencepiece
 from tokgate.tokenizer.foreign.side_files import SideFiles
 from tokgate.tokenizer.framing import choose_frame, show_frame
+from tokgate.tokenizer.inspection import is_byte_level
 from tokgate.tokenizer.spm import SentencePieceTokenizer, declared_markers
 from tokgate.tokenizer.stored import HUB_CONFIG, MAPPING, is_rank_file
 from tokgate.tokenizer.tokenizer_json import JsonTokenizer
@@ -40,7 +42,7 @@ def transformers_files(tokenizer: Tokenizer, markers: Markers | None = None) -> 
                 show_frame(tokenizer, tokenizer.frame),
             )
     # A class puts its own markers around a text, and its own steps in place of converted ones.
-    generic = bool(markers) or not isinstance(tokenizer, JsonTokenizer)
+    generic = bool(markers) or not isinstance(tokenizer, JsonTokenizer) or _read_apart(tokenizer)
     config = _config(tokenizer, side, document, generic)
     document |= {"truncation": None, "padding": None}  # transformers sets these in each call
     return {
@@ -61,18 +63,29 @@ def _document(tokenizer: Tokenizer, side: SideFiles) -> dict[str, Any]:
         raise TokgateError(
             "only SentencePiece and tokenizer.json tokenizers export to transformers"
         )
-    document = dict(tokenizer.document)
-    # The byte-level decoder would read the `ç` of `<français>` as one byte.
+    return with_whole_specials(tokenizer.document)
+
+
+def with_whole_specials(document: dict[str, Any]) -> dict[str, Any]:
+    """A copy. The byte-level decoder would read the `ç` of `<français>` as one byte."""
     decoders = list(steps(document.get("decoder")))
+    names = [token["content"] for token in document["added_tokens"] if token["special"]]
     respelt = [
         replace_step(name, alias(name.encode()), "String")
-        for name in tokenizer.special_tokens
-        if tokenizer.byte_level and unalias(name) not in (None, name.encode())
+        for name in sorted(names, key=len, reverse=True)
+        if unalias(name) not in (None, name.encode())
     ]
-    if decoders and (missing := [step for step in respelt if step not in decoders]):
-        missing.sort(key=lambda step: -len(step["content"]))
-        document["decoder"] = {"type": "Sequence", "decoders": missing + decoders}
-    return document
+    missing = [step for step in respelt if step not in decoders]
+    if not (missing and decoders and is_byte_level(document)):
+        return dict(document)
+    return document | {"decoder": {"type": "Sequence", "decoders": missing + decoders}}
+
+
+def _read_apart(tokenizer: Tokenizer) -> bool:
+    """Whether it is a stored folder whose side files would give other ids, if they counted."""
+    stored = tokenizer.stored
+    has_say = stored.literal and HUB_CONFIG in stored.files
+    return has_say and bool(read_document(replace(stored, literal=False)).changes)
 
 
 def _says_how_to_mark(tokenizer: Tokenizer, side: SideFiles) -> bool:
@@ -112,7 +125,8 @@ def _config(
         if generic or not side.present:
             config.pop("add_bos_token", None)
             config.pop("add_eos_token", None)
-        typed = side.model_class.type_ids if side.model_class else "[SEP]" in markers.values()
+        like_bert = "[SEP]" in markers.values() and not (side.present and side.class_name)
+        typed = side.model_class.type_ids if side.model_class else like_bert
         inputs = ["input_ids", *["token_type_ids"] * typed, "attention_mask"]
         config.setdefault("model_input_names", inputs)
     if not side.present:
@@ -126,10 +140,22 @@ def _config(
     for key in "truncation", "padding":
         if (document.get(key) or {}).get("direction") == "Left":
             config.setdefault(f"{key}_side", "left")
-    config["added_tokens_decoder"] = {
-        str(token["id"]): {key: value for key, value in token.items() if key != "id"}
-        for token in document["added_tokens"]
-    }
+    config["added_tokens_decoder"] = listed_tokens(document)
+    return _without_strangers(config, {token["content"] for token in document["added_tokens"]})
+
+
+def _without_strangers(config: dict[str, Any], known: set[str]) -> dict[str, Any]:
+    """transformers would append a token that the settings name and the tokenizer lacks."""
+
+    def is_known(token: Any) -> bool:
+        text = token.get("content") if isinstance(token, dict) else token
+        return not isinstance(text, str) or text in known
+
+    for key, value in config.items():
+        if key.endswith("_special_tokens") and isinstance(value, list):
+            config[key] = list(filter(is_known, value))
+        elif key.endswith("_token") and not is_known(value):
+            config[key] = None
     return config
 
 

@@ -83,6 +83,9 @@ def _losses(document: Document) -> Iterator[str]:
     model, vocab = document["model"], vocab_ids(document["model"])
     normalizers = list(steps(document.get("normalizer")))
     splits = list(steps(document.get("pre_tokenizer")))
+    spells_all = model.get("byte_fallback") and all(f"<0x{b:02X}>" in vocab for b in range(256))
+    if not (spells_all or is_byte_level(document)):
+        yield "it has no pieces for some characters"
     marks_spaces = [s for s in normalizers if "▁" in (s.get("prepend"), s.get("content"))]
     if changing := [step["type"] for step in normalizers if step not in marks_spaces]:
         yield f"it normalises text ({', '.join(dict.fromkeys(changing))})"
@@ -90,9 +93,6 @@ def _losses(document: Document) -> Iterator[str]:
         yield "it reads U+2581 as a space"
     yield from filter(None, map(_splitting_loss, splits))
     if not is_byte_level(document):
-        spells_all = model.get("byte_fallback") and all(f"<0x{b:02X}>" in vocab for b in range(256))
-        if not spells_all:
-            yield "it has no pieces for some characters"
         return
     if affix := _affix(model):
         yield f"its pieces carry {affix!r}, which decoding does not undo"

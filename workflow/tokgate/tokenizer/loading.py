@@ -10,6 +10,7 @@ from tokgate.progress import log
 from tokgate.tokenizer.base import Tokenizer
 from tokgate.tokenizer.foreign.reading import folder_warnings, needs_conversion
 from tokgate.tokenizer.locating import companions, locate
+from tokgate.tokenizer.markers import overruled_markers
 from tokgate.tokenizer.piece_text import SIGNATURE, PieceTextTokenizer
 from tokgate.tokenizer.stored import (
     FOLDER_FILES,
@@ -32,9 +33,14 @@ def load(path: str | os.PathLike[str]) -> Tokenizer:
     """Load a folder, a tokenizer's file, or `[hf://]owner/name[@revision][/file]` from the hub."""
     origin = os.fspath(path)
     local, revision = locate(origin, or_hub=isinstance(path, str))
-    stored = (_read_folder if local.is_dir() else _read_file)(local, origin)
+    stored = (read_folder if local.is_dir() else _read_file)(local, origin)
     tokenizer = open_stored(replace(stored, revision=revision))
-    for warning in *tokenizer.warnings, *folder_warnings(stored), *_passed_over(local, origin):
+    for warning in (
+        *tokenizer.warnings,
+        *folder_warnings(stored),
+        *overruled_markers(stored, tokenizer.special_names, tokenizer.roles),
+        *_passed_over(local, origin),
+    ):
         log.warning("%s", warning)
     return tokenizer
 
@@ -74,7 +80,7 @@ def files_read(origin: str) -> list[Path]:
     return [path for path in dict.fromkeys(candidates) if path.is_file()]
 
 
-def _read_folder(folder: Path, origin: str) -> Stored:
+def read_folder(folder: Path, origin: str) -> Stored:
     files = {path.name: path.read_bytes() for path in files_read(str(folder))}
     config = files.pop(MODEL_CONFIG, None)  # the model's own, which is never written back
     found = next((name for name in MODEL_FILES if name in files), None)
@@ -107,9 +113,8 @@ def _read_file(path: Path, origin: str) -> Stored:
         return Stored({**beside, path.name: data}, "vocab.json", origin)
     if suffix == ".json":
         name = _json_kind(parse_json(data, origin), origin)
-        merges = path.with_name(path.name.replace("vocab.json", "merges.txt"))
-        is_pair = name == "vocab.json" and merges != path and merges.is_file()
-        beside = {"merges.txt": merges.read_bytes()} if is_pair else {}
+        merges = list(beside.values()) if name == "vocab.json" else []
+        beside = {"merges.txt": merges[0]} if merges else {}
     elif data.startswith(SIGNATURE):
         name, beside = "piece.model", {n: beside[n] for n in beside.keys() & {"dict.txt"}}
     elif is_rank_file(data):

@@ -24,18 +24,25 @@ def hub_address(name: str) -> str | None:
 
 def companions(name: str) -> list[str]:
     """The files that belong with a file of this name, if they lie beside it."""
-    if name in ("vocab.json", "merges.txt"):
-        return ["vocab.json", "merges.txt"]
+    if name == "merges.txt":
+        return ["vocab.json"]
+    if name.endswith("vocab.json"):
+        return [name.replace("vocab.json", "merges.txt")]
     if name in ("vocab.txt", "vocab.bin"):
         return ["vocab.txt", "vocab.bin"]
     return [] if name.endswith(".json") else ["dict.txt", f"{name}.json"]
 
 
-def locate(origin: str, or_hub: bool = True) -> tuple[Path, str | None]:
-    """A local path that exists, and for a hub name the revision that was downloaded to it."""
+def locate(
+    origin: str, or_hub: bool = True, also: Collection[str] = (), revision: str | None = None
+) -> tuple[Path, str | None]:
+    """A local path that exists, and for a hub name the revision that was downloaded to it.
+
+    Of a hub folder, only the tokenizer is fetched, and `also` the files that match these patterns.
+    """
     if or_hub and (address := hub_address(origin)):
         try:
-            path, revision = _download(address)
+            path, revision = _download(address, also, revision)
         except Exception as error:  # the client's errors share no narrower base
             local = "no such file or folder, and on the hub: " * (address != origin)
             raise TokgateError(f"{origin}: {local}{refusal(error) or describe(error)}") from None
@@ -47,7 +54,7 @@ def locate(origin: str, or_hub: bool = True) -> tuple[Path, str | None]:
     return path, revision
 
 
-def _download(address: str) -> tuple[Path, str]:
+def _download(address: str, also: Collection[str], pinned: str | None) -> tuple[Path, str]:
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
@@ -57,12 +64,12 @@ def _download(address: str) -> tuple[Path, str]:
     if not owner or not name:
         raise TokgateError("a hub tokenizer is written hf://owner/name[/file]")
     place = Path(inside)
-    names: Collection[str] = HUB_FILES
+    names: Collection[str] = (*HUB_FILES, *also)
     if place.suffix:
         place, names = place.parent, [place.name, *companions(place.name), *SMALL_SIDE_FILES]
     wanted = [(place / name).as_posix() for name in names]
     with disable_progress_bars():
         root = snapshot_download(
-            f"{owner}/{name}", revision=revision or None, allow_patterns=wanted
+            f"{owner}/{name}", revision=pinned or revision or None, allow_patterns=wanted
         )
     return Path(root, inside), Path(root).name

@@ -1,6 +1,6 @@
 """Which ids serve as <bos>, <eos> and the other markers."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from tokgate.errors import TokgateError
 from tokgate.tokenizer.foreign.side_files import SideFiles
@@ -49,6 +49,19 @@ def resolve_roles(
             )
         roles[role] = None if value == -1 else value
     return roles
+
+
+def overruled_markers(stored: Stored, names: Mapping[int, str], roles: Roles) -> Iterator[str]:
+    """transformers does not update token_mapping.json when it saves new markers beside it."""
+    mapping = stored.json(MAPPING)
+    for role, piece in SideFiles(stored.declaring).tokens.items():
+        index = roles.get(role)
+        mapped = None if index is None else names[index]
+        if piece and f"{role}_id" in mapping and mapped != piece:
+            yield (
+                f"{stored.origin}: {MAPPING} gives {mapped or 'nothing'} as the {role} marker, and "
+                f"overrules {piece} of {HUB_CONFIG}; delete it if it is out of date"
+            )
 
 
 def only_ends_documents(stored: Stored, roles: Roles) -> bool:

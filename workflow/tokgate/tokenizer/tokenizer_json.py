@@ -11,7 +11,7 @@ from tokgate.text.utf8 import Utf8Batch
 from tokgate.tokenizer.adapter import Backend
 from tokgate.tokenizer.base import Allowed, Encoded, Tokenizer
 from tokgate.tokenizer.bytelevel import BYTE_ORDER, merge_by_rank, unalias
-from tokgate.tokenizer.document import bpe_document, steps, vocab_ids
+from tokgate.tokenizer.document import bpe_document, classic_document, merge_pairs, steps, vocab_ids
 from tokgate.tokenizer.foreign.reading import read_document
 from tokgate.tokenizer.inspection import decodes_as_bytes, is_byte_level, lossy_reason, own_markers
 from tokgate.tokenizer.joining import SEPARATOR, JoiningBackend, can_join
@@ -48,7 +48,8 @@ class JsonTokenizer(Tokenizer):
         self._backend = lru_cache(KEPT_BACKENDS)(self._new_backend)
         self._joining = lru_cache(KEPT_BACKENDS)(self._new_joining)
         # A file that the library refuses must fail here, not in use.
-        spelt = self._encode(["", *self.special_tokens], frozenset(), spell_out=False)
+        as_pieces = [self._spelling(text).decode(errors="ignore") for text in self.special_tokens]
+        spelt = self._encode(["", *self.special_tokens, *as_pieces], frozenset(), spell_out=False)
         self._spells_markers = not self.byte_level or any(self._markers(frozenset())[spelt.ids])
         self._as_bytes = self.byte_level and decodes_as_bytes(document)
         self._strips_prefix = any(s["type"] == "Strip" for s in steps(document.get("decoder")))
@@ -181,11 +182,8 @@ class JsonTokenizer(Tokenizer):
         return len(piece) == 1 and self._vocab.get(f"<0x{piece[0]:02X}>") == index
 
     def merges(self) -> list[tuple[int, int, int]]:
-        """(left, right, result) ids of a byte-level BPE, best first."""
-        vocab = self._vocab
-        pairs = (
-            m.split(" ") if isinstance(m, str) else m for m in self.document["model"]["merges"]
-        )
+        """(left, right, result) ids of a BPE, best first."""
+        vocab, pairs = self._vocab, merge_pairs(self.document["model"])
         return [(vocab[left], vocab[right], vocab[left + right]) for left, right in pairs]
 
     def unreachable_ids(self) -> list[int] | None:
@@ -201,3 +199,13 @@ class JsonTokenizer(Tokenizer):
             if index not in added
             and merge_by_rank([self._vocab.get(char, -1) for char in text], ranks) != [index]
         ]
+
+    def unreachable_from(self, first: int) -> list[int]:
+        vocab = self._vocab.items()
+        new = {text: i for text, i in vocab if i >= first and text not in self._added}
+        model = self.model_alone()
+        return [index for text, index in new.items() if model.encode(text).tolist() != [index]]
+
+    def model_alone(self) -> Backend:
+        """Encodes one word, written as the vocabulary writes its pieces."""
+        return Backend(classic_document(self.document["model"], {}), self.stored.origin)

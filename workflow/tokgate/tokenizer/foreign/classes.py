@@ -85,6 +85,7 @@ ALWAYS_GENERIC = (
     "mistral mistral3 ministral mixtral pixtral phi3 phimoe granite granitemoe olmo2 olmo3 "
     "gpt_bigcode stablelm glm glm4 glm4_moe jamba nemotron llava modernbert internlm2 umt5"
 )
+FORCED = {"qwen2": "Qwen2Tokenizer"}  # likewise, whatever the files name
 GENERIC_BY_DEFAULT = "llama falcon bloom"
 
 
@@ -92,8 +93,8 @@ def class_name(named: str | None, model_type: str | None) -> str | None:
     """The class that AutoTokenizer takes; None if that depends on a model type unknown here."""
     if model_type in ALWAYS_GENERIC.split():
         return GENERIC
-    if model_type == "qwen2":
-        return "Qwen2Tokenizer"
+    if model_type in FORCED:
+        return FORCED[model_type]
     if named:
         name = named.removesuffix("Fast")
         return OTHER_NAMES.get(name, name)

@@ -129,8 +129,8 @@ def _in_library_syntax(pattern: str, where: str) -> str:
     return _ATOM.sub(translate, pattern)
 
 
-def from_merges(stored: Stored, side: SideFiles) -> dict[str, Any]:
-    """vocab.json with merges.txt."""
+def from_merges(stored: Stored, side: SideFiles) -> tuple[dict[str, Any], list[str]]:
+    """vocab.json with merges.txt, and what to warn of."""
     where = stored.where("vocab.json")
     vocab = validate(_Vocab, {"pieces": stored.json("vocab.json")}, where).pieces
     if "merges.txt" not in stored.files:
@@ -156,4 +156,6 @@ def from_merges(stored: Stored, side: SideFiles) -> dict[str, Any]:
         usual = {piece for pieces in ROLE_PIECES.values() for piece in pieces} & vocab.keys()
         unmerged = sorted(usual - {"".join(pair) for pair in merges}, key=vocab.__getitem__)
         document["added_tokens"] = [added_token(piece, vocab[piece]) for piece in unmerged]
-    return document
+    unmade = len(vocab) - len(merges) - len(ALIASES)
+    cut = f"{stored.origin}: merges.txt lacks the merges of {unmade:,} pieces; is it cut short?"
+    return document, [cut] * (unmade > len(merges) // 10)

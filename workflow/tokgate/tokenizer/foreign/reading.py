@@ -48,7 +48,8 @@ def needs_conversion(stored: Stored) -> bool:
     pieces = parse_model(stored.model, stored.origin).pieces
     controls = {piece.piece for piece in pieces if piece.type in (CONTROL, UNKNOWN)}
     added = side.added_tokens([])
-    return bool(side.model_class) or any(t["content"] not in controls for t in added)
+    has_class = side.model_class or (side.class_name == GENERIC and side.chooses_a_class)
+    return bool(has_class) or any(t["content"] not in controls for t in added)
 
 
 def _from_json(stored: Stored, side: SideFiles) -> Reading:
@@ -58,7 +59,7 @@ def _from_json(stored: Stored, side: SideFiles) -> Reading:
 
 def _converted(stored: Stored, side: SideFiles) -> Reading:
     if stored.model_file == "vocab.json":
-        return Reading(from_merges(stored, side), [], {})
+        return Reading(*from_merges(stored, side), {})
     if is_rank_file(stored.model):
         return Reading(*from_ranks(stored, side), {})
     from tokgate.tokenizer.foreign.sentencepiece import from_model_folder

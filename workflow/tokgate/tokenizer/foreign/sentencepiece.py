@@ -12,6 +12,7 @@ from tokgate.tokenizer.document import (
     classic_document,
     replace_step,
     split_step,
+    steps,
 )
 from tokgate.tokenizer.foreign.classes import GENERIC
 from tokgate.tokenizer.foreign.side_files import SideFiles
@@ -62,6 +63,8 @@ def from_model_folder(model: Any, side: SideFiles, origin: str) -> tuple[dict[st
     document = from_sentencepiece(_numbered_by_class(model, side), origin)
     if side.model_class and "Metaspace" in side.model_class.steps:
         _use_class_steps(document, model, side, side.model_class.steps)
+    elif side.class_name == GENERIC and side.settings.get("legacy") is False:
+        _prefix_only_the_first_part(document)
     scores = [piece.score for piece in model.pieces if piece.type == NORMAL]
     if side.model_class and model_type(model) == "bpe" and scores != sorted(scores, reverse=True):
         return document, [
@@ -71,11 +74,21 @@ def from_model_folder(model: Any, side: SideFiles, origin: str) -> tuple[dict[st
     return document, []
 
 
-def _use_class_steps(document: dict[str, Any], model: Any, side: SideFiles, steps: str) -> None:
+def _prefix_only_the_first_part(document: dict[str, Any]) -> None:
+    """Then text after an added token gets no space before it, nor does text that has one."""
+    normalizers = document["normalizer"]["normalizers"]
+    if (prefix := {"type": "Prepend", "prepend": SPACE_MARK}) in normalizers:
+        normalizers.remove(prefix)
+        first = {"type": "Metaspace", "replacement": SPACE_MARK, "prepend_scheme": "first"}
+        splits = [first | {"split": False}, *steps(document["pre_tokenizer"])]
+        document["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": splits}
+
+
+def _use_class_steps(document: dict[str, Any], model: Any, side: SideFiles, own: str) -> None:
     prefix = side.settings.get("add_prefix_space") is not False
     metaspace = {"type": "Metaspace", "replacement": SPACE_MARK, "split": True}
     metaspace["prepend_scheme"] = "always" if prefix else "never"
-    if "WhitespaceSplit" in steps:
+    if "WhitespaceSplit" in own:
         document["normalizer"] = next(iter(_charsmap(model)), None)
         splits = [{"type": "WhitespaceSplit"}, metaspace]
         document["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": splits}

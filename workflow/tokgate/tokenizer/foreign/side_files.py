@@ -76,6 +76,7 @@ class SideFiles:
         self.present = bool(settings or stored.model_config or ADDED_TOKENS in stored.files)
         self.model_type = stored.model_config.get("model_type")
         named = config.tokenizer_class or stored.model_config.get("tokenizer_class")
+        self.chooses_a_class = bool(named or self.model_type)
         self.class_name = GENERIC if "auto_map" in settings else class_name(named, self.model_type)
         self.sentinels = [f"<extra_id_{n}>" for n in reversed(range(config.extra_ids))]
 

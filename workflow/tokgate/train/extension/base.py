@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import repeat
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 
 from tokgate.progress import Progress
 from tokgate.scripts import COUNTS_AS_HAN, LONG_VOWEL_MARK, script_of
-from tokgate.text.documents import training_lines
+from tokgate.text.documents import read_documents, shorten, training_lines
 from tokgate.text.files import TextFile
 from tokgate.tokenizer.spm import NORMAL, SPACE_MARK, processor
 
@@ -49,8 +49,14 @@ class Base:
             for line in lines:
                 yield self._words.findall(self._processor.normalize(line))
 
-    def count_words(self, files: Iterable[TextFile]) -> Counter[str]:
-        return Counter(word for words in self.words_by_line(files) for word in words)
+    def count_words(self, files: Sequence[TextFile], whole_texts: bool = False) -> Counter[str]:
+        """Of lines, and with `whole_texts` of documents too, where a later line has no prefix."""
+        counts = Counter(word for words in self.words_by_line(files) for word in words)
+        for texts in read_documents(files, warn=False) if whole_texts else ():
+            for text in texts:
+                if shorten(text) != [text] or "\n" in text:
+                    counts.update(self._words.findall(self._processor.normalize(text)))
+        return counts
 
     def admits(self, piece: str) -> bool:
         """Whether the piece is new, and one that the base's own training could have made."""

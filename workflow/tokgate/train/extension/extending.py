@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from tokgate.errors import TokgateError
 from tokgate.progress import log
@@ -13,6 +14,7 @@ from tokgate.text.documents import no_text
 from tokgate.text.files import TextFile
 from tokgate.tokenizer.base import Tokenizer
 from tokgate.tokenizer.export_transformers import transformers_files
+from tokgate.tokenizer.foreign.side_files import SideFiles
 from tokgate.tokenizer.spm import (
     CONTROL,
     NORMAL,
@@ -22,15 +24,23 @@ from tokgate.tokenizer.spm import (
     model_type,
     parse_model,
 )
-from tokgate.tokenizer.stored import HUB_CONFIG, MAPPING, Roles, Stored, mapping_file
+from tokgate.tokenizer.stored import Roles, Stored
 from tokgate.tokenizer.tokenizer_json import JsonTokenizer
 from tokgate.train.extension.base import Base, Scored
+from tokgate.train.extension.budget import new_size, too_few_pieces
 from tokgate.train.extension.harvest import harvest
+from tokgate.train.extension.json_bases import extend_byte_level, files_with, new_piece_rows
 from tokgate.train.extension.model_ids import as_sentencepiece, with_new_pieces
 from tokgate.train.extension.unigram import continue_unigram
 from tokgate.train.spm import TRAINER, model_files
+from tokgate.version import __version__
 
 HELD_OUT_ONE_IN = 10
+
+
+class Extended(NamedTuple):
+    tokenizer: JsonTokenizer
+    model: Any  # the same as a SentencePiece model; None for byte-level BPE
 
 
 def extend(
@@ -45,22 +55,57 @@ def extend(
     threads: int,
 ) -> dict[str, bytes]:
     """The folder also lists the new pieces, under the tokenizer's `name`."""
+    roles: Roles = {role: index for role, index in base.roles.items() if index is not None}
+    if isinstance(base, JsonTokenizer) and not _changes_spaces(base, settings):
+        new, model = extend_json(base, settings, files, protect, seed, threads)
+        listing = table_bytes("new_pieces", new_piece_rows(base, new, base.vocab_size, name))
+        folder = {"new_pieces.parquet": listing} | (
+            model_files(model, meta, roles) if model else {}
+        )
+        trainer = TRAINER if model else {"name": "tokgate", "version": __version__}
+        return {**folder, **new.stored.files, **new.describing_import(trainer=trainer, **meta)}
     model = _base_model(base)
     extended = _extend_model(model, settings, files, protect, seed, threads)
     listing = table_bytes("new_pieces", _new_pieces(model, extended, name))
-    roles: Roles = {role: index for role, index in base.roles.items() if index is not None}
     folder = {"new_pieces.parquet": listing} | model_files(extended, meta, roles)
-    if isinstance(base, JsonTokenizer) and extended.normalizer_spec != model.normalizer_spec:
+    if isinstance(base, JsonTokenizer):
         log.warning(
             f"`keep_spaces` changes how {base.stored.origin} reads text, which its class in "
             "transformers would undo; the result has its ids, but not its settings"
         )
-        return folder
-    if isinstance(base, JsonTokenizer):
-        return folder | _model_folder(base, extended, {"trainer": TRAINER, **meta}, roles)
-    if settings_file := base.stored.declaring.files.get(HUB_CONFIG):
-        return folder | {HUB_CONFIG: settings_file}
+    elif SideFiles(base.stored.declaring).present:
+        with_settings = replace(base.stored, files={**base.stored.files, **folder})
+        new_model = SentencePieceTokenizer(replace(with_settings, model_file="sp.model"))
+        folder = transformers_files(new_model) | folder
     return folder
+
+
+def extend_json(
+    base: JsonTokenizer,
+    settings: Extension,
+    files: Sequence[TextFile],
+    protect: Sequence[TextFile],
+    seed: int,
+    threads: int,
+) -> Extended:
+    """The result has the base's settings."""
+    plain = [token["content"] for token in base.document["added_tokens"] if not token["special"]]
+    if ordinary := [text for text in settings.special_tokens if text in plain]:
+        raise TokgateError(f"special_tokens: {ordinary[0]!r} is an ordinary token of the base")
+    if base.byte_level:
+        model, document = None, extend_byte_level(base, settings, files, protect, threads)
+    else:
+        stand_in = as_sentencepiece(base)
+        model = _extend_model(stand_in, settings, files, protect, seed, threads, whole_texts=True)
+        document = with_new_pieces(base.document, model, base.vocab_size)
+    stored = Stored(files_with(base, document), "tokenizer.json", "the new tokenizer")
+    return Extended(JsonTokenizer(stored), model)
+
+
+def _changes_spaces(base: JsonTokenizer, settings: Extension) -> bool:
+    if base.byte_level or not settings.keep_spaces:
+        return False
+    return bool(as_sentencepiece(base).normalizer_spec.remove_extra_whitespaces)
 
 
 def _base_model(tokenizer: Tokenizer) -> Any:
@@ -68,21 +113,11 @@ def _base_model(tokenizer: Tokenizer) -> Any:
     if isinstance(tokenizer, JsonTokenizer):
         return as_sentencepiece(tokenizer)
     if not isinstance(tokenizer, SentencePieceTokenizer):
-        raise TokgateError(f"the base, {origin}, is not a SentencePiece model")
+        raise TokgateError(f"the base, {origin}, is not a SentencePiece model or a tokenizer.json")
     model = parse_model(tokenizer.stored.model, origin)
     if model_type(model) not in ("unigram", "bpe"):
         raise TokgateError(f"{origin} is a {model_type(model)} model, not Unigram or BPE")
     return model
-
-
-def _model_folder(
-    base: JsonTokenizer, extended: Any, meta: Mapping[str, Any], roles: Roles
-) -> dict[str, bytes]:
-    """The base's files for transformers, with the new pieces. They outrank sp.model."""
-    files = transformers_files(base) | {MAPPING: mapping_file(roles)}
-    files["tokenizer.json"] = with_new_pieces(files["tokenizer.json"], extended, base.vocab_size)
-    result = JsonTokenizer(Stored(files, "tokenizer.json", "the new tokenizer"))
-    return files | result.describing_import(**meta)
 
 
 def _extend_model(
@@ -92,25 +127,24 @@ def _extend_model(
     protect: Sequence[TextFile],
     seed: int,
     threads: int,
+    whole_texts: bool = False,
 ) -> Any:
-    """New ids are the special tokens, then the pieces; both count towards the size."""
+    """New ids are the special tokens, then the pieces.
+
+    Protected text is guarded line by line, and with `whole_texts` across its line ends too.
+    """
     size = len(model.pieces)
-    target = settings.vocab_size or size + (settings.add or 0)
-    if target <= size:
-        raise TokgateError(
-            f"the target size {target} is not above the base's {size} pieces; "
-            "give a larger one, or the number to add"
-        )
+    specials = _new_specials(model, settings.special_tokens)
+    target = new_size(settings, size, len(specials))
+    if settings.split == "marks":
+        raise TokgateError("`split: marks` is for byte-level BPE; this base keeps marks already")
     compete = settings.characters == "compete"
     if compete and not (model_type(model) == "unigram" and model.trainer_spec.byte_fallback):
         raise TokgateError(
             "`characters: compete` needs a Unigram base with byte fallback, "
             "which can still spell the characters that are left out"
         )
-    specials = _new_specials(model, settings.special_tokens)
     budget = target - size - len(specials)
-    if budget < 0:
-        raise TokgateError(f"{target - size} new pieces cannot hold {len(specials)} special tokens")
     model = appended(model, dict.fromkeys(specials, 0.0), CONTROL)
     if settings.keep_spaces:
         model.normalizer_spec.remove_extra_whitespaces = False
@@ -120,14 +154,12 @@ def _extend_model(
     elif settings.method == "harvest":
         pieces = harvest(base, settings, files, budget, seed)
     else:
-        pieces = _continue(base, files, protect, budget, compete, seed, threads)
+        protected = base.count_words(protect, whole_texts)
+        if protect and not protected:
+            raise no_text(protect)
+        pieces = _continue(base, files, protected, budget, compete, seed, threads)
     if len(pieces) < budget:
-        found = len(pieces) + len(specials)
-        more = "a larger candidate size" if settings.candidate_size else "more text"
-        raise TokgateError(
-            f"only {found} new pieces were found, of {target - size} asked for: "
-            f"add {found} (size {size + found}), or give {more}"
-        )
+        raise too_few_pieces(settings, size, len(pieces) + len(specials), target - size)
     return appended(model, pieces)
 
 
@@ -141,7 +173,7 @@ def _new_specials(model: Any, wanted: list[str]) -> list[str]:
 def _continue(
     base: Base,
     files: Sequence[TextFile],
-    protect: Sequence[TextFile],
+    protected: Counter[str],
     budget: int,
     compete: bool,
     seed: int,
@@ -154,9 +186,6 @@ def _continue(
         (held_out if number % HELD_OUT_ONE_IN == turn else fitting).update(words)
     if not fitting and not held_out:
         raise no_text(files)
-    protected = base.count_words(protect)
-    if protect and not protected:
-        raise no_text(protect)
     if model_type(base.model) == "unigram":
         return continue_unigram(base, fitting, held_out, protected, budget, threads, compete)
     from tokgate.train.extension.bpe import continue_bpe  # numba is slow to load

@@ -5,14 +5,13 @@ piece, sentinels and other added tokens included, and its new pieces are then co
 """
 
 import base64
-import json
 import re
 from typing import Any
 
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
 from tokgate.errors import TokgateError
-from tokgate.tokenizer.document import added_token, cutting_steps, vocab_ids
+from tokgate.tokenizer.document import added_token, cutting_steps, merge_pairs, vocab_ids
 from tokgate.tokenizer.foreign.sentencepiece import losing_score, merges_of
 from tokgate.tokenizer.spm import (
     BYTE,
@@ -26,6 +25,7 @@ from tokgate.tokenizer.spm import (
 )
 from tokgate.tokenizer.stored import HUB_SENTENCEPIECE
 from tokgate.tokenizer.tokenizer_json import BYTE_PIECE, JsonTokenizer
+from tokgate.train.extension.json_bases import with_merges
 
 _KNOWN_STEPS = {
     "Precompiled",
@@ -78,8 +78,8 @@ def _scores(tokenizer: JsonTokenizer) -> dict[str, float]:
     model, origin = tokenizer.document["model"], tokenizer.stored.origin
     is_unigram = isinstance(model["vocab"], list)
     marks_spaces = SPACE_MARK in vocab_ids(model) and tokenizer.unk_token_id is not None
-    if tokenizer.byte_level or not (is_unigram or "merges" in model) or not marks_spaces:
-        raise TokgateError(f"the base, {origin}, is not a SentencePiece model or one of its kind")
+    if not (is_unigram or "merges" in model) or not marks_spaces:
+        raise TokgateError(f"the base, {origin}, is not byte-level BPE, or of SentencePiece's kind")
     if others := [
         s["type"] for s in cutting_steps(tokenizer.document) if s["type"] not in _KNOWN_STEPS
     ]:
@@ -87,10 +87,8 @@ def _scores(tokenizer: JsonTokenizer) -> dict[str, float]:
     if is_unigram:
         return dict(model["vocab"])
     scores: dict[str, float] = {}
-    for merge in model["merges"]:
-        scores.setdefault(
-            "".join(merge.split(" ") if isinstance(merge, str) else merge), -len(scores)
-        )
+    for pair in merge_pairs(model):
+        scores.setdefault("".join(pair), -len(scores))
     return dict.fromkeys(model["vocab"], -len(scores)) | scores
 
 
@@ -115,29 +113,20 @@ def _settings(tokenizer: JsonTokenizer) -> Any:
     return model
 
 
-def with_new_pieces(exported: bytes, extended: Any, first: int) -> bytes:
-    """The base's tokenizer.json, with the pieces of `extended` from id `first` on.
-
-    Added tokens join the vocabulary, or the library would number them after the new pieces.
-    """
-    document = json.loads(exported)
+def with_new_pieces(document: dict[str, Any], extended: Any, first: int) -> dict[str, Any]:
+    """The base's tokenizer.json, with the pieces of `extended` from id `first` on."""
+    specials = [piece.piece for piece in extended.pieces[first:] if piece.type == CONTROL]
+    pieces = [piece.piece for piece in extended.pieces[first + len(specials) :]]
     model = document["model"]
-    specials = [
-        (p.piece, i) for i, p in enumerate(extended.pieces) if i >= first and p.type == CONTROL
-    ]
-    document["added_tokens"] += [added_token(*special) for special in specials]
-    vocab = model["vocab"]
-    if isinstance(vocab, dict):
-        vocab |= {token["content"]: token["id"] for token in document["added_tokens"]}
-        vocab |= {piece.piece: i for i, piece in enumerate(extended.pieces[first:], first)}
-        spaced = bool(model["merges"]) and isinstance(model["merges"][0], str)
-        model["merges"] += [
-            " ".join(pair) if spaced else pair for pair in merges_of(extended, first)
-        ]
-    else:
-        lowest = min(piece.score for piece in extended.pieces)
-        vocab += [
+    if isinstance(model["vocab"], dict):
+        return with_merges(document, first, specials, pieces, merges_of(extended, first))
+    lowest = min(piece.score for piece in extended.pieces)
+    vocab = (
+        model["vocab"]
+        + [  # added tokens join it, as in `with_merges`
             [p.piece, p.score if p.type == NORMAL else losing_score(lowest, p.piece)]
-            for p in extended.pieces[len(vocab) :]
+            for p in extended.pieces[len(model["vocab"]) :]
         ]
-    return json.dumps(document, ensure_ascii=False).encode()
+    )
+    added = document["added_tokens"] + [added_token(t, i) for i, t in enumerate(specials, first)]
+    return document | {"added_tokens": added, "model": model | {"vocab": vocab}}

@@ -1,0 +1,1 @@
+"""`tokgate adapt`: a pretrained model with a changed vocabulary, without torch."""

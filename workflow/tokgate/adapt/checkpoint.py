@@ -1,0 +1,107 @@
+"""A model's folder: its config, its weights files, and which tensors have a row for each id."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tokgate.adapt.safetensors import FLOATS, Header, Tensor, read_header
+from tokgate.errors import TokgateError
+from tokgate.tokenizer.stored import MODEL_CONFIG, parse_json
+
+WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
+GENERATION_CONFIG = "generation_config.json"
+
+_EMBEDDINGS = (
+    r"(wte|embed_tokens|word_embeddings|embed_in|shared|tok_embeddings|embeddings?)\.weight"
+)
+_HEADS = (
+    r"(lm_head|embed_out|lm_head\.decoder|predictions(\.decoder)?|output_projection)\.(weight|bias)"
+    r"|final_logits_bias"
+)
+_BY_ID = re.compile(rf"(.*\.)?({_EMBEDDINGS}|{_HEADS})|(output|decoder)\.(weight|bias)")
+_OF_A_LAYER = re.compile(r"\.\d+\.")
+
+# Their tokenizers or models give a meaning to the ids after the vocabulary.
+_UNFIT = {"whisper": "takes any id after its special tokens for a timestamp"}
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    folder: Path
+    configs: dict[str, dict[str, Any]]  # by file name
+    index: dict[str, Any] | None  # of a sharded checkpoint
+    headers: dict[str, Header]  # by file name
+    rows: int  # of each table, which may be padded past the vocabulary
+    tables: set[str]  # the names of the tensors that have a row for each id
+
+
+def read_config(folder: Path, origin: str) -> dict[str, Any]:
+    """Refuses what its config shows to be beyond tokgate."""
+    if not (folder / MODEL_CONFIG).is_file():
+        raise TokgateError(
+            f"{origin} is not a model's folder with a {MODEL_CONFIG}; "
+            "`tokgate extend` takes a tokenizer alone"
+        )
+    where = f"{origin}/{MODEL_CONFIG}"
+    config = parse_json((folder / MODEL_CONFIG).read_bytes(), where)
+    if type(config.get("vocab_size")) is not int or config["vocab_size"] < 1:
+        raise TokgateError(f"{where} has no vocab_size at its top, so its layout is not understood")
+    if config.get("quantization_config"):
+        raise TokgateError(f"{where}: the model is quantised; adapt the original")
+    if why := _UNFIT.get(str(config.get("model_type"))):
+        raise TokgateError(f"{origin} cannot be adapted: it {why}")
+    for key, value in config.items():
+        if (
+            re.fullmatch(r"\w+_vocab_size|vocab_size_\w+", key)
+            and key != "type_vocab_size"
+            and value
+        ):
+            raise TokgateError(f"{where}: a second vocabulary size, {key}, is not understood")
+    return config
+
+
+def read_checkpoint(folder: Path, origin: str) -> Checkpoint:
+    configs = {MODEL_CONFIG: read_config(folder, origin)}
+    if (path := folder / GENERATION_CONFIG).is_file():
+        configs[path.name] = parse_json(path.read_bytes(), f"{origin}/{path.name}")
+    index, names = _weights_files(folder, origin)
+    headers = {name: read_header(folder / name) for name in names}
+    tensors = [tensor for header in headers.values() for tensor in header.tensors]
+    tables = {t.name for t in tensors if _has_a_row_for_each_id(t, configs[MODEL_CONFIG], origin)}
+    if not any(re.search(_EMBEDDINGS, name) for name in tables):
+        raise TokgateError(f"{origin}: none of its tensors is known as the table of embeddings")
+    return Checkpoint(folder, configs, index, headers, configs[MODEL_CONFIG]["vocab_size"], tables)
+
+
+def _weights_files(folder: Path, origin: str) -> tuple[dict[str, Any] | None, list[str]]:
+    """As in transformers, a single file outranks an index."""
+    if (folder / WEIGHTS).is_file():
+        return None, [WEIGHTS]
+    if not (folder / INDEX).is_file():
+        raise TokgateError(
+            f"{origin} has no {WEIGHTS} or {INDEX}; transformers' save_pretrained writes them"
+        )
+    index = parse_json((folder / INDEX).read_bytes(), f"{origin}/{INDEX}")
+    files = index.get("weight_map")
+    if not isinstance(files, dict) or not all(
+        isinstance(name, str) and Path(name).name == name for name in files.values()
+    ):
+        raise TokgateError(f"{origin}/{INDEX}: weight_map does not name files of this folder")
+    return index, sorted(set(files.values()))
+
+
+def _has_a_row_for_each_id(tensor: Tensor, config: dict[str, Any], origin: str) -> bool:
+    rows = config["vocab_size"]
+    shape = tensor.shape[1:] if tensor.shape[:1] == (1,) else tensor.shape  # as BART's bias is
+    described = f"{origin}: {tensor.name}, of shape {list(tensor.shape)},"
+    if _BY_ID.fullmatch(tensor.name) and not _OF_A_LAYER.search(tensor.name):
+        if shape[:1] != (rows,) or len(shape) > 2:
+            raise TokgateError(f"{described} does not have the config's {rows} rows")
+        if tensor.dtype not in FLOATS:
+            raise TokgateError(f"{described} has the dtype {tensor.dtype}, which is not understood")
+        return True
+    by_chance = [*config.values()].count(rows) > 1 or _OF_A_LAYER.search(tensor.name)
+    if rows in tensor.shape and not by_chance:
+        raise TokgateError(f"{described} has the vocabulary's size, but is not known as a table")
+    return False

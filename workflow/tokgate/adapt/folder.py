@@ -1,0 +1,165 @@
+"""Writing the adapted model's folder, whole or not at all."""
+
+import glob
+import json
+import math
+import shutil
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from tokgate.adapt.checkpoint import INDEX, WEIGHTS, Checkpoint, read_checkpoint, read_config
+from tokgate.adapt.configs import ids_in, with_ids
+from tokgate.adapt.rows import RowPlan, new_table, resized
+from tokgate.adapt.safetensors import Tensor, write_file
+from tokgate.adapt.verifying import verify_protected, verify_weights
+from tokgate.adapt.vocabulary import Change, change_vocabulary, tokenizer_files
+from tokgate.atomic import require_folder, whole_folder
+from tokgate.digests import file_sha256, readable_json
+from tokgate.errors import TokgateError, some
+from tokgate.progress import heartbeat, log
+from tokgate.settings.extension import Adaptation
+from tokgate.tables import table_bytes
+from tokgate.text.files import TextFile
+from tokgate.tokenizer.base import Tokenizer
+from tokgate.tokenizer.loading import load, read_folder
+from tokgate.tokenizer.locating import locate
+from tokgate.tokenizer.stored import FOLDER_FILES, META, MODEL_CONFIG, parse_json
+from tokgate.tokenizer.tokenizer_json import JsonTokenizer
+from tokgate.version import __version__
+
+# What is copied as it is. Other files may hold the old vocabulary, as other formats' weights do.
+_COPIED = (
+    *("*.py", "*.jinja", "*config*.json", "modules.json", "LICENSE*", "NOTICE*"),
+    *("[0-9]_*/*", "additional_chat_templates/*"),
+)
+_FROM_THE_HUB = (*_COPIED, WEIGHTS, INDEX, "model-*.safetensors")
+
+
+def adapt(
+    model: str,
+    settings: Adaptation,
+    files: Sequence[TextFile],
+    protect: Sequence[TextFile],
+    output: Path,
+    threads: int,
+) -> Change:
+    folder, revision = locate(model)
+    read_config(folder, model)
+    earlier = _earlier_files(output, folder, [Path(file.path) for file in (*files, *protect)])
+    loaded = load(model)
+    if revision:
+        with heartbeat("downloading the weights"):
+            folder, _ = locate(model, also=_FROM_THE_HUB, revision=revision)
+    checkpoint = read_checkpoint(folder, model)
+    _require_rows(loaded, checkpoint)
+    pinned = ids_in(checkpoint.configs, model) if settings.prune_to else set()
+    if beyond := sorted(index for index in pinned if index >= loaded.vocab_size):
+        raise TokgateError(f"{model}: its config names the id {beyond[0]}, which is no token's")
+    change = change_vocabulary(loaded, settings, files, protect, pinned, output.name, threads)
+
+    with whole_folder(output, MODEL_CONFIG, map(glob.escape, earlier)) as scratch:
+        with heartbeat("writing the weights"):
+            _write_model(checkpoint, change, settings.seed, scratch)
+        _copy_the_rest(checkpoint, scratch)
+        record = {"settings": settings.model_dump(mode="json"), "revision": revision}
+        _write_tokenizer(change, record, checkpoint, scratch)
+        written = JsonTokenizer(read_folder(scratch, str(output)))
+        verify_weights(checkpoint, scratch, change.kept, written.vocab_size)
+        verify_protected(change.old, written, change.kept, protect)
+    return change._replace(new=written)
+
+
+def _earlier_files(output: Path, model: Path, inputs: Iterable[Path]) -> list[str]:
+    """An earlier run's files may be replaced, but not if the model was trained and saved there."""
+    require_folder(output)
+    if output.exists() and output.samefile(model):
+        raise TokgateError(f"{output} is the model itself, and would be overwritten")
+    if not output.exists() or not any(output.iterdir()):
+        return []
+    record = output / META
+    meta = parse_json(record.read_bytes(), str(record)) if record.is_file() else {}
+    if meta.get("flavor") != "adapt" or not isinstance(meta.get("files"), dict):
+        raise TokgateError(f"{output} is not empty; give a new folder")
+    read = {path.resolve() for path in (*inputs, *model.iterdir())}
+    present = {path.relative_to(output).as_posix(): path for path in output.rglob("*")}
+    for name, path in present.items():
+        if path.resolve() in read:
+            raise TokgateError(f"{path} is one of the inputs, and would be overwritten")
+        if path.is_file() and name != META and meta["files"].get(name) != file_sha256(path):
+            raise TokgateError(f"{path} is not as `adapt` wrote it; give a new folder")
+    return [name for name, path in present.items() if path.is_file()]
+
+
+def _require_rows(tokenizer: Tokenizer, checkpoint: Checkpoint) -> None:
+    """BART has no row for its <mask>. More than that, and the tokenizer is another model's."""
+    beyond = range(checkpoint.rows, tokenizer.vocab_size)
+    if any(index not in tokenizer.special_names for index in beyond):
+        raise TokgateError(
+            f"{tokenizer.stored.origin}: its tokenizer has {tokenizer.vocab_size} ids, but its "
+            f"model only {checkpoint.rows} rows"
+        )
+
+
+def _write_model(checkpoint: Checkpoint, change: Change, seed: int, folder: Path) -> None:
+    old = change.old
+    unknown = None if old.byte_level else old.unk_token_id
+    spellings = [row["base_ids"] for row in change.new_pieces]
+    spellings = [[] if unknown in ids else ids for ids in spellings]
+    plan = RowPlan(old.vocab_size, checkpoint.rows, change.kept, spellings, seed)
+    tensors: list[Tensor] = []
+    for name, header in checkpoint.headers.items():
+        tables = {t.name: t for t in header.tensors if t.name in checkpoint.tables}
+        contents = {t.name: t.blocks() for t in header.tensors}
+        contents |= {t.name: new_table(t, plan) for t in tables.values()}
+        new = [resized(t, plan) if t.name in tables else t for t in header.tensors]
+        write_file(folder / name, header._replace(tensors=new), contents)
+        tensors += new
+    if index := checkpoint.index:
+        totals = {
+            "total_size": sum(tensor.size for tensor in tensors),
+            "total_parameters": sum(math.prod(tensor.shape) for tensor in tensors),
+        }
+        metadata = {key: totals.get(key, value) for key, value in index.get("metadata", {}).items()}
+        (folder / INDEX).write_bytes(readable_json(index | {"metadata": metadata}))
+    new_id = {old_id: new for new, old_id in enumerate(change.kept)}
+    for name, config in checkpoint.configs.items():
+        config = with_ids(config, lambda index: new_id.get(index, index))
+        if name == MODEL_CONFIG:
+            config["vocab_size"] = plan.rows
+            config.pop("tokenizer_class", None)  # tokenizer_config.json names it
+        (folder / name).write_bytes(readable_json(config))
+
+
+def _copy_the_rest(checkpoint: Checkpoint, folder: Path) -> None:
+    source = checkpoint.folder
+    done = {*FOLDER_FILES, *(path.name for path in folder.iterdir()), "id_map.parquet"}
+    for path in (path for pattern in _COPIED for path in source.glob(pattern) if path.is_file()):
+        if (name := path.relative_to(source).as_posix()) not in done:
+            (folder / name).parent.mkdir(exist_ok=True)
+            shutil.copyfile(path, folder / name)
+    left = [
+        p.name for p in source.iterdir() if p.name not in done and not (folder / p.name).exists()
+    ]
+    if left := sorted(name for name in left if not name.startswith(".")):
+        log.info("not copied, since they may describe the old model: %s", some(left, 8))
+
+
+def _write_tokenizer(
+    change: Change, record: dict[str, Any], checkpoint: Checkpoint, folder: Path
+) -> None:
+    id_map = [{"old_id": old, "new_id": new} for new, old in enumerate(change.kept)]
+    files = tokenizer_files(change.new)
+    files["id_map.parquet"] = table_bytes("id_map", id_map)
+    files["new_pieces.parquet"] = table_bytes("new_pieces", change.new_pieces)
+    for name, data in files.items():
+        (folder / name).write_bytes(data)
+    names = sorted(
+        path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()
+    )
+    record |= {"files": {name: file_sha256(folder / name) for name in names}}
+    trainer = {"name": "tokgate", "version": __version__}
+    meta = json.loads(change.new.describing_import(flavor="adapt", trainer=trainer, **record)[META])
+    model_type = checkpoint.configs[MODEL_CONFIG].get("model_type")
+    meta["model_config"] = {"model_type": model_type} if isinstance(model_type, str) else {}
+    (folder / META).write_bytes(readable_json(meta))

@@ -1,0 +1,72 @@
+"""The adapted model's tokenizer, and where each of its ids comes from."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from tokgate.errors import TokgateError
+from tokgate.settings.extension import Adaptation
+from tokgate.tables import Row
+from tokgate.text.files import TextFile
+from tokgate.tokenizer.base import Tokenizer
+from tokgate.tokenizer.export_transformers import transformers_files
+from tokgate.tokenizer.foreign.classes import FORCED
+from tokgate.tokenizer.stored import HUB_CONFIG, HUB_SENTENCEPIECE, MAPPING, Stored
+from tokgate.tokenizer.tokenizer_json import JsonTokenizer
+from tokgate.train.extension.extending import extend_json
+from tokgate.train.extension.json_bases import new_piece_rows
+from tokgate.train.pruning.choosing import ids_to_keep
+from tokgate.train.pruning.renumbering import keeping
+
+TOKENIZER_FILES = ("tokenizer.json", HUB_CONFIG, MAPPING)
+
+
+class Change(NamedTuple):
+    old: JsonTokenizer
+    new: JsonTokenizer
+    kept: list[int]  # the old id of each of the first new ids
+    new_pieces: list[Row]  # the ids after those; their `base_ids` are old ids
+
+
+def change_vocabulary(
+    loaded: Tokenizer,
+    settings: Adaptation,
+    files: Sequence[TextFile],
+    protect: Sequence[TextFile],
+    pinned: Collection[int],
+    name: str,
+    threads: int,
+) -> Change:
+    """`pinned` ids are not pruned."""
+    old = new = _as_exported(loaded)
+    model_type = loaded.stored.model_config.get("model_type")
+    if settings.split == "marks" and model_type in FORCED:
+        raise TokgateError(
+            f"--split marks: transformers gives every {model_type} model {FORCED[model_type]}, "
+            "which would put its own split back"
+        )
+    kept = list(range(old.vocab_size))
+    if settings.prune_to:
+        kept = ids_to_keep(old, settings.prune_to, files, protect, pinned, threads)
+        new = keeping(old, kept)
+    if not settings.add:
+        return Change(old, new, kept, [])
+    new = extend_json(new, settings.extension, files, protect, settings.seed, threads).tokenizer
+    return Change(old, new, kept, new_piece_rows(old, new, len(kept), name))
+
+
+def _as_exported(loaded: Tokenizer) -> JsonTokenizer:
+    """One tokenizer.json and one config, whatever files the model came with."""
+    origin = loaded.stored.origin
+    if isinstance(loaded, JsonTokenizer):
+        model = loaded.document["model"]
+        if not (isinstance(model["vocab"], list) or "merges" in model):
+            raise TokgateError(f"{origin}: its tokenizer is not BPE or Unigram")
+    files = transformers_files(loaded)
+    own = loaded.stored.files.keys() & {"sp.model", *HUB_SENTENCEPIECE}  # for its rules of pieces
+    files |= {name: loaded.stored.files[name] for name in own}
+    return JsonTokenizer(Stored(files, "tokenizer.json", origin))
+
+
+def tokenizer_files(tokenizer: JsonTokenizer) -> dict[str, bytes]:
+    files = {name: tokenizer.stored.files[name] for name in TOKENIZER_FILES}
+    return files | {MAPPING: tokenizer.mapping_file()}

@@ -1,0 +1,25 @@
+"""How many pieces an extension adds."""
+
+from tokgate.errors import TokgateError
+from tokgate.settings.extension import Extension
+
+
+def new_size(settings: Extension, size: int, specials: int) -> int:
+    """New special tokens count towards it."""
+    target = settings.vocab_size or size + (settings.add or 0)
+    if target <= size:
+        raise TokgateError(
+            f"the target size {target} is not above the base's {size} pieces; "
+            "give a larger one, or the number to add"
+        )
+    if target - size < specials:
+        raise TokgateError(f"{target - size} new pieces cannot hold {specials} special tokens")
+    return target
+
+
+def too_few_pieces(settings: Extension, size: int, found: int, wanted: int) -> TokgateError:
+    more = "a larger candidate size" if settings.candidate_size else "more text"
+    return TokgateError(
+        f"only {found} new pieces were found, of {wanted} asked for: "
+        f"add {found} (size {size + found}), or give {more}"
+    )

@@ -1,0 +1,98 @@
+"""Extending byte-level BPE: go on merging from the base's own segmentation.
+
+New merges rank after all of the base's, so they only ever join tokens that the base left side by
+side. Hence each new piece is reachable, and text in which no new pair occurs is cut as before.
+"""
+
+from collections.abc import Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from tokgate.errors import TokgateError
+from tokgate.progress import log
+from tokgate.text.documents import all_training_blocks, no_text, read_documents
+from tokgate.text.files import TextFile
+from tokgate.tokenizer.bytelevel import alias
+from tokgate.tokenizer.tokenizer_json import JsonTokenizer
+from tokgate.train.engine import Engine
+from tokgate.train.extension.marks import with_marks
+from tokgate.train.extension.words import WordCutter, cut_by_model
+from tokgate.train.words import Words
+
+FLOOR_SAMPLE = 2000  # documents of each file
+BINDING_FLOOR = 1.25  # times the words that there would be with marks
+
+
+def continue_merging(
+    base: JsonTokenizer,
+    document: dict[str, Any],
+    files: Sequence[TextFile],
+    protect: Sequence[TextFile],
+    budget: int,
+    specials: Sequence[str],
+    threads: int,
+) -> list[tuple[str, str]]:
+    """Up to `budget` merges, in aliases. `document` is the base's, perhaps with another split."""
+    origin = base.stored.origin
+    cutter = WordCutter(document, origin)
+    words = cutter.of_lines(all_training_blocks(files), threads)
+    protected = cutter.of_texts(read_documents(protect))
+    if not words.symbols.tobytes().strip():
+        raise no_text(files)
+    if protect and not len(protected.counts):
+        raise no_text(protect)
+    off_limits = _pairs(cut_by_model(document, protected, origin))
+
+    vocab = document["model"]["vocab"]
+    added = [*(token["content"] for token in document["added_tokens"]), *specials]
+    taken = {*vocab, *added, *(alias(text.encode()) for text in added)}
+    texts: list[str | None] = [None] * base.vocab_size  # None never merges
+    for text, index in vocab.items():
+        texts[index] = None if index in base.special_names else text
+
+    def accept(left: int, right: int) -> bool:
+        first, second = texts[left], texts[right]
+        if not first or not second or (left, right) in off_limits or first + second in taken:
+            return False
+        texts.append(first + second)
+        taken.add(first + second)
+        return True
+
+    engine = Engine([cut_by_model(document, words, origin)], alphabet=len(texts), merges=budget)
+    return [(str(texts[left]), str(texts[right])) for left, right in engine.learn_with(accept)]
+
+
+def _pairs(words: Words) -> set[tuple[int, int]]:
+    is_inner = np.ones(len(words.symbols), np.bool_)
+    is_inner[words.bounds[:-1]] = False
+    rights = np.flatnonzero(is_inner)
+    return set(zip(words.symbols[rights - 1].tolist(), words.symbols[rights].tolist(), strict=True))
+
+
+def report_floor(base: JsonTokenizer, files: Sequence[TextFile]) -> None:
+    """No piece spans two words, so no text can take fewer tokens than it has words."""
+    origin = base.stored.origin
+    sample = [
+        text
+        for file in files
+        for batch in islice(read_documents([file], warn=False), 1)
+        for text in batch[:FLOOR_SAMPLE]
+    ]
+
+    def floor(document: dict[str, Any]) -> float:
+        return float(WordCutter(document, origin).of_texts([sample]).counts.sum() / len(sample))
+
+    kept = floor(base.document)
+    log.info("the base's split leaves at least %.1f tokens a document in the new text", kept)
+    try:
+        joined = floor(with_marks(base.document, origin))
+    except TokgateError:
+        return
+    if kept >= BINDING_FLOOR * joined:
+        log.warning(
+            "the base cuts words at their combining marks, which no new piece can undo; "
+            "`split: marks` (--split marks) would lower that floor to %.1f",
+            joined,
+        )

@@ -1,0 +1,132 @@
+"""Extending a tokenizer.json. Every id stays, and the new pieces take the ids after them."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tokgate.digests import readable_json
+from tokgate.errors import TokgateError
+from tokgate.settings.extension import Extension
+from tokgate.tables import Row
+from tokgate.text.documents import read_documents
+from tokgate.text.files import TextFile
+from tokgate.tokenizer.bytelevel import alias
+from tokgate.tokenizer.document import added_token, listed_tokens, vocab_ids
+from tokgate.tokenizer.export_transformers import transformers_files, with_whole_specials
+from tokgate.tokenizer.foreign.classes import GENERIC
+from tokgate.tokenizer.foreign.side_files import SideFiles
+from tokgate.tokenizer.inspection import decodes_as_bytes
+from tokgate.tokenizer.stored import HUB_CONFIG, MAPPING, Stored
+from tokgate.tokenizer.tokenizer_json import JsonTokenizer
+from tokgate.train.extension.budget import new_size, too_few_pieces
+from tokgate.train.extension.marks import with_marks
+
+Files = dict[str, bytes]
+
+
+def extend_byte_level(
+    base: JsonTokenizer,
+    settings: Extension,
+    files: Sequence[TextFile],
+    protect: Sequence[TextFile],
+    threads: int,
+) -> dict[str, Any]:
+    """The new tokenizer.json."""
+    from tokgate.train.extension.byte_level import continue_merging, report_floor  # loads numba
+
+    origin = base.stored.origin
+    if settings.method == "harvest" or settings.keep_spaces or settings.characters == "compete":
+        raise TokgateError(
+            f"`harvest`, `keep_spaces` and `characters` are for SentencePiece bases, and {origin} "
+            "is byte-level BPE"
+        )
+    if not decodes_as_bytes(base.document):
+        raise TokgateError(f"the base, {origin}, cannot be extended: {base.lossy_reason}")
+    specials = [text for text in settings.special_tokens if text not in base.special_tokens]
+    if ordinary := [t for t in specials if t in base.document["model"]["vocab"]]:
+        raise TokgateError(f"special_tokens: {ordinary[0]!r} is an ordinary piece of the base")
+    wanted = new_size(settings, base.vocab_size, len(specials)) - base.vocab_size
+    document = base.document
+    if settings.split == "marks":
+        document = with_marks(document, origin)
+        _require_same_cuts(base, document, protect)
+    budget = wanted - len(specials)
+    merges = continue_merging(base, document, files, protect, budget, specials, threads)
+    if len(merges) < budget:
+        raise too_few_pieces(settings, base.vocab_size, len(merges) + len(specials), wanted)
+    if settings.split == "keep":
+        report_floor(base, files)
+    return with_merges(document, base.vocab_size, specials, ["".join(p) for p in merges], merges)
+
+
+def _require_same_cuts(
+    base: JsonTokenizer, document: dict[str, Any], protect: Sequence[TextFile]
+) -> None:
+    if not protect:
+        return
+    files = {"tokenizer.json": json.dumps(document).encode(), MAPPING: base.mapping_file()}
+    joined = JsonTokenizer(Stored(files, "tokenizer.json", base.stored.origin, literal=True))
+    for file in protect:
+        for texts in read_documents([file], warn=False):
+            cuts = zip(texts, base.encode_batch(texts), joined.encode_batch(texts), strict=True)
+            if changed := next((text for text, old, new in cuts if old != new), None):
+                raise TokgateError(
+                    f"{file.path} cannot be protected with `split: marks`, which by itself changes "
+                    f"the cut of {changed[:60]!r}; leave such text out, or keep the split"
+                )
+
+
+def with_merges(
+    document: dict[str, Any],
+    size: int,
+    specials: Sequence[str],
+    pieces: Sequence[str],
+    merges: Sequence[tuple[str, str]],
+) -> dict[str, Any]:
+    """Added tokens join the vocabulary, or the library would number them after the new pieces."""
+    model = document["model"]
+    added = document["added_tokens"] + [added_token(t, i) for i, t in enumerate(specials, size)]
+    vocab = model["vocab"] | {token["content"]: token["id"] for token in added}
+    vocab |= {piece: index for index, piece in enumerate(pieces, size + len(specials))}
+    spaced = bool(model["merges"]) and isinstance(model["merges"][0], str)
+    merged = model["merges"] + [" ".join(pair) if spaced else list(pair) for pair in merges]
+    return document | {"added_tokens": added, "model": model | {"vocab": vocab, "merges": merged}}
+
+
+def files_with(base: JsonTokenizer, document: dict[str, Any]) -> Files:
+    """The base's settings around a changed tokenizer.json."""
+    specials = [t["content"] for t in document["added_tokens"] if t["special"]]
+    new = [text for text in specials if text not in base.special_tokens]
+    mapping = {key: i for key, i in json.loads(base.mapping_file()).items() if i is not None}
+    files = {MAPPING: readable_json(mapping)}
+    document = with_whole_specials(document) | {"truncation": None, "padding": None}
+    if SideFiles(base.stored).present:
+        exported = transformers_files(base)
+        config = json.loads(exported[HUB_CONFIG])
+        if document["pre_tokenizer"] != base.document["pre_tokenizer"]:
+            config["tokenizer_class"] = f"{GENERIC}Fast"  # any other would put its own split back
+        if "<pad>" in new and not config.get("pad_token"):
+            config["pad_token"] = "<pad>"
+        config["added_tokens_decoder"] = listed_tokens(document)
+        files[HUB_CONFIG] = readable_json(config)
+    return files | {"tokenizer.json": json.dumps(document, ensure_ascii=False).encode()}
+
+
+def _spellings(base: JsonTokenizer, new: JsonTokenizer, first: int) -> Mapping[int, list[int]]:
+    """For each id of `new` from `first` on, the ids that the base's model gives its text."""
+    backend = base.model_alone()
+    texts = {i: text for text, i in vocab_ids(new.document["model"]).items() if i >= first}
+    if base.byte_level:
+        texts |= {i: alias(new.piece_bytes(i)) for i in new.special_names if i >= first}
+    return {index: backend.encode(texts[index]).tolist() for index in sorted(texts)}
+
+
+def new_piece_rows(base: JsonTokenizer, new: JsonTokenizer, first: int, name: str) -> list[Row]:
+    """Only Unigram pieces have a score."""
+    vocab = new.document["model"]["vocab"]
+    texts = {index: text for text, index in vocab_ids(new.document["model"]).items()}
+    return [
+        {"tokenizer": name, "id": index, "piece": texts[index], "base_ids": ids}
+        | {"score": vocab[index][1] if isinstance(vocab, list) else None}
+        for index, ids in _spellings(base, new, first).items()
+    ]

@@ -1,0 +1,44 @@
+"""`split: marks`: combining marks stay with their letters, in a base's own split pattern."""
+
+import re
+from typing import Any
+
+from tokgate.errors import TokgateError
+from tokgate.tokenizer.bytelevel import PATTERNS
+from tokgate.tokenizer.document import split_step, steps
+
+# A run of letters. Classes and other escapes are matched only to be passed over.
+_LETTERS = re.compile(r"(\\p\{L\}\+)|\\.|\[\^?\]?(?:\\.|[^\]])*\]", re.DOTALL)
+# A mark that follows no letter, such as an emoji's variation selector, is cut as before.
+_LETTERS_WITH_MARKS = r"\p{L}[\p{L}\p{M}]*"
+
+
+def with_marks(document: dict[str, Any], origin: str) -> dict[str, Any]:
+    """The same document if its pattern keeps marks already."""
+    before = []
+    for step in steps(document["pre_tokenizer"]):
+        if step["type"] == "ByteLevel" and step.get("use_regex", True):
+            before += [split_step(PATTERNS["gpt2"]), step | {"use_regex": False}]
+        else:
+            before.append(step)
+    after = [_joining_marks(step) for step in before]
+    patterns = [step["pattern"].get("Regex", "") for step in before if step["type"] == "Split"]
+    if after == before and not any(r"\p{L}" in p and r"\p{M}" not in p for p in patterns):
+        return document
+    if after == before:
+        raise TokgateError(rf"split: marks: the pattern of {origin} has no `\p{{L}}+` to widen")
+    if any(step.get("add_prefix_space") for step in after):
+        raise TokgateError(
+            f"split: marks: {origin} has add_prefix_space, which after a pattern of its own "
+            "would put a space before every word"
+        )
+    return document | {"pre_tokenizer": {"type": "Sequence", "pretokenizers": after}}
+
+
+def _joining_marks(step: dict[str, Any]) -> dict[str, Any]:
+    if step["type"] != "Split" or "Regex" not in step["pattern"]:
+        return step
+    pattern = _LETTERS.sub(
+        lambda m: _LETTERS_WITH_MARKS if m[1] else m[0], step["pattern"]["Regex"]
+    )
+    return step | {"pattern": {"Regex": pattern}}

@@ -1,0 +1,1 @@
+"""Removing the pieces of a tokenizer.json that some text needs least."""
