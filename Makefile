@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 SLOWER := slow or shared or hub or browser
+TORCH := torch==2.13.0  # not among the pins, since its CPU and CUDA builds need different packages
 MAKEFLAGS += --jobs=2  # the environments install side by side
 
 .PHONY: demo test test-all lint bench
@@ -40,7 +41,7 @@ bench: .venv/.installed .venv-bench/.installed
 
 .venv-peers/.installed: envs/requirements-peers.txt pyproject.toml
 	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/pip install --quiet -r $<
+	.venv-peers/bin/pip install --quiet -r $< $(TORCH)
 	.venv-peers/bin/pip install --quiet --no-deps -e .
 	touch $@
 

@@ -46,6 +46,17 @@ def bpe(output: str, size: str, *paths: str) -> None:
     tokenizer.save(output)
 
 
+def tokenizer_extension(output: str, model: str, add: str, *paths: str) -> None:
+    """taidopurason/tokenizer-extension: the tokenizer alone, without weights or an audit."""
+    from tokenizer_extension.extension import extend_tokenizer
+    from tokenizer_extension.train_vocab_extension import train_vocab_extension
+    from transformers import AutoTokenizer
+
+    base = AutoTokenizer.from_pretrained(model)
+    found = train_vocab_extension(base, lines(*paths), int(add))
+    extend_tokenizer(base, found["vocab"], found["merges"], int(add)).save_pretrained(output)
+
+
 def parity(output: str, size: str, *paths: str) -> None:
     """The first half of `paths` is training text, and the second dev text."""
     from tokenizers import trainers

@@ -3,6 +3,7 @@
 import argparse
 import string
 import tempfile
+from itertools import islice
 from pathlib import Path
 
 from growing import grow
@@ -129,6 +130,28 @@ def extend(given: argparse.Namespace, files: list[Path], scratch: Path) -> None:
     compare(commands, megabytes(files), given.cores, given.repeats)
 
 
+def adapt(given: argparse.Namespace, files: list[Path], scratch: Path) -> None:
+    """`adapt` audits a little held-out text, and `extend` all of its input."""
+    held = scratch / "held.txt"
+    with files[0].open("rb") as lines:
+        held.write_bytes(b"".join(islice(lines, 2000)))
+    adding = ["--input", *files, "--add", 8192]
+    ours = [*TOKGATE, "adapt", "--model", given.model, *adding, "--eval", held]
+    commands = {
+        "tokgate train bpe": training("bpe", files, given.vocab_size, scratch / "bpe"),
+        "tokgate adapt": [*ours, "--output", scratch / "adapted"],
+        "tokgate extend": [
+            *(*TOKGATE, "extend", "--tokenizer", given.model, *adding),
+            *("--output", scratch / "extended"),
+        ],
+    }
+    run(commands["tokgate adapt"], max(given.cores))  # downloads the model, and compiles
+    compare(commands, megabytes(files), given.cores, given.repeats)
+    if not given.no_peers:  # it is not on PyPI, so install it in .venv-bench yourself
+        peer = [*PEER, "tokenizer_extension", scratch / "peer", given.model, 8192, *files]
+        show("tokenizer-extension", run(peer, max(given.cores)), megabytes(files))
+
+
 def tags(given: argparse.Namespace, files: list[Path], scratch: Path) -> None:
     """On the corpus's ASCII characters, plain and tagged, repeated to at least 1 GB."""
     characters = (string.ascii_letters + string.digits + string.punctuation).replace("<", "")
@@ -164,7 +187,7 @@ def tags(given: argparse.Namespace, files: list[Path], scratch: Path) -> None:
 
 
 def main() -> None:
-    benchmarks = {function.__name__: function for function in (train, unigram, pack, extend, tags)}
+    benchmarks = {each.__name__: each for each in (train, unigram, pack, extend, adapt, tags)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("benchmark", choices=benchmarks)
     parser.add_argument("corpus", type=Path)
@@ -174,6 +197,7 @@ def main() -> None:
     parser.add_argument(
         "--base", default="hf://FacebookAI/xlm-roberta-base/sentencepiece.bpe.model"
     )
+    parser.add_argument("--model", default="openai-community/gpt2")
     parser.add_argument(
         "--grow", type=int, default=1, help="times to repeat the corpus, with noise"
     )

@@ -1,0 +1,185 @@
+"""`tokgate adapt` on made-up models, without torch."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+
+import tokgate
+from checkpoints import WIDTH, load_tensors, made_up_model
+from sampletext import read_lines, write_lines
+from tokgate.adapt import folder as writing
+from tokgate.adapt.safetensors import as_floats, as_stored
+from tokgate.tables import read_table
+
+TABLES = ["model.embed_tokens.weight", "lm_head.weight", "final_logits_bias"]
+
+
+def tables(folder):
+    tensors = load_tensors(folder / "model.safetensors")
+    return [tensors[name].T if "bias" in name else tensors[name] for name in TABLES]
+
+
+@pytest.fixture
+def command(tmp_path, trained, text):
+    def of(flavor="pa", language="nan", **changes):
+        model = made_up_model(tmp_path / "model", trained(flavor), **changes)
+        source = text / "train" / f"{language}.txt"
+        return ["adapt", "--model", model, "--input", source, "--output", tmp_path / "new"]
+
+    return of
+
+
+@pytest.mark.parametrize("flavor", ["pa", "native", "sp_bpe"])
+def test_new_rows_are_the_means_of_those_that_spelt_them(cli, tmp_path, command, flavor):
+    cli(*command(flavor), "--add", 50, "--special-tokens", "<tool>")
+    base, new = tokgate.load("model"), tokgate.load("new")
+    rows = read_table(tmp_path / "new/new_pieces.parquet")
+    assert [row["id"] for row in rows] == list(range(700, 750))
+    for row in rows:
+        assert b"".join(map(base.piece_bytes, row["base_ids"])) == new.piece_bytes(row["id"])
+    for before, after in zip(tables(tmp_path / "model"), tables(tmp_path / "new"), strict=True):
+        assert after[:700].tobytes() == before.tobytes()
+        means = [before[row["base_ids"]].mean(axis=0) for row in rows]
+        np.testing.assert_allclose(after[700:], means, atol=1e-6)
+    assert load_tensors(tmp_path / "new/model.safetensors")["model.layers.0.mlp.weight"].shape == (
+        700,
+        WIDTH,
+    )
+
+
+def test_unknown_pieces_get_rows_of_their_own(cli, tmp_path, command):
+    words = command("native")
+    path = tmp_path / "model/tokenizer.json"
+    path.write_text(path.read_text().replace('"byte_fallback": true', '"byte_fallback": false'))
+    found = []
+    for seed in 1, 1, 2:
+        cli(*words, "--add", 60, "--seed", seed)
+        found.append(tables(tmp_path / "new")[0][700:])
+    old = tables(tmp_path / "model")[0]
+    assert len(np.unique(found[0], axis=0)) == 60
+    assert 0.05 < (found[0] - old.mean(axis=0)).std() < 0.15
+    assert found[0].tobytes() == found[1].tobytes() != found[2].tobytes()
+
+
+@pytest.mark.parametrize(("add", "rows"), [(10, 768), (100, 896)])
+def test_a_padded_table_stays_padded(cli, tmp_path, command, add, rows):
+    cli(*command(rows=768), "--add", add)
+    before, after = tables(tmp_path / "model")[0], tables(tmp_path / "new")[0]
+    assert (
+        json.loads((tmp_path / "new/config.json").read_text())["vocab_size"] == len(after) == rows
+    )
+    assert {*map(bytes, after[700 + add :])} <= {*map(bytes, before[700:])}
+    assert not {*map(bytes, after[700 : 700 + add])} & {*map(bytes, before)}
+
+
+@pytest.mark.parametrize("flavor", ["pa", "native", "sp_bpe"])
+@pytest.mark.parametrize("add", [0, 150])
+def test_pruning(cli, refused, tmp_path, text, command, flavor, add):
+    guarded = write_lines(tmp_path / "guarded.txt", read_lines(text / "eval/zh.txt")[:9])
+    config = {"nested": {"bad_words_ids": [[699, 5]]}, "pad_token_id": -1}
+    words = [*command(flavor, "en", config=config), "--protect", guarded]
+    smallest = re.search(r"smallest size is (\d+)", refused(*words, "--prune-to", 9))[1]
+    cli(*words, "--prune-to", smallest)
+    cli(*words, "--prune-to", 550, *["--add", add] * bool(add))
+    base, new = tokgate.load("model"), tokgate.load("new")
+    id_map = {row["old_id"]: row["new_id"] for row in read_table(tmp_path / "new/id_map.parquet")}
+    assert (list(id_map.values()), new.vocab_size) == (list(range(550)), 550 + add)
+    assert new.pieces[:550] == [base.pieces[old] for old in id_map]
+    for before, after in zip(tables(tmp_path / "model"), tables(tmp_path / "new"), strict=True):
+        assert (len(after), after[:550].tobytes()) == (550 + add, before[list(id_map)].tobytes())
+    written = json.loads((tmp_path / "new/config.json").read_text())
+    assert (written["nested"], written["pad_token_id"]) == (
+        {"bad_words_ids": [[id_map[699], 5]]},
+        -1,
+    )
+    for line in read_lines(guarded):
+        assert new.encode(line, True) == [id_map[old] for old in base.encode(line, True)]
+    assert not new.unreachable_from(263)
+    english, arabic = (" ".join(read_lines(text / f"eval/{name}.txt")) for name in ("en", "ar"))
+    assert len(new.encode(english)) <= 1.01 * len(base.encode(english))
+    assert new.decode(new.encode(arabic)) == arabic
+
+
+def test_the_read_back_finds_a_changed_row(refused, monkeypatch, command):
+    def spoilt(tensor, plan):
+        data = b"".join(original(tensor, plan))
+        yield data[:40] + bytes([data[40] ^ 1]) + data[41:]
+
+    original = writing.new_table
+    monkeypatch.setattr(writing, "new_table", spoilt)
+    assert "did not read back" in refused(*command(), "--add", 5)
+
+
+def test_the_read_back_finds_changed_protected_text(refused, monkeypatch, text, command):
+    def unguarded(loaded, settings, files, protect, *rest):
+        return original(loaded, settings, files, [], *rest)
+
+    original = writing.change_vocabulary
+    monkeypatch.setattr(writing, "change_vocabulary", unguarded)
+    words = [*command(), "--add", 5, "--protect", text / "dev/nan.txt"]
+    assert "would get other ids" in refused(*words)
+
+
+def test_outputs_never_replace_anything_but_an_untouched_earlier_one(
+    cli, refused, tmp_path, command
+):
+    words = [*command(), "--add", 5]
+    for name in "LICENSE", "pytorch_model.bin", "vocab.json", "1_Pooling/config.json":
+        write_lines(tmp_path / "model" / name, ["{}"])
+    assert "pytorch_model.bin" in cli(*words).err
+    cli(*words)
+    written = {path.name for path in (tmp_path / "new").iterdir()}
+    assert {"LICENSE", "1_Pooling"} <= written
+    assert not {"pytorch_model.bin", "vocab.json"} & written
+    assert "the model itself" in refused(*words[:5], "--add", 5, "--output", "model")
+    assert "not empty" in refused(*words[:5], "--add", 5, "--output", ".")
+    cli("adapt", "--model", "new", *words[3:5], "--add", 5, "--output", "again")
+    assert tokgate.load("again").vocab_size == 710
+    with (tmp_path / "new/model.safetensors").open("ab") as file:
+        file.write(b"trained")
+    assert "not as `adapt` wrote it" in refused(*words)
+
+
+@pytest.mark.parametrize(
+    ("changes", "flags", "message"),
+    [
+        ({}, "", "give --add, --prune-to or both"),
+        ({}, "--prune-to 700", "not below the tokenizer's 700"),
+        ({}, "--prune-to 600 --split marks", "go with --add"),
+        ({}, "--add 5 --eval gone.txt", "gone.txt"),
+        ({"rows": 600}, "--add 5", "700 ids, but its model only 600 rows"),
+        ({"prior": np.zeros(700, np.float32)}, "--add 5", "prior, of shape [700], has the"),
+        ({"lm_head.weight": np.zeros((700, 8), np.int8)}, "--add 5", "dtype I8"),
+        ({"lm_head.weight": np.zeros((8, 700), np.float32)}, "--add 5", "the config's 700 rows"),
+        ({"config": {"quantization_config": {"bits": 4}}}, "--add 5", "quantised"),
+        ({"config": {"vocab_size": None}}, "--add 5", "no vocab_size"),
+        ({"config": {"decoder_vocab_size": 9}}, "--add 5", "decoder_vocab_size"),
+        ({"config": {"model_type": "qwen2"}, "rows": 704}, "--add 5 --split marks", "own split"),
+        ({"config": {"forced_decoder_ids": [[1, 5]]}}, "--prune-to 600", "forced_decoder_ids"),
+    ],
+)
+def test_what_is_not_understood_is_refused(refused, command, changes, flags, message):
+    assert message in refused(*command(**changes), *flags.split())
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda data: data[:-9], "ends within"),
+        (lambda data: b"version https://git-lfs", "Git LFS pointer"),
+        (lambda data: data.replace(b"[700, 8]", b"[700, 9]"), "do not fit its shape"),
+    ],
+)
+def test_damaged_weights(refused, tmp_path, command, damage, message):
+    words, path = command(), tmp_path / "model/model.safetensors"
+    path.write_bytes(damage(path.read_bytes()))
+    assert message in refused(*words, "--add", 5)
+
+
+def test_bfloat16_rounds_to_the_nearest_and_ties_to_even():
+    step = 2**-7
+    values = np.array([1 + 0.4 * step, 1 + 0.6 * step, 1 + 0.5 * step, -1 - 1.5 * step])
+    rounded = as_floats(as_stored(values, "BF16"), "BF16")
+    assert rounded.tolist() == [1, 1 + step, 1, -1 - 2 * step]
