@@ -45,9 +45,7 @@ def train(model: PreTrainedModel, shards: Path, steps: int) -> None:
     )
     for step in range(steps):
         batch = rows[[order[(step * BATCH + n) % len(order)] for n in range(BATCH)]]
-        with torch.autocast("cpu", torch.bfloat16):
-            loss = model(batch, labels=batch).loss
-        loss.backward()
+        model(batch, labels=batch).loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         schedule.step()
@@ -61,7 +59,7 @@ def main() -> None:
     parser.add_argument("--old", default="eng")
     parser.add_argument("--new", default="hin")
     parser.add_argument("--add", type=int, default=1000)
-    parser.add_argument("--steps", type=int, default=300)
+    parser.add_argument("--steps", type=int, default=200)
     given = parser.parse_args()
     old, new = (given.text / "train" / f"{name}.txt" for name in (given.old, given.new))
     held_out = [given.text / "eval" / path.name for path in (old, new)]
