@@ -183,3 +183,42 @@ def test_bfloat16_rounds_to_the_nearest_and_ties_to_even():
     values = np.array([1 + 0.4 * step, 1 + 0.6 * step, 1 + 0.5 * step, -1 - 1.5 * step])
     rounded = as_floats(as_stored(values, "BF16"), "BF16")
     assert rounded.tolist() == [1, 1 + step, 1, -1 - 2 * step]
+
+
+@pytest.mark.parametrize("flags", ["--prune-to 420", "--add 200"])
+def test_chats_and_the_words_after_special_tokens_keep_their_ids(
+    cli, tmp_path, text, command, flags
+):
+    first, second, third = read_lines(text / "eval/en.txt")[:3]
+    words = command("native", "en" if "add" in flags else "ar")
+    write_lines(tmp_path / "model/chat_template.jinja", [f"{{{{ '<user>{first}' }}}}"])
+    guarded = write_lines(tmp_path / "guarded.txt", [f"{second}<eos>{third}"])
+    cli(*words, *flags.split(), "--protect", guarded)
+    base, new = tokgate.load("model"), tokgate.load("new")
+    for line in f"<user>{first}", f"{second}<eos>{third}":
+        old, now = ([t.pieces[i] for i in t.encode(line, False, "all")] for t in (base, new))
+        assert old == now
+    assert (tmp_path / "new/chat_template.jinja").exists()
+
+
+def test_a_moved_marker_is_written_where_the_config_left_it_to_its_class(cli, tmp_path, command):
+    cli(*command(), "--add", 5, "--special-tokens", "<end>")
+    (tmp_path / "new/token_mapping.json").write_text('{"bos_id": 700}')
+    cli("adapt", "--model", "new", "--input", "model/config.json", "--input-format", "text",
+        "--prune-to", 400, "--output", "small")  # fmt: skip
+    config = json.loads((tmp_path / "small/config.json").read_text())
+    assert config["bos_token_id"] == tokgate.load("small").special_tokens["<end>"] < 400
+
+
+def test_another_tensor_may_have_the_new_size(cli, command):
+    cli(*command(positions=np.zeros((600, WIDTH), np.float32)), "--prune-to", 600)
+    assert tokgate.load("new").vocab_size == 600
+
+
+def test_extend_leaves_a_models_folder_alone(refused, command, trained):
+    flags = ["--tokenizer", trained("bpe"), *command()[3:5], "--add", 5]
+    assert "another model's" in refused("extend", *flags, "--output", "model")
+    flags[1] = trained("sp_bpe")
+    assert "ordinary piece" in refused(
+        "extend", *flags, "--special-tokens", "<0x41>", "--output", "x"
+    )

@@ -24,7 +24,7 @@ from tokgate.text.files import TextFile
 from tokgate.tokenizer.base import Tokenizer
 from tokgate.tokenizer.loading import load, read_folder
 from tokgate.tokenizer.locating import locate
-from tokgate.tokenizer.stored import FOLDER_FILES, META, MODEL_CONFIG, parse_json
+from tokgate.tokenizer.stored import CHAT_TEMPLATE, FOLDER_FILES, META, MODEL_CONFIG, parse_json
 from tokgate.tokenizer.tokenizer_json import JsonTokenizer
 from tokgate.version import __version__
 
@@ -120,13 +120,18 @@ def _write_model(checkpoint: Checkpoint, change: Change, seed: int, folder: Path
             "total_size": sum(tensor.size for tensor in tensors),
             "total_parameters": sum(math.prod(tensor.shape) for tensor in tensors),
         }
-        metadata = {key: totals.get(key, value) for key, value in index.get("metadata", {}).items()}
+        metadata = {
+            key: totals.get(key, value) for key, value in (index.get("metadata") or {}).items()
+        }
         (folder / INDEX).write_bytes(readable_json(index | {"metadata": metadata}))
     new_id = {old_id: new for new, old_id in enumerate(change.kept)}
     for name, config in checkpoint.configs.items():
         config = with_ids(config, lambda index: new_id.get(index, index))
         if name == MODEL_CONFIG:
             config["vocab_size"] = plan.rows
+            for role in "bos", "eos", "pad":  # or the class's default would be the old id
+                if (old_id := old.roles.get(role)) is not None and new_id[old_id] != old_id:
+                    config.setdefault(f"{role}_token_id", new_id[old_id])
             config.pop("tokenizer_class", None)  # tokenizer_config.json names it
         (folder / name).write_bytes(readable_json(config))
 
@@ -134,6 +139,7 @@ def _write_model(checkpoint: Checkpoint, change: Change, seed: int, folder: Path
 def _copy_the_rest(checkpoint: Checkpoint, folder: Path) -> None:
     source = checkpoint.folder
     done = {*FOLDER_FILES, *(path.name for path in folder.iterdir()), "id_map.parquet"}
+    done.remove(CHAT_TEMPLATE)  # beside other templates' files, the config's would not count
     for path in (path for pattern in _COPIED for path in source.glob(pattern) if path.is_file()):
         if (name := path.relative_to(source).as_posix()) not in done:
             (folder / name).parent.mkdir(exist_ok=True)

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tokgate.adapt.checkpoint import Checkpoint, read_checkpoint
+from tokgate.adapt.checkpoint import Checkpoint, read_config
 from tokgate.adapt.rows import ROWS_PER_BLOCK
-from tokgate.adapt.safetensors import Tensor
+from tokgate.adapt.safetensors import Tensor, read_header
 from tokgate.errors import TokgateError
 from tokgate.text.documents import read_documents
 from tokgate.text.files import TextFile
@@ -16,16 +16,16 @@ from tokgate.tokenizer.base import Tokenizer
 
 def verify_weights(old: Checkpoint, folder: Path, kept: Sequence[int], size: int) -> None:
     """The kept rows, and all other tensors, are the old ones bit for bit."""
-    new = read_checkpoint(folder, "the adapted model")
-    written = {t.name: t for header in new.headers.values() for t in header.tensors}
-    if new.rows < size:
-        raise TokgateError(f"the adapted model has {new.rows} rows for {size} ids")
+    rows = read_config(folder, "the adapted model")["vocab_size"]
+    written = {t.name: t for name in old.headers for t in read_header(folder / name).tensors}
+    if rows < size:
+        raise TokgateError(f"the adapted model has {rows} rows for {size} ids")
     for tensor in (tensor for header in old.headers.values() for tensor in header.tensors):
         copy = written.get(tensor.name)
         if copy is None or copy.dtype != tensor.dtype:
             same = False
         elif tensor.name in old.tables:
-            same = _same_rows(tensor, old.rows, copy, new.rows, kept)
+            same = rows in copy.shape[:2] and _same_rows(tensor, old.rows, copy, rows, kept)
         else:
             blocks = zip(tensor.blocks(), copy.blocks(), strict=False)
             same = copy.shape == tensor.shape and all(one == other for one, other in blocks)
@@ -48,7 +48,16 @@ def verify_protected(
 ) -> None:
     for file in protect:
         for texts in read_documents([file], warn=False):
-            cuts = zip(texts, old.encode_batch(texts), new.encode_batch(texts), strict=True)
+            cuts = [
+                cut
+                for allowed in (
+                    frozenset(),
+                    frozenset(old.special_tokens),
+                )  # transformers allows all
+                for cut in zip(
+                    texts, *(t.encode_batch(texts, False, allowed) for t in (old, new)), strict=True
+                )
+            ]
             for text, before, after in cuts:
                 if before != [kept[index] if index < len(kept) else None for index in after]:
                     raise TokgateError(

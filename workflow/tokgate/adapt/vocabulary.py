@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from tokgate.adapt.guarding import guarded
 from tokgate.errors import TokgateError
 from tokgate.settings.extension import Adaptation
 from tokgate.tables import Row
@@ -45,12 +46,13 @@ def change_vocabulary(
             "which would put its own split back"
         )
     kept = list(range(old.vocab_size))
-    if settings.prune_to:
-        kept = ids_to_keep(old, settings.prune_to, files, protect, pinned, threads)
-        new = keeping(old, kept)
-    if not settings.add:
-        return Change(old, new, kept, [])
-    new = extend_json(new, settings.extension, files, protect, settings.seed, threads).tokenizer
+    with guarded(old, protect) as kept_as_is:
+        if settings.prune_to:
+            kept = ids_to_keep(old, settings.prune_to, files, kept_as_is, pinned, threads)
+            new = keeping(old, kept)
+        if not settings.add:
+            return Change(old, new, kept, [])
+        new, _ = extend_json(new, settings.extension, files, kept_as_is, settings.seed, threads)
     return Change(old, new, kept, new_piece_rows(old, new, len(kept), name))
 
 

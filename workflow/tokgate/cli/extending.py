@@ -25,7 +25,14 @@ from tokgate.report.terminal import print_audit
 from tokgate.settings.extension import DEFAULT_TARGET_SIZE, HARVEST_KEYS
 from tokgate.settings.fields import from_flags
 from tokgate.tokenizer.loading import load, open_stored
-from tokgate.tokenizer.stored import FOLDER_FILES, HUB_CONFIG, META, Stored, write_folder
+from tokgate.tokenizer.stored import (
+    FOLDER_FILES,
+    HUB_CONFIG,
+    META,
+    MODEL_CONFIG,
+    Stored,
+    write_folder,
+)
 
 if TYPE_CHECKING:
     Flags = Any
@@ -105,6 +112,11 @@ def _check_folder(folder: Path, output_vocab: Path | None, inputs: list[Path]) -
         raise TokgateError("--output-vocab goes with a .model file; a folder holds sp.vocab")
     require_folder(folder)
     refuse_overwrite([folder / name for name in FOLDER_FILES], inputs)
+    foreign = [] if (folder / META).exists() else FOLDER_FILES
+    if found := [name for name in (MODEL_CONFIG, *foreign) if (folder / name).exists()]:
+        raise TokgateError(
+            f"{folder / found[0]} is another model's or tokenizer's; give a new folder"
+        )
 
 
 def _model_outputs(model: Path, vocab: Path | None, inputs: list[Path]) -> dict[str, Path]:

@@ -139,7 +139,7 @@ def _json_kind(document: dict[str, object], origin: str) -> str:
 def _passed_over(path: Path, origin: str) -> Iterator[str]:
     """What lies there and counts for transformers, but was not read."""
     if (path / MORE_CHAT_TEMPLATES).is_dir():
-        yield f"{origin}: {MORE_CHAT_TEMPLATES}/ is not read, so an export lacks those templates"
+        yield f"{origin}: {MORE_CHAT_TEMPLATES}/ is not read; only `adapt` carries it over"
     if path.name not in HUB_SENTENCEPIECE or path.is_dir():
         return
     beside = [path.with_name(name) for name in SMALL_SIDE_FILES]

@@ -17,9 +17,11 @@ def new_size(settings: Extension, size: int, specials: int) -> int:
     return target
 
 
-def too_few_pieces(settings: Extension, size: int, found: int, wanted: int) -> TokgateError:
+def too_few_pieces(
+    settings: Extension, size: int, found: int, wanted: int, protects: bool
+) -> TokgateError:
     more = "a larger candidate size" if settings.candidate_size else "more text"
     return TokgateError(
         f"only {found} new pieces were found, of {wanted} asked for: "
-        f"add {found} (size {size + found}), or give {more}"
+        f"add {found} (size {size + found}), or give {more}" + ", or protect less" * protects
     )

@@ -16,6 +16,7 @@ from tokgate.tokenizer.base import Tokenizer
 from tokgate.tokenizer.export_transformers import transformers_files
 from tokgate.tokenizer.foreign.side_files import SideFiles
 from tokgate.tokenizer.spm import (
+    BYTE,
     CONTROL,
     NORMAL,
     SentencePieceTokenizer,
@@ -159,13 +160,15 @@ def _extend_model(
             raise no_text(protect)
         pieces = _continue(base, files, protected, budget, compete, seed, threads)
     if len(pieces) < budget:
-        raise too_few_pieces(settings, size, len(pieces) + len(specials), target - size)
+        raise too_few_pieces(
+            settings, size, len(pieces) + len(specials), target - size, bool(protect)
+        )
     return appended(model, pieces)
 
 
 def _new_specials(model: Any, wanted: list[str]) -> list[str]:
     present = {piece.piece: piece.type for piece in model.pieces if piece.piece in wanted}
-    if ordinary := [name for name, kind in present.items() if kind == NORMAL]:
+    if ordinary := [name for name, kind in present.items() if kind in (NORMAL, BYTE)]:
         raise TokgateError(f"special_tokens: {ordinary[0]!r} is an ordinary piece of the base")
     return [name for name in wanted if name not in present]
 

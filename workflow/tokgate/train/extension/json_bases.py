@@ -6,6 +6,7 @@ from typing import Any
 
 from tokgate.digests import readable_json
 from tokgate.errors import TokgateError
+from tokgate.progress import log
 from tokgate.settings.extension import Extension
 from tokgate.tables import Row
 from tokgate.text.documents import read_documents
@@ -13,7 +14,7 @@ from tokgate.text.files import TextFile
 from tokgate.tokenizer.bytelevel import alias
 from tokgate.tokenizer.document import added_token, listed_tokens, vocab_ids
 from tokgate.tokenizer.export_transformers import transformers_files, with_whole_specials
-from tokgate.tokenizer.foreign.classes import GENERIC
+from tokgate.tokenizer.foreign.classes import FORCED, GENERIC
 from tokgate.tokenizer.foreign.side_files import SideFiles
 from tokgate.tokenizer.inspection import decodes_as_bytes
 from tokgate.tokenizer.stored import HUB_CONFIG, MAPPING, Stored
@@ -50,10 +51,17 @@ def extend_byte_level(
     if settings.split == "marks":
         document = with_marks(document, origin)
         _require_same_cuts(base, document, protect)
+        if (model_type := base.stored.model_config.get("model_type")) in FORCED:
+            log.warning(
+                f"split: marks: beside the config.json of a {model_type} model, transformers "
+                "would put the old split back"
+            )
     budget = wanted - len(specials)
     merges = continue_merging(base, document, files, protect, budget, specials, threads)
     if len(merges) < budget:
-        raise too_few_pieces(settings, base.vocab_size, len(merges) + len(specials), wanted)
+        raise too_few_pieces(
+            settings, base.vocab_size, len(merges) + len(specials), wanted, bool(protect)
+        )
     if settings.split == "keep":
         report_floor(base, files)
     return with_merges(document, base.vocab_size, specials, ["".join(p) for p in merges], merges)

@@ -73,6 +73,8 @@ def _usage(
 
     guarded = total(protect)
     counts = total(files) + guarded
+    for texts in read_documents(protect, warn=False):  # as transformers reads special tokens
+        guarded[tokenizer.encode_flat(texts, "all").ids] = 1
     for index in np.flatnonzero(counts).tolist():  # a normaliser can bring others
         if index not in tokenizer.special_names:
             characters.update(tokenizer.piece_bytes(index).decode(errors="ignore"))
