@@ -225,7 +225,7 @@ def test_a_folder_means_what_transformers_does(cli, tmp_path, name):
 
     folder = model_folder(name, tmp_path / "model")
     ours, theirs = tokgate.load(folder), AutoTokenizer.from_pretrained(folder)
-    compare = Comparison(name, ours)
+    export, compare = exported(cli, folder), Comparison(name, ours)
     assert bool(ours.warnings) == (name in CLASS_DIFFERENCES)
 
     def by_class(text, one, other):
@@ -246,8 +246,6 @@ def test_a_folder_means_what_transformers_does(cli, tmp_path, name):
     for role in "bos", "eos", "pad", "unk":
         assert getattr(theirs, f"{role}_token_id") in (getattr(ours, f"{role}_token_id"), None)
     assert set(theirs.all_special_ids) <= {*ours.special_names, *theirs.added_tokens_decoder}
-
-    export = exported(cli, folder)
 
     def pairs(tokenizer):
         return lambda texts: [dict(tokenizer(text, texts[0])) for text in texts]

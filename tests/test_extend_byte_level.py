@@ -107,7 +107,6 @@ def eval_tokens(cli, base, language, *flags):
     assert "0 of 1000 new pieces are unreachable" in printed.out
     lines = read_lines(NTREX / "eval" / f"{language}.txt")
     tokens = sum(map(len, tokgate.load("new").encode_batch(lines)))
-    print(base, language, flags, tokens)
     return tokens, printed.err
 
 
@@ -128,8 +127,9 @@ def test_as_few_tokens_as_the_peer(cli, name, language, peer, with_marks):
     tokens, messages = eval_tokens(cli, HUB[name], language)
     assert tokens <= 1.01 * peer
     assert ("--split marks" in messages) == bool(with_marks)
-    if with_marks:
-        assert eval_tokens(cli, HUB[name], language, "--split", "marks")[0] <= 1.01 * with_marks
+    joined = with_marks and eval_tokens(cli, HUB[name], language, "--split", "marks")[0]
+    print(name, language, tokens, joined)
+    assert not with_marks or joined <= 1.01 * with_marks
 
 
 @pytest.mark.shared
