@@ -10,8 +10,8 @@ parallel:
   eval: {builtin: demo}
 
 corpora:  # there is only enough Arabic for about this much equal content
-  starved: {mixture: temperature, temperature: 100, bytes: 160kB}
-  destarved: {mixture: content, bytes: 160kB}
+  starved: {mixture: temperature, temperature: 100, bytes: 160kB, decontaminate: true}
+  destarved: {mixture: content, bytes: 160kB, decontaminate: true}
 
 tokenizers:
   unigram_starved: {flavor: unigram, engine: native, corpus: starved, special_tokens: &chat [<user>, <assistant>, <system>]}
@@ -24,6 +24,7 @@ tokenizers:
 
 gate:
   max_unk_rate: 0
+  max_leak: 0.01
   contrasts:
     - {baseline: unigram_starved, candidate: unigram_destarved, languages: [ar, zh], min_ratio: 1.2}
     - {baseline: bpe_starved, candidate: bpe_destarved, languages: [ar, zh], min_ratio: 1.2}

@@ -5,6 +5,7 @@ dependencies:
   - python=3.11
   - pip
   - pip:
+      - "ahocorasick-rs==1.0.3"
       - "annotated-types==0.8.0"
       - "anyio==4.16.0 ; sys_platform != 'emscripten'"
       - "argparse-dataclass==2.0.0"

@@ -5,6 +5,8 @@ rule measure:
         base=base_of,
         corpus=corpus_of,
         eval=path(rules.parallel.output.table, split="eval"),
+        dev=dev_if_steering,
+        domains=expand(rules.domain.output.table, domain=study.domains),
     output:
         tables=expand("results/measures/{{tokenizer}}/{kind}.parquet", kind=MEASURED),
     log:
@@ -14,14 +16,32 @@ rule measure:
     resources:
         **flow.resources(steps.analysis.measure),
     params:
+        member=lambda w: study.members[w.tokenizer],
         languages=study.languages,
         all_languages=study.parallel.all_languages,
     shell:
         flow.run(steps.analysis.measure)
 
 
+rule measures:
+    """Join the tokenizers' measures, a table for each kind."""
+    input:
+        parts=expand(rules.measure.output.tables, tokenizer=study.tokenizers),
+    output:
+        tables=expand("results/{kind}.parquet", kind=MEASURED),
+    log:
+        "results/logs/measures.log",
+    localrule: True
+    conda:
+        flow.conda
+    resources:
+        **flow.resources(steps.analysis.measures),
+    shell:
+        flow.run(steps.analysis.measures)
+
+
 rule table:
-    """Join one kind of result over all tokenizers, corpora or datasets."""
+    """Join one kind of result over all corpora or datasets."""
     input:
         parts=parts_of_table,
     output:
@@ -59,12 +79,13 @@ rule provenance:
 
 
 rule gate:
-    """Judge the results. A failed check is a row, not an error."""
+    """Judge the results, and choose among those that pass. A failed check is a row, not an error."""
     input:
         tables=all_tables,
         provenance=rules.provenance.output.record,
     output:
         table="results/gate.parquet",
+        choice="results/choice.parquet",
     log:
         "results/logs/gate.log",
     localrule: True

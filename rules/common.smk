@@ -1,12 +1,13 @@
 # Each rule calls the function of its own name in `tokgate.steps`, whose arguments are the rule's
 # named inputs, outputs and params. The params are all that a job sees of the config.
 
-TABLES = (*MEASURED, "mixtures", "packed", "roundtrip")
+TABLES = ("mixtures", "packed", "roundtrip", "rare_pieces")
 
 
 wildcard_constraints:
     corpus=one_of(study.corpora),
     dataset=one_of(study.datasets),
+    domain=one_of(study.domains),
     source="[0-9a-f]+",
     split=one_of(study.splits),
     table=one_of(TABLES),
@@ -72,6 +73,10 @@ def dev_if_needed(wildcards):
     return path(rules.parallel.output.table, split="dev") if needed else []
 
 
+def dev_if_steering(wildcards):
+    return dev_if_needed(wildcards) if needs(wildcards).dev == "all" else []
+
+
 def each_pack(output, datasets):
     return [path(output, dataset=name, tokenizer=each) for name, each in study.packs(datasets)]
 
@@ -83,10 +88,13 @@ def parts_of_table(wildcards):
         return each_pack(rules.shards.output.table, study.gated)
     if wildcards.table == "roundtrip":
         return each_pack(rules.roundtrip.output.table, study.gated)
-    measured = rules.measure.output.tables[MEASURED.index(wildcards.table)]
-    return expand(measured, tokenizer=study.tokenizers)
+    return each_pack(rules.roundtrip.output.rare, study.gated)
 
 
 def all_tables(wildcards):
     premiums = [rules.premiums.output.table] if "dev" in study.splits else []
-    return expand(rules.table.output.table, table=TABLES) + premiums
+    return [
+        *rules.measures.output.tables,
+        *expand(rules.table.output.table, table=TABLES),
+        *premiums,
+    ]

@@ -18,10 +18,11 @@ rule premiums:
 
 
 rule corpus:
-    """Sample each language's share, without the dev and eval sentences."""
+    """Sample each language's share, without the held-out text."""
     input:
         records=records_to_read(study.text or []),
         held_out=expand(rules.parallel.output.table, split=study.splits),
+        domains=expand(rules.domain.output.table, domain=study.domains),
         premiums=premiums_if_needed,
     output:
         manifest="results/corpora/{corpus}/manifest.parquet",
@@ -36,5 +37,7 @@ rule corpus:
         settings=lambda w: study.corpora[w.corpus],
         text=study.text,
         languages=lambda w: study.corpus_languages(w.corpus) or study.languages,
+        studied=study.languages,
+        is_replicate=lambda w: study.is_replicate(w.corpus),
     shell:
         flow.run(steps.corpus.corpus)

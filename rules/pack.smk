@@ -42,13 +42,14 @@ rule shards:
 
 
 rule roundtrip:
-    """Read the shards back from disk and compare them with the documents."""
+    """Read the shards back, compare them with the documents, and find the pieces that they lack."""
     input:
         staged=rules.stage.output.table,
         packed=rules.shards.output.table,
         meta=TOKENIZER,
     output:
         table="results/roundtrips/{dataset}/{tokenizer}.parquet",
+        rare="results/rare_pieces/{dataset}/{tokenizer}.parquet",
     log:
         "results/logs/roundtrip/{dataset}/{tokenizer}.log",
     conda:

@@ -2,6 +2,7 @@ rule report:
     """Draw the page from the Parquet results."""
     input:
         gate=rules.gate.output.table,
+        choice=rules.gate.output.choice,
         tables=all_tables,
     output:
         page="results/report.html",

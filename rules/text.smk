@@ -64,3 +64,22 @@ rule parallel:
         languages=study.languages,
     shell:
         flow.run(steps.text.parallel)
+
+
+rule domain:
+    """Stage held-out text that is not parallel."""
+    input:
+        records=lambda w: records_to_read(study.domains[w.domain]),
+    output:
+        table="results/domains/{domain}.parquet",
+    log:
+        "results/logs/domain/{domain}.log",
+    localrule: True
+    conda:
+        flow.conda
+    resources:
+        **flow.resources(steps.text.domain),
+    params:
+        text=lambda w: study.domains[w.domain],
+    shell:
+        flow.run(steps.text.domain)

@@ -1,5 +1,6 @@
 """Made-up parallel text with a Zipfian vocabulary, and strategies for awkward strings."""
 
+import json
 from random import Random
 
 from hypothesis import strategies as st
@@ -40,6 +41,22 @@ def write_lines(path, lines):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes("".join(line + "\n" for line in lines).encode())
     return path
+
+
+def write_documents(path, documents):
+    return write_lines(path, [json.dumps({"text": document}) for document in documents])
+
+
+def programs(count, seed):
+    """Indented documents with blank lines and numbers."""
+    choice, names = Random(seed), " ".join(sentences("en", 40, "names")).replace(".", "").split()
+
+    def function():
+        name, item, other = choice.choices(names, k=3)
+        body = f"    if {item} > {choice.randint(0, 2100)}:\n        return {other}(12345)\n"
+        return f"def {name}({item}):\n{body}\n    return {choice.randint(10, 30)}\n"
+
+    return ["\n\n".join(function() for _ in range(4)) for _ in range(count)]
 
 
 def read_lines(path):

@@ -1,3 +1,4 @@
+import json
 import re
 
 import pytest
@@ -105,7 +106,7 @@ def test_shipped_configs_fit_the_models_and_the_schema(path):
     import jsonschema
 
     assert load_study([path]).tokenizers
-    jsonschema.validate(yaml.safe_load(path.read_text()), Study.model_json_schema())
+    jsonschema.validate(yaml.safe_load(path.read_text()), json.loads(schema_text()))
 
 
 def test_the_schema_file_is_current():

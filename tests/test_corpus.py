@@ -4,9 +4,11 @@ import math
 
 import pytest
 
-from sampletext import read_lines, write_lines
+from sampletext import read_lines, write_documents, write_lines
 from tokgate import TokgateError
 from tokgate.corpus.building import build_corpus
+from tokgate.corpus.doubts import corpus_warnings
+from tokgate.corpus.held_out import HeldOut
 from tokgate.corpus.mixtures import keep_proportions, share_out, temperature_weights
 from tokgate.corpus.premiums import byte_premiums
 from tokgate.seeding import permutation
@@ -38,12 +40,11 @@ def test_the_shuffle_never_changes():
     assert permutation([42, "train", 0], 8).tolist() == [5, 3, 7, 2, 1, 6, 0, 4]
 
 
-def build(folder, settings, paths, languages=("a",), held_out=()):
+def build(folder, settings, paths, languages=("a",), held_out=(), domains=()):
     files = {name: [plain(path)] for name, path in paths.items()}
     premiums = {"a": 1, "b": 3}
-    build_corpus(
-        settings, files, languages, premiums, set(held_out), folder, folder.parent / "cache"
-    )
+    held = HeldOut({"eval": {"a": held_out}}, domains, languages, settings.decontaminate)
+    build_corpus(settings, files, languages, premiums, held, folder, folder.parent / "cache")
     return {row["language"]: row for row in read_table(folder / "manifest.parquet")}
 
 
@@ -83,3 +84,54 @@ def test_held_out_lines_are_dropped_and_counted(tmp_path):
     with pytest.raises(TokgateError, match=r"language 'a' is empty: no text in .*a\.txt"):
         build(tmp_path / "d", settings, paths, held_out=["secret", "keep"])
     assert not (tmp_path / "d").exists()
+
+
+SECRETS = [f"This is held-out sentence {word}, which is long." for word in ("one", "two", "six")]
+
+
+@pytest.mark.parametrize("documents", [False, True])
+def test_sentences_within_other_text_are_counted_or_dropped(tmp_path, documents):
+    one, two, six = SECRETS
+    wrapped = two.replace(", ", ",\n\u00a0 ")
+    texts = ["clean", f"Before. {one} After. Short.", f"first\n{wrapped}", six[:-3], "last"]
+    paths = {"a": write_documents(tmp_path / "a.jsonl", texts)}
+    given = {"mixture": "temperature", "bytes": 1000, "documents": documents}
+    row = build(tmp_path / "c", Temperature(**given), paths, held_out=[*SECRETS, "Short."])["a"]
+    assert (row["eval_sentences"], row["eval_leaked"]) == (3, 2)
+    assert "it holds 2 of the eval sentences (a)" in next(corpus_warnings([row], replicated=False))
+
+    clean = Temperature(**given, decontaminate=True)
+    row = build(tmp_path / "c", clean, paths, held_out=[*SECRETS, "Short."])["a"]
+    assert (row["eval_leaked"], row["dropped"]) == (0, 2 if documents else 3)
+    [file] = (tmp_path / "c").glob("a.*")
+    kept = [json.loads(line)["text"] if documents else line for line in read_lines(file)]
+    assert kept == ["clean", *["first"] * (not documents), six[:-3], "last"]
+
+
+def test_a_leak_under_another_language_counts(tmp_path):
+    files = {"web": [plain(write_lines(tmp_path / "web.txt", [f"News: {SECRETS[0]}", "clean"]))]}
+    for drop, leaked in (False, [("web", 0), ("a", 1)]), (True, [("web", 0)]):
+        settings = Weights(mixture="weights", weights={"web": 1}, bytes=99, decontaminate=drop)
+        held = HeldOut({"eval": {"a": SECRETS}}, [], ["web", "a"], drop)
+        rows = build_corpus(settings, files, ["web"], {}, held, tmp_path / "c", tmp_path)
+        assert [(row["language"], row["eval_leaked"]) for row in rows] == leaked
+
+
+def test_whole_documents_keep_their_line_ends_and_lose_held_out_text(tmp_path):
+    code, held = "def f():\r\n\n    return 1\n", "def g():\n    return 'held out, and long enough'"
+    paths = {"a": write_documents(tmp_path / "a.jsonl", [code, held + "\n", "a\nsecret\nb"])}
+    settings = Temperature(mixture="temperature", bytes=1000, documents=True)
+    row = build(tmp_path / "c", settings, paths, held_out=["secret"], domains=[held])["a"]
+    found = [json.loads(line)["text"] for line in read_lines(tmp_path / "c/a.jsonl")]
+    assert found == [code, "a\nb"]
+    assert (row["bytes"], row["lines"], row["dropped"]) == (len(code) + 3, 2, 2)
+    with pytest.raises(TokgateError, match="documents: in plain text each line is a document"):
+        build(tmp_path / "d", settings, {"a": write_lines(tmp_path / "a.txt", LINES)})
+
+
+def test_replicates_of_most_of_the_source_get_a_warning(tmp_path):
+    paths = {"a": write_lines(tmp_path / "a.txt", LINES)}
+    for size, warned in (20000, False), (30000, True):
+        row = build(tmp_path / "c", Temperature(mixture="temperature", bytes=size), paths)["a"]
+        assert ("hardly differ" in "".join(corpus_warnings([row], replicated=True))) == warned
+        assert not list(corpus_warnings([row], replicated=False))

@@ -1,8 +1,8 @@
 import pytest
 
 from tokgate.analysis import gate
+from tokgate.analysis.choice import choose
 from tokgate.analysis.evidence import Evidence
-from tokgate.report.choice import choose
 from tokgate.tables import read_table, write_table
 
 CONTRAST = {"baseline": "old", "candidate": "new", "languages": ["ar"], "min_ratio": 1.5}
@@ -89,13 +89,36 @@ def test_unknowns_never_win_a_contrast(tables):
 
 
 def test_a_wrong_size_fails_and_confounds_are_noted(tables):
-    tables["summary"][1] |= {"vocab_size": 299, "lossless": False, "corpus_bytes": 500}
+    tables["summary"][1] |= {"vocab_size": 280, "lossless": False, "corpus_bytes": 500}
     assert failed(tables) == [("vocab_size", "new")]
     note = next(row["note"] for row in judge(tables) if row["check"] == "token_ratio")
     assert all(
         part in note
         for part in ("vocabulary sizes", "corpus sizes", "lossy against", "eval sentences")
     )
+
+
+def test_sizes_a_few_percent_apart_are_no_confound(tables):
+    tables["summary"][0]["vocab_size"], tables["summary"][1]["vocab_size"] = 50257, 49152
+    assert not Evidence(tables, set()).confounds("old", "new", ["ar"])
+
+
+def test_a_leak_is_judged_inherited_from_the_base_and_a_confound(tables):
+    leak = {"language": "ar", "split": "eval", "found_in": "corpus", "sentences": 40, "leaked": 4}
+    tables["leaks"] = [{"tokenizer": "old"} | leak]
+    assert failed(tables, max_leak=0.1) == []
+    assert failed(tables, max_leak=0.09) == [("leak", "old"), ("leak", "new")]
+    english, arabic = (row["note"] for row in judge(tables) if row["check"] == "token_ratio")
+    assert "confounded" not in english
+    assert "confounded: old has seen eval sentences of ar" in arabic
+
+
+def test_rare_pieces_by_count_or_share(tables):
+    tables["packed"] = [{"dataset": "d", "tokenizer": "new", "tokens": 1000}]
+    tables["rare_pieces"] = [{"dataset": "d", "tokenizer": "new"}] * 30
+    assert failed(tables, max_rare_pieces=30) == failed(tables, max_rare_pieces=0.1) == []
+    for limit in 0, 29, 0.09:
+        assert failed(tables, max_rare_pieces=limit) == [("rare_pieces", "new")]
 
 
 def test_roundtrip(tables):
@@ -114,9 +137,8 @@ def test_the_exit_status_and_the_choice_follow_the_gate(cli, refused, tables, tm
         write_table(tmp_path / "g.parquet", "gate", judge(tables, contrast={"min_ratio": ratio}))
         output = cli("gate", "g.parquet", status=status).out
         assert ("FAILED token_ratio (new against old, ar)" in output) == bool(status)
-        assert (
-            choose(tables | {"gate": read_table(tmp_path / "g.parquet")}).best["tokenizer"] == best
-        )
+        rows = choose(Evidence(tables, set()), read_table(tmp_path / "g.parquet"), None, ())
+        assert [row["tokenizer"] for row in rows if row["recommended"]] == [best]
     write_table(tmp_path / "other.parquet", "premiums", [])
     assert "is not a gate table" in refused("gate", "other.parquet")
     assert "results/gate.parquet: No such file" in refused("gate")

@@ -3,11 +3,13 @@ import math
 import pytest
 
 import tokgate
-from sampletext import read_lines, write_lines
+from sampletext import read_lines, sentences, write_lines
 from tokgate.analysis.extension import audit
 from tokgate.analysis.measuring import measure
-from tokgate.analysis.statistics import Bootstrap, renyi_efficiency
+from tokgate.analysis.rare_pieces import rare_pieces
+from tokgate.analysis.statistics import renyi_efficiency
 from tokgate.inequality import gini
+from tokgate.text.parallel import mismatches
 from tokgate.tokenizer.spm import appended, parse_model
 from trainers import regex_bpe_file
 
@@ -123,7 +125,40 @@ def test_renyi_efficiency_agrees_with_tokenization_scorer(trained, text):
     assert renyi_efficiency([3] * 8, 8) == pytest.approx(1)
 
 
-def test_the_bootstrap_is_paired_and_has_the_right_width():
-    assert Bootstrap(3, 1).ratio([2, 20, 200], [1, 10, 100]) == (2, 2, 2)
-    value, low, high = Bootstrap(400, 1).ratio([1, 3] * 200, [1] * 400)
-    assert (value, low, high) == pytest.approx((2, 2 - 1.96 / 20, 2 + 1.96 / 20), abs=0.01)
+def test_characters_that_fall_to_bytes_or_unknown(tables, tmp_path):
+    found = [(row["language"], row["character"], row["count"]) for row in tables["fallbacks"]]
+    assert found == [("zh", "中", 2), ("zh", "文", 1)]
+    tags = tokgate.load(write_lines(tmp_path / "vocab.txt", ["<unk>", "a"]))
+    rows = measure("t", tags, {"xx": ["abc", "bba"]}, ["xx"])["fallbacks"]
+    assert [(r["character"], r["falls_to"], r["count"]) for r in rows] == [
+        ("b", "unk", 3),
+        ("c", "unk", 1),
+    ]
+
+
+def test_domains_and_awkward_text_by_hand(tmp_path, trained):
+    tokenizer = tokgate.load(regex_bpe_file(tmp_path / "t.json", [(10, 10), (13, 10)]))
+    tables = measure("t", tokenizer, SENTENCES, ["en"], domains={"code": ["a\n\nb", "é"]})
+    [row] = tables["domains"]
+    assert (row["documents"], row["bytes"], row["tokens"], row["bytes_per_token"]) == (2, 6, 5, 1.2)
+    cuts = {row["kind"]: row for row in tables["cuts"]}
+    assert cuts["CRLF"]["tokens"] == [*"one", "\r\n", *"two", "\r\n", "\r\n"]
+    assert [row["exact"] for row in cuts.values()] == [True] * 4
+    lossy = measure("t", tokgate.load(trained("nfkc")), SENTENCES, ["en"])["cuts"]
+    assert {row["kind"] for row in lossy if not row["exact"]} >= {"CRLF", "indentation"}
+
+
+def test_rare_pieces_are_those_that_the_shards_lack(cli, tmp_path):
+    path = regex_bpe_file(tmp_path / "t.json", [*MERGES[:2], (120, 121)], {"<eos>": 259})
+    write_lines(tmp_path / "text.txt", ["ab ab"])
+    cli("pack", "--tokenizer", path, "--input", "text.txt", "--output", "shards")
+    rows = rare_pieces(tokgate.load(path), [tmp_path / "shards"])
+    assert rows == [{"id": 258, "piece": "xy", "count": 0}]
+
+
+def test_sides_that_are_copies_or_out_of_order_get_a_warning():
+    english, arabic = (sentences(language, 60, 1) for language in ("en", "ar"))
+    assert not list(mismatches({"en": english, "ar": arabic}))
+    copied, shifted = mismatches({"en": english, "zh": english, "ar": arabic[1:] + arabic[:1]})
+    assert copied == "60 of 60 sentences of zh are those of en"
+    assert "the lengths of ar's sentences do not follow en's" in shifted

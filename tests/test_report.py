@@ -63,7 +63,7 @@ def test_text_stays_text(compared, browser):
     assert page.title() == "tokgate report"
     assert page.locator("script, img").count() == 0
     assert page.locator(".source").first.text_content() == SCRIPT
-    assert page.locator(".tokens").first.text_content() == SCRIPT
+    assert page.locator("#samples .tokens").first.text_content() == SCRIPT
     verdict = page.locator("section").first.text_content()
     assert all(part in verdict for part in ("Gate failed", SCRIPT, "Do not train on these shards"))
     assert NAME in page.locator("#tokenizers svg").text_content()
@@ -78,14 +78,14 @@ def test_arabic_runs_right_to_left_and_stays_joined(cli, tmp_path, browser):
     write_lines(tmp_path / "vocab.txt", sorted(set(word)))
     cli("compare", "--tokenizer", "vocab.txt", "--parallel", "a{lang}.txt", "--output", "out")
     page = browser(tmp_path / "out")
-    boxes = [span.bounding_box() for span in page.locator(".tokens > span").all()]
+    boxes = [span.bounding_box() for span in page.locator("#samples .tokens > span").all()]
     assert [box["x"] for box in boxes] == sorted((box["x"] for box in boxes), reverse=True)
     width = """e => {
         const range = new Range();
         range.selectNodeContents(e);
         return range.getBoundingClientRect().width;
     }"""
-    whole, cut = (page.locator(kind).evaluate(width) for kind in (".source", ".tokens"))
+    whole, cut = (page.locator(kind).evaluate(width) for kind in (".source", "#samples .tokens"))
     assert cut == pytest.approx(whole, rel=0.03)  # letters standing alone are far wider
 
 
@@ -103,19 +103,24 @@ def test_twenty_tokenizers_and_128_languages_fit(cli, tmp_path, browser):
 
 
 def test_broken_characters_and_invisible_ones():
-    assert token_parts(b"\xad a\n\xe4\xb8") == [(True, "AD"), (False, " a␊"), (True, "E4 B8")]
+    assert token_parts(b"\xad a\n\xe4\xb8") == [
+        (True, "AD"),
+        (False, " a"),
+        (True, r"\n"),
+        (True, "E4 B8"),
+    ]
     shown = visible("at 1: 'a  b' came back as \"a' b\"")
     assert shown == "at 1: \u2068'a␣␣b'\u2069 came back as \u2068\"a'␣b\"\u2069"
 
 
 def test_counts_deflated_by_unknowns_are_marked_and_never_recommended(cli, tmp_path):
     write_lines(tmp_path / "text/en.txt", ["ab中"])
-    write_lines(tmp_path / "vocab.txt", ["<unk>", "ab"])
+    write_lines(tmp_path / "vocab.txt", ["<unk>", "ab", *map(str, range(254))])
     regex_bpe_file(tmp_path / "bytes.json")
     flags = ["--parallel", "text/{lang}.txt", "--output", "out"]
     assert "2.0*" in cli("compare", "--tokenizer", "vocab.txt", "bytes.json", *flags).out
     page = (tmp_path / "out/report.html").read_text()
-    assert "Best choice: <b><bdi>bytes.json" in page
+    assert "Only bytes.json at 256 pieces qualifies" in page
     assert "passed over: 50% unknown tokens in en" in page
 
 

@@ -26,7 +26,6 @@ from projects import (
     write_config,
 )
 from sampletext import write_lines
-from tokgate.analysis.measuring import MEASURED
 from tokgate.digests import file_sha256
 
 pytestmark = pytest.mark.slow
@@ -34,8 +33,8 @@ pytestmark = pytest.mark.slow
 KILLS = int(os.environ.get("TOKGATE_TEST_KILLS", 3))
 
 ENDING = {"gate", "report", "provenance"}
-PACK_TABLES = {"table/packed", "table/roundtrip"}
-TABLES = {f"table/{kind}" for kind in MEASURED} | PACK_TABLES
+PACK_TABLES = {"table/packed", "table/roundtrip", "table/rare_pieces"}
+TABLES = {"measures"} | PACK_TABLES
 
 
 def packs(*names):

@@ -96,7 +96,7 @@ def test_a_backdated_cut_shard_fails_both_gates(project):
         ("corpora/c/xx.txt", b"a stranger\n", "corpus/c"),
         ("packed/sample/t/en/shard_00000.idx", None, "shards/sample/t"),
         ("staged/sample/text/en.parquet", b"", "stage/sample"),
-        ("sentences.parquet", b"", "table/sentences"),
+        ("sentences.parquet", b"", "measures"),
         ("gate.parquet", b"", "gate"),
     ],
 )
@@ -191,7 +191,7 @@ def test_a_config_reached_through_a_link_stays_relative(project, tmp_path_factor
 
 def test_rules_can_be_left_out_but_not_from_under_a_new_gate(built, project):
     table = "results/summary.parquet"
-    snakemake(project, table, "--force", "--allowed-rules", "table")
+    snakemake(project, table, "--force", "--allowed-rules", "measures")
     assert dict(hashes(built).items() ^ hashes(project).items()).keys() == {"gate.parquet"}
     edit(project, vocab_size=550)
     output = not_passed(project, "run", GATE, "--allowed-rules", "gate", "table", "provenance")

@@ -11,7 +11,20 @@ def _schema(**columns: pa.DataType) -> pa.Schema:
     return pa.schema(columns)
 
 
-_MANIFEST = _schema(language=TEXT, budget=INT, bytes=INT, lines=INT, dropped=INT, skipped=INT)
+_MANIFEST = _schema(
+    language=TEXT,
+    budget=INT,
+    bytes=INT,
+    lines=INT,
+    dropped=INT,
+    skipped=INT,
+    source_bytes=INT,
+    dev_sentences=INT,
+    dev_leaked=INT,
+    eval_sentences=INT,
+    eval_leaked=INT,
+)
+_TOKENS = {"ids": pa.list_(INT), "pieces": pa.list_(pa.binary()), "tokens": pa.list_(TEXT)}
 
 SCHEMAS = {
     "parallel": _schema(
@@ -62,16 +75,47 @@ SCHEMAS = {
         corpus=TEXT,
         corpus_bytes=INT,
         lossy_reason=TEXT,
+        family=TEXT,
+        replicate=INT,
     ),
     "allocation": _schema(tokenizer=TEXT, script=TEXT, pieces=INT, multi_char_pieces=INT),
-    "samples": _schema(
+    "samples": _schema(tokenizer=TEXT, language=TEXT, sentence=INT, text=TEXT, **_TOKENS),
+    "cuts": _schema(tokenizer=TEXT, kind=TEXT, text=TEXT, **_TOKENS, exact=BOOL),
+    "fallbacks": _schema(tokenizer=TEXT, language=TEXT, character=TEXT, falls_to=TEXT, count=INT),
+    "domains": _schema(
         tokenizer=TEXT,
-        language=TEXT,
-        sentence=INT,
-        text=TEXT,
-        ids=pa.list_(INT),
-        pieces=pa.list_(pa.binary()),
-        tokens=pa.list_(TEXT),
+        domain=TEXT,
+        documents=INT,
+        bytes=INT,
+        tokens=INT,
+        bytes_per_token=FLOAT,
+        unk_rate=FLOAT,
+    ),
+    "leaks": _schema(
+        tokenizer=TEXT, language=TEXT, split=TEXT, found_in=TEXT, sentences=INT, leaked=INT
+    ),
+    "rare_pieces": _schema(dataset=TEXT, tokenizer=TEXT, id=INT, piece=TEXT, count=INT),
+    "choice": _schema(
+        family=TEXT,
+        vocab_size=INT,
+        tokens_per_sentence=FLOAT,
+        ci_low=FLOAT,
+        ci_high=FLOAT,
+        gini=FLOAT,
+        worst_language=TEXT,
+        embedding_parameters=INT,
+        flops_per_sentence=FLOAT,
+        recommended=BOOL,
+        tokenizer=TEXT,
+        replicates=INT,
+        gini_low=FLOAT,
+        gini_high=FLOAT,
+        passed_over=TEXT,
+        against=TEXT,
+        cost_ratio=FLOAT,
+        cost_ratio_low=FLOAT,
+        cost_ratio_high=FLOAT,
+        confounds=TEXT,
     ),
     "extension": _schema(
         tokenizer=TEXT,

@@ -1,15 +1,22 @@
 """The gate's checks. Each holds its limit, its rows and its remedy."""
 
+import math
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from statistics import fmean
+from typing import Annotated, Any, NamedTuple
 
-from tokgate.analysis.evidence import INTERVAL_NOTE, Evidence, confounds
+from pydantic import Field
+
+from tokgate.analysis.evidence import Evidence
+from tokgate.analysis.statistics import Estimate
 from tokgate.errors import TokgateError
 from tokgate.settings.fields import Positive, Share
 from tokgate.settings.stages import Contrast
 from tokgate.tables import Row
 
+HIGH_END_NOTE = "with replicates, the limit applies to the high end of the interval"
 DEFLATED_NOTE = "the candidate has more <unk> than the baseline, which deflates its count"
 
 
@@ -104,19 +111,43 @@ def unk_rate(evidence: Evidence, limit: float | None) -> Iterator[Row]:
         "max_parity", Positive, "the study has no language but the anchor", skips_imports=True
     ),
     remedy="Give this language more of the corpus, or try the pa flavor or a larger vocabulary.",
+    version=2,
 )
 def parity(evidence: Evidence, limit: float | None) -> Iterator[Row]:
-    for (name, language), own in evidence.counts.items():
-        anchor = evidence.counts[name, evidence.anchor]
-        ratio = evidence.bootstrap.ratio(own["tokens"], anchor["tokens"])
-        row = {"tokenizer": name, "language": language, "note": INTERVAL_NOTE, **ratio._asdict()}
-        yield _at_most(row, limit, informs=not own["study"] or own is anchor)
+    for name in evidence.replicates:
+        anchor = evidence.totals(name, evidence.anchor)
+        for language, studied in evidence.languages.items():
+            ratio = evidence.bootstrap.ratio(evidence.totals(name, language), anchor)
+            informs = not studied or language == evidence.anchor
+            yield {"language": language} | _within(evidence, name, ratio, limit, informs)
+
+
+@check(
+    limit=Limit("max_gini", Share, skips_imports=True),
+    remedy="Give the expensive languages more of the corpus, or try pa or pa_unigram.",
+)
+def gini(evidence: Evidence, limit: float | None) -> Iterator[Row]:
+    for name in evidence.replicates:
+        yield _within(evidence, name, evidence.gini(name), limit)
+
+
+def _within(
+    evidence: Evidence, name: str, found: Estimate, limit: float | None, informs: bool = False
+) -> Row:
+    """With replicates, the interval's high end is judged; without, the value."""
+    row = {"tokenizer": name, "note": evidence.interval_note(name), **found._asdict()}
+    judged = found.ci_high if len(evidence.replicates[name]) > 1 else found.value
+    passed = limit is not None and judged is not None and judged <= limit
+    if limit is not None and not (informs or passed) and found.value <= limit:
+        row["note"] = f"{HIGH_END_NOTE}; {row['note']}"
+    return _judged(row, limit, passed, informs)
 
 
 @check(
     comparison="a low end of at least",
     remedy="The candidate's lead is not shown. Give this language more text or pieces; if only the "
-    "interval's low end falls short, use more eval sentences.",
+    "interval's low end falls short, use more eval sentences or replicates.",
+    version=2,
 )
 def token_ratio(evidence: Evidence, limit: float | None) -> Iterator[Row]:
     """Each contrast has a limit of its own."""
@@ -125,21 +156,23 @@ def token_ratio(evidence: Evidence, limit: float | None) -> Iterator[Row]:
 
 
 def _contrast_rows(contrast: Contrast, evidence: Evidence) -> Iterator[Row]:
-    counts, summary = evidence.counts, evidence.summary
+    baseline, candidate = contrast.baseline, contrast.candidate
     for language in contrast.languages or ():
-        if (contrast.candidate, language) not in counts:
+        if language not in evidence.languages:
             raise TokgateError(f"gate.contrasts: the eval text has no language {language!r}")
-    shared = confounds(summary[contrast.baseline], summary[contrast.candidate])
-    for (name, language), candidate in counts.items():
-        if name != contrast.candidate:
-            continue
-        baseline = counts[contrast.baseline, language]
-        ratio = evidence.bootstrap.ratio(baseline["tokens"], candidate["tokens"])
-        deflated = sum(candidate["unks"]) > sum(baseline["unks"])
+
+    def unknown(name: str, language: str) -> float:
+        return fmean(sum(evidence.counts[n, language]["unks"]) for n in evidence.replicates[name])
+
+    for language in evidence.languages:
+        totals = (evidence.totals(name, language) for name in (baseline, candidate))
+        ratio = evidence.bootstrap.ratio(*totals)
+        deflated = unknown(candidate, language) > unknown(baseline, language)
         notes = [DEFLATED_NOTE] if deflated else []
-        row = {"tokenizer": name, "baseline": contrast.baseline, "language": language}
-        row["note"] = "; ".join([*notes, *shared, INTERVAL_NOTE])
-        passed = ratio.ci_low >= (contrast.min_ratio or 0) and not deflated
+        notes += evidence.confounds(baseline, candidate, [language])
+        row = {"tokenizer": candidate, "baseline": baseline, "language": language}
+        row["note"] = "; ".join([*notes, evidence.interval_note(baseline, candidate)])
+        passed = (ratio.ci_low or 0) >= (contrast.min_ratio or 0) and not deflated
         unlisted = language not in (contrast.languages or ())
         yield _judged(row | ratio._asdict(), contrast.min_ratio, passed, unlisted)
 
@@ -154,3 +187,39 @@ def anchor_drift(evidence: Evidence, limit: float | None) -> Iterator[Row]:
             row = {"tokenizer": found["tokenizer"], "baseline": found["base"]}
             row |= {"language": evidence.anchor, "value": found["anchor_drift"]}
             yield _at_most(row, limit)
+
+
+@check(
+    limit=Limit(
+        "max_leak", Share, "no trained tokenizer has a held-out sentence that is long enough"
+    ),
+    remedy="Give the corpus `decontaminate: true`, and keep the dev and eval text apart.",
+)
+def leak(evidence: Evidence, limit: float | None) -> Iterator[Row]:
+    """The largest share of a language's dev or eval sentences that training has seen."""
+    for name in evidence.summary:
+        rows = evidence.leaks(name)
+        for language in evidence.study:
+            if own := [row for row in rows if row["language"] == language]:
+                worst = max(own, key=lambda row: (row["leaked"] / row["sentences"], row["split"]))
+                note = "{leaked:,} of {sentences:,} {split} sentences are in its {found_in} text"
+                row = {"tokenizer": name, "language": language, "note": note.format(**worst)}
+                yield _at_most(row | {"value": worst["leaked"] / worst["sentences"]}, limit)
+
+
+@check(
+    limit=Limit("max_rare_pieces", Annotated[float, Field(ge=0)], "nothing was packed", True),
+    remedy="Train on a corpus more like the dataset, or take a smaller vocabulary. "
+    "If the dataset is a small sample, raise its bytes_per_language.",
+)
+def rare_pieces(evidence: Evidence, limit: float | None) -> Iterator[Row]:
+    """A limit below one is a share of the vocabulary."""
+    rare = Counter((r["dataset"], r["tokenizer"]) for r in evidence.tables.get("rare_pieces", []))
+    tokens: Counter[tuple[str, str]] = Counter()
+    for found in evidence.tables.get("packed", []):
+        tokens[found["dataset"], found["tokenizer"]] += found["tokens"]
+    for (dataset, name), total in tokens.items():
+        size = evidence.summary[name]["vocab_size"]
+        row = {"tokenizer": name, "dataset": dataset, "value": rare[dataset, name]}
+        row["note"] = f"of {size:,} pieces, in {total:,} tokens"
+        yield _at_most(row, math.floor(limit * size) if limit and limit < 1 else limit)

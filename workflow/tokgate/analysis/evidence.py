@@ -1,16 +1,32 @@
 """What the checks judge: the measured tables, and what the study asked for."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from tokgate.analysis.statistics import Bootstrap
-from tokgate.settings.stages import DEFAULT_SEED, Contrast
+import numpy as np
+
+from tokgate.analysis.statistics import FEWEST_SENTENCES, Bootstrap, Estimate, Floats, ginis
+from tokgate.errors import some
+from tokgate.settings.stages import DEFAULT_SEED, Contrast, replicate_name
 from tokgate.tables import Row, Tables
 
 INTERVAL_NOTE = "the interval covers the choice of eval sentences, not the corpus sample"
-UNEQUAL_CORPORA = 1.05
+REPLICATED_NOTE = "the interval covers both the choice of eval sentences and the corpus sample"
+FEW_NOTE = f"there is no interval from fewer than {FEWEST_SENTENCES} sentences"
+INTERVAL_NOTES = (INTERVAL_NOTE, REPLICATED_NOTE)
+UNEQUAL = 1.05  # sizes of corpora or vocabularies that are closer than this count as equal
+LEAKY = 0.01  # of a language's eval sentences
+
+
+def replicates_of(summary: Iterable[Row]) -> dict[str, list[str]]:
+    """The tokenizers of each family and size, which go by the name of the first."""
+    groups: dict[str, list[str]] = {}
+    for row in sorted(summary, key=lambda row: row.get("replicate") or 1):
+        suffix = replicate_name("", row.get("replicate") or 1)
+        groups.setdefault(row["tokenizer"].removesuffix(suffix), []).append(row["tokenizer"])
+    return groups
 
 
 @dataclass
@@ -20,6 +36,7 @@ class Evidence:
     sizes: Mapping[str, int | None] = field(default_factory=dict)  # the vocabularies asked for
     contrasts: Sequence[Contrast] = ()
     seed: int = DEFAULT_SEED
+    _totals: dict[tuple[str, str], Floats] = field(default_factory=dict, init=False)
 
     @cached_property
     def counts(self) -> dict[tuple[str, str], Row]:
@@ -41,19 +58,81 @@ class Evidence:
 
     @cached_property
     def bootstrap(self) -> Bootstrap:
-        return Bootstrap(len(self.tables["sentences"][0]["tokens"]), self.seed)
+        return Bootstrap(self.sentences, self.seed)
 
+    @property
+    def sentences(self) -> int:
+        return len(self.tables["sentences"][0]["tokens"])
 
-def confounds(one: Row, other: Row) -> Sequence[str]:
-    """Why two tokenizers' counts may differ for a reason other than the one under study."""
-    notes = []
-    if one["vocab_size"] != other["vocab_size"]:
-        notes.append(
-            f"unequal vocabulary sizes ({one['vocab_size']:,} and {other['vocab_size']:,})"
-        )
-    sizes = [row.get("corpus_bytes") or 0 for row in (one, other)]
-    if all(sizes) and max(sizes) > UNEQUAL_CORPORA * min(sizes):
-        notes.append(f"unequal corpus sizes ({sizes[0]:,} and {sizes[1]:,} bytes)")
-    if one["lossless"] != other["lossless"]:
-        notes.append("lossy against lossless")
-    return [f"confounded: {note}" for note in notes]
+    @cached_property
+    def replicates(self) -> dict[str, list[str]]:
+        return replicates_of(self.tables["summary"])
+
+    @cached_property
+    def languages(self) -> dict[str, bool]:
+        """All that were measured, and whether each is one of the study's."""
+        return {row["language"]: row["study"] for row in self.tables["sentences"]}
+
+    @property
+    def study(self) -> list[str]:
+        return [language for language, studied in self.languages.items() if studied]
+
+    def totals(self, name: str, language: str) -> Floats:
+        """The tokens of a family at one size, as `Bootstrap.estimate` takes them."""
+        if (name, language) not in self._totals:
+            rows = (self.counts[each, language] for each in self.replicates[name])
+            self._totals[name, language] = np.array(
+                [self.bootstrap.totals(r["tokens"]) for r in rows]
+            )
+        return self._totals[name, language]
+
+    def gini(self, name: str) -> Estimate:
+        costs = np.array([self.totals(name, language) for language in self.study])
+        return self.bootstrap.estimate(ginis(costs))
+
+    def interval_note(self, *names: str) -> str:
+        if self.sentences < FEWEST_SENTENCES:
+            return FEW_NOTE
+        return REPLICATED_NOTE if any(len(self.replicates[n]) > 1 for n in names) else INTERVAL_NOTE
+
+    def leaks(self, tokenizer: str) -> list[Row]:
+        """Its own rows of `leaks`, and those of the tokenizers that it extends."""
+        own = self._leaks.get(tokenizer, [])
+        return own + self.leaks(self._bases[tokenizer]) if tokenizer in self._bases else own
+
+    @cached_property
+    def _leaks(self) -> dict[str, list[Row]]:
+        found: dict[str, list[Row]] = {}
+        for row in self.tables.get("leaks", []):
+            found.setdefault(row["tokenizer"], []).append(row)
+        return found
+
+    @cached_property
+    def _bases(self) -> dict[str, str]:
+        return {row["tokenizer"]: row["base"] for row in self.tables.get("extension", [])}
+
+    def confounds(
+        self, one: str, other: str, languages: Collection[str], any_size: bool = False
+    ) -> list[str]:
+        """Why two tokenizers' counts may differ for a reason other than the one under study."""
+        rows = self.summary[one], self.summary[other]
+        notes = []
+        pieces = [row["vocab_size"] for row in rows]
+        if not any_size and max(pieces) > UNEQUAL * min(pieces):
+            notes.append(f"unequal vocabulary sizes ({pieces[0]:,} and {pieces[1]:,})")
+        sizes = [row.get("corpus_bytes") or 0 for row in rows]
+        if all(sizes) and max(sizes) > UNEQUAL * min(sizes):
+            notes.append(f"unequal corpus sizes ({sizes[0]:,} and {sizes[1]:,} bytes)")
+        if rows[0]["lossless"] != rows[1]["lossless"]:
+            notes.append("lossy against lossless")
+        for name in one, other:
+            leaky = {
+                row["language"]: None
+                for each in self.replicates[name]
+                for row in self.leaks(each)
+                if row["split"] == "eval" and row["leaked"] >= LEAKY * row["sentences"]
+                if row["language"] in languages
+            }
+            if leaky:
+                notes.append(f"{name} has seen eval sentences of {some(list(leaky))} in training")
+        return [f"confounded: {note}" for note in notes]

@@ -1,10 +1,11 @@
-"""One tokenizer on parallel text: the fertility, summary, allocation and samples tables."""
+"""One tokenizer on parallel text: what each language pays, and why."""
 
 import statistics
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from tokgate.analysis.closer_look import as_tokens, fallback_rows
 from tokgate.analysis.statistics import renyi_efficiency
 from tokgate.analysis.vocabulary import Vocabulary, allocation, classify
 from tokgate.errors import TokgateError
@@ -24,7 +25,7 @@ def fertility_tables(
     vocabulary = classify(tokenizer)
     batches = ordered_map(tokenizer.encode_flat, sentences.values(), threads)
     encoded = dict(zip(sentences, batches, strict=True))
-    tables: Tables = {"fertility": [], "sentences": []}
+    tables: Tables = {"fertility": [], "sentences": [], "fallbacks": []}
     for language, (ids, lengths) in encoded.items():
         if not len(ids):
             raise TokgateError(f"{name} encodes the text of {language} to no tokens at all")
@@ -38,6 +39,8 @@ def fertility_tables(
         }
         rates = _rates(sentences[language], encoded[language], vocabulary)
         tables["fertility"].append(key | shares | rates)
+        missing = fallback_rows(tokenizer, vocabulary, sentences[language], encoded[language])
+        tables["fallbacks"] += [{"language": language} | row for row in missing]
     tables["summary"] = [_summary(tokenizer, [encoded[language] for language in study])]
     tables["allocation"] = allocation(vocabulary)
     tables["samples"] = _samples(tokenizer, sentences, encoded)
@@ -94,10 +97,6 @@ def _samples(
     for language, (all_ids, lengths) in encoded.items():
         for index in chosen:
             ids = all_ids[lengths[:index].sum() :][: lengths[index]].tolist()
-            pieces = [tokenizer.piece_bytes(i) for i in ids]
-            rows.append(
-                {"language": language, "sentence": index, "text": sentences[language][index]}
-                | {"ids": ids, "pieces": pieces}
-                | {"tokens": [piece.decode(errors="backslashreplace") for piece in pieces]}
-            )
+            source = {"language": language, "sentence": index, "text": sentences[language][index]}
+            rows.append(source | as_tokens(tokenizer, ids))
     return rows

@@ -1,8 +1,9 @@
 """All that is measured of one tokenizer, in the workflow and in `tokgate compare`."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from tokgate.analysis.closer_look import cut_rows, domain_rows
 from tokgate.analysis.convergence import convergence
 from tokgate.analysis.extension import audit
 from tokgate.analysis.fertility import fertility_tables
@@ -19,6 +20,10 @@ MEASURED = (
     "sentences",
     "convergence",
     "rounds",
+    "domains",
+    "cuts",
+    "fallbacks",
+    "leaks",
     *AGAINST_BASE,
 )
 
@@ -31,11 +36,18 @@ def measure(
     threads: int = 1,
     *,
     base: tuple[str, Tokenizer] | None = None,
-    corpus_bytes: int | None = None,
+    domains: Mapping[str, Sequence[str]] | None = None,
+    facts: Row | None = None,
+    leaks: Sequence[Row] = (),
 ) -> Tables:
-    """A table of each `MEASURED` kind. `sentences` may hold more languages than the `study`."""
+    """A table of each `MEASURED` kind. `sentences` may hold more languages than the `study`.
+
+    What only a workflow knows comes as `facts`, for the summary, and as `leaks`.
+    """
     tables = fertility_tables(name, tokenizer, sentences, study, threads)
-    tables["summary"][0]["corpus_bytes"] = corpus_bytes
+    tables["summary"][0] |= {"family": name, "replicate": 1, **(facts or {})}
+    tables |= {"domains": domain_rows(tokenizer, domains or {}), "cuts": cut_rows(tokenizer)}
+    tables["leaks"] = list(leaks)
     tables |= {"convergence": convergence(tokenizer), "rounds": _recorded(tokenizer, "rounds")}
     tables |= {"extension": [], "new_pieces": []}
     if base:

@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from tokgate.seeding import uniform
 
 RENYI_ALPHA = 2.5
 RESAMPLES = 2000
 DRAWS_AT_ONCE = 2**21
+FEWEST_SENTENCES = 10  # resampling fewer says nothing of other sentences
+_STUDENT_T = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228)
 
 
 def renyi_efficiency(counts: Sequence[int], vocab_size: int) -> float:
@@ -20,16 +22,47 @@ def renyi_efficiency(counts: Sequence[int], vocab_size: int) -> float:
     return math.log(moment) / (1 - RENYI_ALPHA) / math.log(max(vocab_size, 2))
 
 
-class Ratio(NamedTuple):
+class Estimate(NamedTuple):
     value: float
-    ci_low: float
-    ci_high: float
+    ci_low: float | None  # None from too few sentences
+    ci_high: float | None
+
+
+Floats = NDArray[np.float64]
+
+
+def student_t(freedom: int) -> float:
+    """The half-width of a 95% interval, in standard errors. Beyond the table, within 0.2%."""
+    if freedom <= len(_STUDENT_T):
+        return _STUDENT_T[freedom - 1]
+    return 1.96 + 2.4 / freedom + 3 / freedom**2
+
+
+def over_replicates(values: ArrayLike) -> Estimate:
+    """For a figure that only the corpus sample moves."""
+    each = np.asarray(values, np.float64)
+    mean, margin = float(each.mean()), _margin(each)
+    return (
+        Estimate(mean, mean - margin, mean + margin)
+        if len(each) > 1
+        else Estimate(mean, None, None)
+    )
+
+
+def _margin(values: Floats) -> float:
+    count = len(values)
+    return student_t(count - 1) * float(values.std(ddof=1)) / math.sqrt(count) if count > 1 else 0
 
 
 class Bootstrap:
-    """Ratios of totals over the same sentences, with 95% intervals from paired resampling."""
+    """95% intervals over both the eval sentences and the corpus samples.
+
+    The sentences are resampled, the same for every count. Replicates are too few to resample, so
+    their spread gives a t interval. On each side, the two margins add in squares.
+    """
 
     def __init__(self, sentences: int, seed: int) -> None:
+        self._sentences = sentences
         self._times_drawn = np.empty((RESAMPLES, sentences), np.uint8)
         rows = max(DRAWS_AT_ONCE // sentences, 1)
         for first in range(0, RESAMPLES, rows):
@@ -38,8 +71,30 @@ class Bootstrap:
             for row, drawn in zip(block, draws.astype(np.int64).reshape(block.shape), strict=True):
                 row[:] = np.bincount(drawn, minlength=sentences)
 
-    def ratio(self, above: ArrayLike, below: ArrayLike) -> Ratio:
-        counts = np.array([above, below], np.int64)
-        totals = np.einsum("rs,cs->cr", self._times_drawn, counts)
-        low, high = np.quantile(totals[0] / np.maximum(totals[1], 1), [0.025, 0.975])
-        return Ratio(int(counts[0].sum()) / int(counts[1].sum()), float(low), float(high))
+    def totals(self, counts: ArrayLike) -> Floats:
+        """Of counts by sentence: the total itself, then each resample's."""
+        each = np.asarray(counts, np.int64)
+        resampled = np.einsum("rs,s->r", self._times_drawn, each)
+        return np.concatenate([[each.sum()], resampled], dtype=np.float64)
+
+    def estimate(self, figures: Floats) -> Estimate:
+        """`figures` has a row for each replicate, made from `totals`."""
+        value = float(figures[:, 0].mean())
+        if self._sentences < FEWEST_SENTENCES:
+            return Estimate(value, None, None)
+        low, high = map(float, np.quantile(figures[:, 1:].mean(axis=0), [0.025, 0.975]))
+        if margin := _margin(figures[:, 0]):
+            low = max(value - math.hypot(max(value - low, 0), margin), 0)
+            high = value + math.hypot(max(high - value, 0), margin)
+        return Estimate(value, low, high)
+
+    def ratio(self, above: Floats, below: Floats) -> Estimate:
+        """Replicates are paired, and a lone one goes with each of the other side's."""
+        return self.estimate(above / np.maximum(below, 1))
+
+
+def ginis(costs: Floats) -> Floats:
+    """Over the first axis, which is the languages'."""
+    ranks = 2 * np.arange(len(costs)) - len(costs) + 1
+    spread = np.tensordot(ranks, np.sort(costs, axis=0), 1)
+    return np.asarray(spread / (len(costs) * np.maximum(costs.sum(axis=0), 1)))

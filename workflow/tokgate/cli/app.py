@@ -23,6 +23,7 @@ _COMMANDS = {
     "encode": ("coding", "Turn one text into ids."),
     "decode": ("coding", "Turn ids into text."),
     "compare": ("comparing", "Measure any tokenizers on parallel text."),
+    "tables": ("publishing", "Write tables and figures to publish."),
     "export": ("coding", "Write a tokenizer in another program's format."),
 }
 

@@ -54,6 +54,7 @@ def extend(
     output_vocab: Path | None = None,
     target_size: TargetSize = None,
     protect: list[Path] | None = None,
+    documents: bool = False,
     flags: Flags = NO_FLAGS,
     threads: Threads = None,
     reading: ReadingFlags = DEFAULT_READING,
@@ -68,6 +69,7 @@ def extend(
         output_model: That file under any name. Default: <base>_extended.model.
         output_vocab: Piece, tab, score. Default: beside the model.
         protect: continue: text whose segmentation must not change.
+        documents: Read whole documents, so that line ends can be part of new pieces.
     """
     settings = _settings(given(flags), target_size, protects=bool(protect))
     if output and output_model:
@@ -86,7 +88,7 @@ def extend(
         _check_folder(folder, output_vocab, inputs)
     outputs = {} if folder else _model_outputs(target, output_vocab, inputs)
 
-    texts, protected = reading.files(input), reading.files(protect or [])
+    texts, protected = reading.files(input, documents), reading.files(protect or [])
     threads = thread_count(threads)
     material = Material(target.stem, {"input": texts}, base=base, protected=protected)
     files = settings.train(material, threads)

@@ -1,7 +1,7 @@
 """Flags that several commands share."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -10,6 +10,7 @@ from cyclopts import Group, Parameter
 from tokgate.errors import TokgateError
 from tokgate.settings.fields import from_flags
 from tokgate.settings.source import Format, Reading
+from tokgate.text.documents import require_documents
 from tokgate.text.files import TextFile, local_file
 from tokgate.threads import usable_cores
 
@@ -43,9 +44,12 @@ class ReadingFlags:
         flags = dict(vars(self))
         return from_flags(Reading, format=flags.pop("input_format"), **flags)
 
-    def files(self, paths: Iterable[Path]) -> list[TextFile]:
+    def files(self, paths: Iterable[Path], whole: bool = False) -> list[TextFile]:
         reading = self.reading()
-        return [local_file(path, reading) for path in paths]
+        files = [replace(local_file(path, reading), whole=whole) for path in paths]
+        if whole:
+            require_documents(files, "--documents")
+        return files
 
 
 DEFAULT_READING = ReadingFlags()

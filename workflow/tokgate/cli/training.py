@@ -13,7 +13,7 @@ from tokgate.flavors.registry import FLAVORS
 from tokgate.progress import log
 from tokgate.settings.fields import from_flags
 from tokgate.text.documents import lines_of, training_blocks
-from tokgate.text.files import TextFile, one_per_language
+from tokgate.text.files import TextFile, one_per_language, require_found
 from tokgate.tokenizer.stored import write_folder
 
 TRAINED = {name: flavor for name, flavor in FLAVORS.items() if issubclass(flavor, Trained)}
@@ -35,6 +35,7 @@ def train(
     vocab_size: int,
     output: Path,
     dev: list[Path] | None = None,
+    documents: bool = False,
     flags: Flags = NO_FLAGS,
     threads: Threads = None,
     reading: ReadingFlags = DEFAULT_READING,
@@ -46,7 +47,9 @@ def train(
         input: Training text. For a parity-aware flavor, one file per language.
         vocab_size: The exact number of pieces, special tokens included.
         output: The tokenizer's folder.
-        dev: For a parity-aware flavor: parallel text, a file for each of --input, in that order.
+        dev: For a parity-aware flavor: parallel text, a file for each of --input, in that
+            order, but for those with --shares.
+        documents: Train on whole documents, so that line ends and indentation can become pieces.
     """
     model = TRAINED[flavor]
     for key in given(flags):
@@ -55,15 +58,17 @@ def train(
     settings = from_flags(
         model, flavor=flavor, corpus="input", vocab_size=vocab_size, **given(flags)
     )
-    if settings.needs.dev and len(dev or []) != len(input):
+    texts = one_per_language(reading.files(input, whole=documents))
+    require_found(settings.needs.without_dev, texts, "--shares: the training text")
+    steered = [name for name in texts if name not in settings.needs.without_dev]
+    if settings.needs.dev and len(dev or []) != len(steered):
         instead = ", or else --ratio" if "ratio" in model.model_fields else ""
         raise TokgateError(f"{flavor} takes one --dev file for each --input file{instead}")
     if dev and not settings.needs.dev:
         cause = " with --ratio" if "ratio" in given(flags) else ""
         raise TokgateError(f"--dev does not apply to {flavor}{cause}")
     require_folder(output)
-    texts = one_per_language(reading.files(input))
-    blocks = dict(zip(texts, _dev_blocks(reading.files(dev or [])), strict=False))
+    blocks = dict(zip(steered, _dev_blocks(reading.files(dev or [])), strict=False))
     files = settings.train(Material(output.name, texts, blocks), thread_count(threads))
     write_folder(output, files)
     print(f"{output}: {flavor}, {vocab_size} pieces")

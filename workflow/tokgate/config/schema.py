@@ -6,7 +6,14 @@ from tokgate.config.study import Study
 
 
 def schema_text() -> str:
-    return json.dumps(Study.model_json_schema(), indent=1) + "\n"
+    schema = Study.model_json_schema()
+    for model in schema, *schema["$defs"].values():
+        if size := model.get("properties", {}).get("vocab_size"):  # see `shorthand.take_sizes`
+            one = size.pop("anyOf", None) or [
+                {k: size.pop(k) for k in ("type", "exclusiveMinimum")}
+            ]
+            size["anyOf"] = [*one, {"type": "array", "items": one[0], "minItems": 1}]
+    return json.dumps(schema, indent=1) + "\n"
 
 
 if __name__ == "__main__":

@@ -1,23 +1,31 @@
 """A whole config: its parts, the names that tie them together, and inherited defaults."""
 
 from collections.abc import Iterable
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ModelWrapValidatorHandler, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from tokgate.analysis.gate import Gate
-from tokgate.flavors.flavor import Context
+from tokgate.config.families import Member, expand, first_replicates, paired, replicate_seed
+from tokgate.config.shorthand import name_domains, take_sizes
+from tokgate.flavors.flavor import Context, Trained
 from tokgate.flavors.registry import AnyFlavor
 from tokgate.settings.fields import Count, Model, Name, Names, Seed, require_known
 from tokgate.settings.source import Source, Sources
 from tokgate.settings.stages import (
     DEFAULT_SEED,
     Content,
+    Contrast,
     CorpusSettings,
     Dataset,
+    ModelShape,
     Temperature,
     Weights,
+    replicate_name,
 )
+
+MAX_REPLICATES = 100
 
 
 class Parallel(Model):
@@ -31,9 +39,12 @@ class Study(Model):
 
     seed: Seed = DEFAULT_SEED
     vocab_size: Count = 65536
+    replicates: Annotated[int, Field(ge=1, le=MAX_REPLICATES)] = 1
+    model: ModelShape | None = None
     languages: Names
     text: Sources | None = None
     parallel: Parallel
+    domains: dict[Name, Sources] = {}
     corpora: dict[Name, CorpusSettings] = {}
     tokenizers: Annotated[dict[Name, AnyFlavor], Field(min_length=1)]
     datasets: dict[Name, Dataset] = Field(
@@ -44,18 +55,52 @@ class Study(Model):
     gate: Gate = Field(default_factory=Gate)
     offline_nodes: bool = Field(default=False, exclude=True)  # where jobs run shapes no result
 
-    @model_validator(mode="after")
-    def _resolve(self) -> Self:
-        self.tokenizers = dict(sorted(self.tokenizers.items()))
+    # Written out by validation. A config that has them is already expanded.
+    members: SkipJsonSchema[dict[Name, Member]] = {}
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _resolved(cls, data: Any, build: ModelWrapValidatorHandler[Self]) -> Self:
+        if not isinstance(data, dict):
+            return build(data)
+        data, sizes = take_sizes(name_domains(data))
+        study = build(data)
+        study._resolve(sizes)
+        return study
+
+    def _resolve(self, sizes: dict[str | None, list[int]]) -> None:
         if self.text is None and "datasets" not in self.model_fields_set:
             self.datasets = {}
-        self.datasets = dict(sorted(self.datasets.items()))
-        self.corpora = dict(sorted(self.corpora.items()))
         self._resolve_corpora()
-        self._resolve_tokenizers()
+        self._check_references()
+        if not self.members:
+            self._expand(sizes)
+        elif sizes or self.members.keys() != self.tokenizers.keys():
+            raise ValueError("members: tokgate writes this key itself; leave it out")
+        for key in "tokenizers", "members", "datasets", "corpora", "domains":
+            setattr(self, key, dict(sorted(getattr(self, key).items())))
+        for name in sorted(self.tokenizers, key=self._count_bases):  # each after its base
+            self.tokenizers[name].resolve(self.context_of(name))
         self._resolve_datasets()
         self._resolve_gate()
-        return self
+        if self.model and self.model.weights:
+            require_known(self.model.weights, self.languages, "model.weights", "languages")
+
+    def _expand(self, sizes: dict[str | None, list[int]]) -> None:
+        """The sizes under None are the study's own."""
+        for name, corpus in list(self.corpora.items()):
+            for replicate in range(2, self.replicates + 1):
+                if (copy := replicate_name(name, replicate)) in self.corpora:
+                    raise ValueError(f"corpora.{copy}: a replicate of {name} has that name")
+                seed = replicate_seed(corpus.seed or 0, replicate)
+                self.corpora[copy] = corpus.model_copy(update={"seed": seed})
+        if self.replicates > 1 and not self.corpora:
+            raise ValueError("replicates: they are samples of the corpora, and there are none")
+        families = {n: self.tokenizers[n] for n in sorted(self.tokenizers, key=self._count_bases)}
+        inheriting = [n for n, s in families.items() if isinstance(s, Trained) and not s.vocab_size]
+        several = dict.fromkeys(inheriting, sizes[None]) if None in sizes else {}
+        several |= {name: own for name, own in sizes.items() if name}
+        self.tokenizers, self.members = expand(families, several, self.replicates)
 
     @property
     def imported(self) -> list[str]:
@@ -76,17 +121,27 @@ class Study(Model):
         splits = {"dev": self.parallel.dev, "eval": self.parallel.eval}
         return {split: sources for split, sources in splits.items() if sources}
 
+    @property
+    def first_replicates(self) -> list[str]:
+        return [name for name, member in self.members.items() if member.replicate == 1]
+
+    def is_replicate(self, corpus: str) -> bool:
+        """Whether it is a second or later sample of another corpus."""
+        first = corpus.rpartition(".r")[0]
+        copies = (replicate_name(first, number) for number in range(2, self.replicates + 1))
+        return first in self.corpora and corpus in copies
+
     def packs(self, datasets: Iterable[str]) -> list[tuple[str, str]]:
         """Each of these datasets with each of its tokenizers."""
         return [(name, each) for name in datasets for each in self.datasets[name].tokenizers or []]
 
     def unpacked(self, datasets: Iterable[str]) -> list[str]:
-        """The tokenizers that none of these datasets is packed with."""
-        return sorted(self.tokenizers.keys() - {each for _, each in self.packs(datasets)})
+        """The tokenizers that none of these datasets is packed with, later replicates apart."""
+        return sorted(set(self.first_replicates) - {each for _, each in self.packs(datasets)})
 
     def sources(self, datasets: Iterable[str]) -> dict[str, Source]:
-        """Where the corpora, the parallel text and these datasets come from, by their keys."""
-        groups = [self.text if self.corpora else [], *self.splits.values()]
+        """Where the corpora, the held-out text and these datasets come from, by their keys."""
+        groups = [self.text if self.corpora else [], *self.splits.values(), *self.domains.values()]
         groups += [self.datasets[name].text for name in datasets]
         found = {source.key: source.location for group in groups for source in group or []}
         return dict(sorted(found.items()))
@@ -103,6 +158,7 @@ class Study(Model):
             max_corpus_languages=corpus.max_languages if isinstance(corpus, Temperature) else None,
             base=self.tokenizers[needs.base] if needs.base else None,
             base_size=self.size_of(needs.base) if needs.base else None,
+            documents=bool(corpus and corpus.documents),
         )
 
     def corpus_languages(self, name: str) -> list[str] | None:
@@ -131,15 +187,18 @@ class Study(Model):
             ):
                 raise ValueError(f"corpora.{name}.max_languages: fewer than the study's languages")
 
-    def _resolve_tokenizers(self) -> None:
+    def _check_references(self) -> None:
         for name, settings in self.tokenizers.items():
             key, needs = f"tokenizers.{name}", settings.needs
             if needs.corpus:
                 require_known([needs.corpus], self.corpora, f"{key}.corpus", "corpora")
             if needs.base:
                 require_known([needs.base], self.tokenizers, f"{key}.base", "tokenizers")
-        for name in sorted(self.tokenizers, key=self._count_bases):  # each after its base
-            self.tokenizers[name].resolve(self.context_of(name))
+
+    def _nameable(self) -> list[str]:
+        """What a dataset or a contrast may name: a family, or one of its sizes."""
+        families = (member.family for member in self.members.values())
+        return list(dict.fromkeys([*families, *self.first_replicates]))
 
     def _count_bases(self, tokenizer: str) -> int:
         chain = [tokenizer]
@@ -156,8 +215,11 @@ class Study(Model):
             if dataset.text is None:
                 raise ValueError(f"{key}.text: this key is required, since there is no `text`")
             dataset.languages = dataset.languages or sorted(self.languages)
-            dataset.tokenizers = dataset.tokenizers or list(self.tokenizers)
-            require_known(dataset.tokenizers, self.tokenizers, f"{key}.tokenizers", "tokenizers")
+            named = dataset.tokenizers or self.first_replicates
+            require_known(named, self._nameable(), f"{key}.tokenizers", "tokenizers")
+            dataset.tokenizers = sorted(
+                {m for n in named for m in first_replicates(n, self.members)}
+            )
             for tokenizer in dataset.tokenizers:
                 try:
                     dataset.dtype_for(self.size_of(tokenizer) or 1)
@@ -170,13 +232,16 @@ class Study(Model):
                         require_known([token], specials, f"{key}.{role}", what)
 
     def _resolve_gate(self) -> None:
+        contrasts: list[Contrast] = []
         for index, contrast in enumerate(self.gate.contrasts):
             key = f"gate.contrasts.{index}"
-            require_known([contrast.baseline], self.tokenizers, f"{key}.baseline", "tokenizers")
-            require_known([contrast.candidate], self.tokenizers, f"{key}.candidate", "tokenizers")
+            require_known([contrast.baseline], self._nameable(), f"{key}.baseline", "tokenizers")
+            require_known([contrast.candidate], self._nameable(), f"{key}.candidate", "tokenizers")
             contrast.languages = contrast.languages or sorted(self.languages)
             if not self.parallel.all_languages:
                 require_known(contrast.languages, self.languages, f"{key}.languages", "languages")
+            contrasts += paired(contrast, self.members, self.size_of)
+        self.gate.contrasts = contrasts
 
     def languages_needed(self) -> dict[str, list[str]]:
         """The languages that `text` must hold, by the key that asks for them."""

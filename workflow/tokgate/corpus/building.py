@@ -1,18 +1,19 @@
-"""Writing a corpus: `<lang>.txt` files and their manifest."""
+"""Writing a corpus: a file for each language, and their manifest."""
 
 import math
 from collections.abc import Mapping, Sequence
-from collections.abc import Set as AbstractSet
 from functools import partial
 from pathlib import Path
 
 from tokgate.atomic import whole_folder
+from tokgate.corpus.files import as_records, corpus_path
+from tokgate.corpus.held_out import HeldOut
 from tokgate.corpus.mixtures import keep_proportions, share_out, temperature_weights
 from tokgate.errors import TokgateError
 from tokgate.progress import Progress, log
 from tokgate.settings.stages import Content, Temperature, Weights
 from tokgate.tables import Row, write_table
-from tokgate.text.documents import lines_of, no_text, shorten
+from tokgate.text.documents import no_text, require_documents
 from tokgate.text.files import TextFile
 from tokgate.text.sampling import LANGUAGES_FETCHED_AT_ONCE, Pool
 from tokgate.threads import ordered_map
@@ -23,13 +24,15 @@ def build_corpus(
     files: Mapping[str, list[TextFile]],
     languages: Sequence[str],
     premiums: Mapping[str, float],
-    held_out: AbstractSet[str],
+    held_out: HeldOut,
     folder: Path,
     cache: Path,
-) -> None:
+) -> list[Row]:
     """`languages` must have text; a temperature corpus may take any others in `files`."""
-    cut = partial(corpus_lines, held_out=held_out)
+    cut = held_out.whole if settings.documents else held_out.lines
     candidates = files if isinstance(settings, Temperature) else languages
+    if settings.documents:
+        require_documents([file for name in candidates for file in files[name]], "documents")
     pools = {name: Pool(files[name], [settings.seed, name], cut, cache) for name in candidates}
     _require_text(pools, languages)
     if isinstance(settings, Temperature):
@@ -53,23 +56,22 @@ def build_corpus(
         log.warning(f"corpus {folder.name} is {total:,} bytes, not {settings.bytes:,}: {cause}")
     with whole_folder(folder, "manifest.parquet") as scratch:
         progress = Progress("writing the corpus", "MB", total / 1e6)
-        rows = []
+        rows: list[Row] = []
+        item = "document" if settings.documents else "line"
         for name, budget in budgets.items():
-            rows.append(_write_language(scratch / f"{name}.txt", name, pools[name], budget))
+            path = corpus_path(scratch, name, settings.documents)
+            rows.append({"language": name} | _write_language(path, pools[name], budget, held_out))
             if name in languages and not rows[-1]["lines"]:
-                raise TokgateError(f"bytes: {name}'s share, {budget} bytes, holds no line of it")
+                raise TokgateError(f"bytes: {name}'s share, {budget} bytes, holds no {item} of it")
             progress.advance(budget / 1e6)
         if skipped := sum(row["skipped"] for row in rows):
             log.warning(f"corpus {folder.name}: skipped {skipped} records that were null or bad")
+        nothing = dict.fromkeys(("budget", "bytes", "lines", "dropped", "skipped"), 0)
+        strays = [name for name in held_out.leaked_languages() if name not in budgets]
+        rows += [{"language": name, "source_bytes": None} | nothing for name in strays]
+        rows = [row | held_out.counts(row["language"]) for row in rows]
         write_table(scratch / "manifest.parquet", "manifest", rows)
-
-
-def corpus_lines(documents: list[str], held_out: AbstractSet[str]) -> tuple[list[bytes], int]:
-    """The documents' lines, each with its newline, and how many were held-out sentences."""
-    lines = lines_of("\r\n".join(documents))
-    kept = [line for line in lines if line.strip() not in held_out]
-    parts = [f"{part}\n".encode() for line in kept for part in shorten(line)]
-    return parts, len(lines) - len(kept)
+    return rows
 
 
 def _require_text(pools: Mapping[str, Pool], languages: Sequence[str]) -> None:
@@ -100,17 +102,13 @@ def _settle_budgets(
             progress.advance(1)
 
 
-def _write_language(path: Path, language: str, pool: Pool, budget: int) -> Row:
-    lines = 0
+def _write_language(path: Path, pool: Pool, budget: int, held_out: HeldOut) -> Row:
+    lines = size = 0
     with path.open("wb") as file:
         for items in pool.draw(budget):
-            file.writelines(items)
-            lines += len(items)
-    return {
-        "language": language,
-        "budget": budget,
-        "bytes": path.stat().st_size,
-        "lines": lines,
-        "dropped": pool.dropped,
-        "skipped": pool.skipped,
-    }
+            file.writelines(as_records(items) if path.suffix == ".jsonl" else items)
+            held_out.watch(items)
+            lines, size = lines + len(items), size + sum(map(len, items))
+    row = {"budget": budget, "bytes": size, "lines": lines}
+    known = {"source_bytes": pool.available if pool.exhausted else None}
+    return row | {"dropped": pool.dropped, "skipped": pool.skipped} | known

@@ -54,6 +54,7 @@ class Merges(Trained):
             keep_newlines=self.newlines == "keep",
             min_frequency=self.min_frequency,
             specials=self.specials,
+            digits=self.digits,
         )
 
     def _require_all_merges(self, made: int) -> None:
@@ -81,4 +82,4 @@ class Bpe(Merges):
         check_split(self.split)
         merges = merges_as_text(learn_merges([material.files], self._rules(), threads))
         self._require_all_merges(len(merges))
-        return bpe_files(self.specials, merges, self.split, self.record())
+        return bpe_files(self.specials, merges, self.split, self.digits, self.record())

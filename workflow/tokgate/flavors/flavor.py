@@ -4,14 +4,14 @@ from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import model_validator
 
 from tokgate.costs import Cost
 from tokgate.errors import TokgateError
-from tokgate.settings.fields import Count, Model, Name
-from tokgate.settings.specials import BASE_SPECIALS, Specials
+from tokgate.settings.fields import Count, Flag, Model, Name, unless
+from tokgate.settings.specials import BASE_SPECIALS, Reserved, Specials, with_reserved
 from tokgate.settings.stages import DEFAULT_SEED
 from tokgate.text.files import TextFile
 from tokgate.tokenizer.base import Tokenizer
@@ -27,6 +27,7 @@ class Needs(NamedTuple):
     base: str | None = None  # it extends this tokenizer, and writes new_pieces.parquet
     # Dev text in all the corpus's languages, or in the anchor if the study has any.
     dev: Literal["all", "anchor"] | None = None
+    without_dev: tuple[str, ...] = ()  # the languages that have a fixed share instead
     seed: bool = False
     # The anchor, and the study's languages first in the corpus. Otherwise they are alphabetical.
     language_order: bool = False
@@ -68,6 +69,7 @@ class Context:
     max_corpus_languages: int | None
     base: "Flavor | None"
     base_size: int | None
+    documents: bool  # whether its corpus holds whole documents
 
 
 # The languages in the `train` or `dev` text; None where that cannot be known before the run.
@@ -133,6 +135,12 @@ class Trained(Flavor):
     corpus: Name
     vocab_size: Count | None = None
     special_tokens: Specials = []
+    reserved_tokens: Reserved = 0
+    digits: Annotated[
+        Literal["single", "three"] | None,
+        unless(None),
+        Flag("Cut numbers into single digits, or (bpe, pa) into threes from the left."),
+    ] = None
 
     def size(self, base_size: int | None = None) -> int:
         assert self.vocab_size is not None  # the study or the command has filled it in
@@ -147,7 +155,7 @@ class Trained(Flavor):
 
     @property
     def specials(self) -> list[str]:
-        return [*BASE_SPECIALS, *self.special_tokens]
+        return [*BASE_SPECIALS, *with_reserved(self.special_tokens, self.reserved_tokens)]
 
     def known_specials(self) -> list[str] | None:
         return self.specials
@@ -162,6 +170,7 @@ class Trained(Flavor):
         return self
 
     def _check_size(self) -> None:
+        _ = self.specials
         if self.vocab_size is not None and self.vocab_size < self.smallest_size:
             raise ValueError(
                 f"vocab_size {self.vocab_size} cannot hold the special tokens and the alphabet, "

@@ -9,7 +9,7 @@ from pydantic import Field, field_validator, model_validator
 from tokgate.errors import TokgateError
 from tokgate.flavors.bpe import Merges, MinFrequency
 from tokgate.flavors.flavor import Context, Files, LanguagesIn, Material, Needs
-from tokgate.flavors.parity import require_covered, require_dev_text
+from tokgate.flavors.parity import Shares, check_shares, require_covered, require_dev_text
 from tokgate.settings.fields import Count, Flag, Name, Positive, require_known
 from tokgate.train.bpe_files import bpe_files, check_split
 from tokgate.train.external import external_merges, trainer_files
@@ -17,6 +17,7 @@ from tokgate.train.external import external_merges, trainer_files
 if TYPE_CHECKING:
     from tokgate.train.bpe import Steering
 
+_TAKES_LINES = "an external `trainer` reads lines, so it cannot take whole `documents`"
 _OR_RATIO = ", or give each a `ratio`"
 
 
@@ -42,6 +43,7 @@ class ParityBpe(Merges):
         dict[Name, Positive] | list[Positive] | None,
         Flag("A compression target for each input, in place of --dev.", list[float]),
     ] = None
+    shares: Shares = {}
     trainer: Annotated[
         Annotated[list[str], Field(min_length=1)] | None,
         Flag("An external command to run in place of the engine.", str),
@@ -58,7 +60,16 @@ class ParityBpe(Merges):
             return self
         if "split" not in self.model_fields_set:
             raise ValueError("state the `split` that the external `trainer` uses")
-        for key in ("newlines", "min_frequency", "window_size", "alpha", "global_merges", "ratio"):
+        for key in (
+            "newlines",
+            "min_frequency",
+            "window_size",
+            "alpha",
+            "global_merges",
+            "ratio",
+            "shares",
+            "digits",
+        ):
             if getattr(self, key) != ParityBpe.model_fields[key].default:
                 raise ValueError(f"`{key}` cannot be passed on to an external `trainer`")
         return self
@@ -66,13 +77,17 @@ class ParityBpe(Merges):
     @property
     def needs(self) -> Needs:
         dev: Literal["all"] | None = "all" if self.ratio is None else None
-        return Needs(corpus=self.corpus, dev=dev, language_order=True)
+        return Needs(
+            corpus=self.corpus, dev=dev, without_dev=tuple(self.shares), language_order=True
+        )
 
     def named_files(self) -> dict[str, Path]:
         return trainer_files(self.trainer or [])
 
     def resolve(self, context: Context) -> None:
         super().resolve(context)
+        if self.trainer and context.documents:
+            raise ValueError(f"{context.key}: {_TAKES_LINES}")
         key = f"{context.key}.ratio"
         if self.ratio is None:
             if not context.has_dev:
@@ -84,14 +99,16 @@ class ParityBpe(Merges):
             self.ratio = dict(zip(context.languages, self.ratio, strict=True))
         if known := context.corpus_languages:
             require_known(self.ratio, known, key, "corpus's languages")
-            require_known(known, self.ratio, key, "languages given a ratio")
+            require_known(known, self.ratio | self.shares, key, "languages given a ratio")
 
     def check_files(self, context: Context, languages_in: LanguagesIn, folder: Path | None) -> None:
         """Every language of the corpus needs dev text or a ratio."""
         if isinstance(self.ratio, dict):
-            require_covered(context, self.corpus, languages_in, self.ratio, "a ratio", _OR_RATIO)
+            require_covered(
+                context, self.corpus, languages_in, self.ratio, self.shares, "a ratio", _OR_RATIO
+            )
         else:
-            require_dev_text(context, self.corpus, languages_in, _OR_RATIO)
+            require_dev_text(context, self.corpus, languages_in, self.shares, _OR_RATIO)
 
     def train(self, material: Material, threads: int) -> Files:
         check_split(self.split)
@@ -106,28 +123,35 @@ class ParityBpe(Merges):
         # Only now, so that pyarrow's 40 MB do not add to the engine's peak.
         from tokgate.train.trace import trace_table
 
-        files = bpe_files(self.specials, merges, self.split, self.record())
-        return files | {"trace.parquet": trace_table(learnt, merges, list(material.texts))}
+        files = bpe_files(self.specials, merges, self.split, self.digits, self.record())
+        return files | {
+            "trace.parquet": trace_table(learnt, merges, list(material.texts), self.shares)
+        }
 
     def _steering(self, material: Material) -> "Steering":
         from tokgate.train.bpe import Steering
 
-        languages, ratios = list(material.texts), self.ratio or []
-        if isinstance(ratios, dict):
-            if missing := [language for language in languages if language not in ratios]:
-                raise TokgateError(f"ratio: there is none for {missing[0]!r}")
-            ratios = [ratios[language] for language in languages]
-        if ratios and len(ratios) != len(languages):
-            raise TokgateError(f"ratio: {len(ratios)} numbers for {len(languages)} languages")
+        check_shares("shares", self.shares, material.texts)
+        languages = [language for language in material.texts if language not in self.shares]
+        ratios = self.ratio or {}
+        if isinstance(ratios, list):
+            if len(ratios) != len(languages):
+                raise TokgateError(f"ratio: {len(ratios)} numbers for {len(languages)} languages")
+            ratios = dict(zip(languages, ratios, strict=True))
+        if ratios and (missing := [language for language in languages if language not in ratios]):
+            raise TokgateError(f"ratio: there is none for {missing[0]!r}")
         return Steering(
             dev={} if ratios else {language: material.dev[language] for language in languages},
-            ratios=ratios,
+            ratios=[ratios.get(language, 1) for language in material.texts] if ratios else [],
+            shares=[self.shares.get(language, 0) for language in material.texts],
             window_size=self.window_size if self.variant == "window" else 0,
             alpha=self.alpha,
             global_merges=self.global_merges,
         )
 
     def _train_externally(self, trainer: list[str], material: Material, threads: int) -> Files:
+        if any(file.whole for file in material.files):
+            raise TokgateError(_TAKES_LINES)
         command = [*trainer, "--variant", self.variant]
         merges = external_merges(
             command, material.texts, material.dev, self.specials, self.merges_wanted, threads
@@ -138,4 +162,4 @@ class ParityBpe(Merges):
                 f"needed; vocab_size {self.smallest_size + len(merges)} would work"
             )
         meta = self.record() | {"trainer": {"name": " ".join(trainer), "version": "unknown"}}
-        return bpe_files(self.specials, merges, self.split, meta)
+        return bpe_files(self.specials, merges, self.split, self.digits, meta)

@@ -6,7 +6,7 @@ from typing import Literal, Self
 from pydantic import model_validator
 
 from tokgate.flavors.flavor import Context, Files, LanguagesIn, Material, Needs
-from tokgate.flavors.parity import require_dev_text
+from tokgate.flavors.parity import Shares, check_shares, require_dev_text
 from tokgate.flavors.sentencepiece import SentencePiece
 from tokgate.flavors.unigram import (
     NATIVE_COST,
@@ -23,6 +23,7 @@ class ParityUnigram(SentencePiece):
     cost = NATIVE_COST._replace(seconds_per_mb=1.2)
 
     flavor: Literal["pa_unigram"]
+    shares: Shares = {}
 
     @model_validator(mode="after")
     def _engine_can_follow(self) -> Self:
@@ -31,7 +32,7 @@ class ParityUnigram(SentencePiece):
 
     @property
     def needs(self) -> Needs:
-        return Needs(corpus=self.corpus, dev="all")
+        return Needs(corpus=self.corpus, dev="all", without_dev=tuple(self.shares))
 
     def resolve(self, context: Context) -> None:
         super().resolve(context)
@@ -39,11 +40,14 @@ class ParityUnigram(SentencePiece):
             raise ValueError(f"{context.key}: needs `parallel.dev`")
 
     def check_files(self, context: Context, languages_in: LanguagesIn, folder: Path | None) -> None:
-        require_dev_text(context, self.corpus, languages_in)
+        require_dev_text(context, self.corpus, languages_in, self.shares)
 
     def train(self, material: Material, threads: int) -> Files:
         from tokgate.train.unigram.parity import rounds_table, train_with_parity
 
+        check_shares("shares", self.shares, material.texts)
         blank = native_blank(self)
-        model, rounds = train_with_parity(material.texts, material.dev, blank, self.size(), threads)
+        model, rounds = train_with_parity(
+            material.texts, material.dev, self.shares, blank, self.size(), threads
+        )
         return native_files(self, model) | {"rounds.parquet": rounds_table(material.name, rounds)}

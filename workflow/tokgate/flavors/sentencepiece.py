@@ -1,9 +1,9 @@
 """What the flavors that write a SentencePiece model share, and `sp_bpe`."""
 
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from tokgate.costs import Cost
 from tokgate.flavors.flavor import Files, Material, Needs, Trained
@@ -37,6 +37,18 @@ class SentencePiece(Trained):
         if fixed := sorted(_FIXED_OPTIONS & options.keys()):
             raise ValueError(f"{fixed[0]} is set by tokgate and cannot be passed through")
         return options
+
+    @model_validator(mode="after")
+    def _digits_can_be_kept_apart(self) -> Self:
+        if self.digits == "three":
+            raise ValueError("`digits: three` needs a split pattern, as bpe and pa have")
+        if self.digits and "split_digits" in self.options:
+            raise ValueError("give either `digits` or the option split_digits")
+        return self
+
+    @property
+    def all_options(self) -> dict[str, Any]:
+        return self.options | ({"split_digits": True} if self.digits else {})
 
     @property
     def smallest_size(self) -> int:
@@ -76,9 +88,9 @@ class LibraryTrained(SentencePiece):
         for index, token in enumerate(BASE_SPECIALS):
             role = token.strip("<>")
             options |= {f"{role}_id": index, f"{role}_piece": token}
-        if self.special_tokens:
-            options["control_symbols"] = self.special_tokens
-        model = run_trainer(material.files, material.seed, options | self.options)
+        if added := self.specials[len(BASE_SPECIALS) :]:
+            options["control_symbols"] = added
+        model = run_trainer(material.files, material.seed, options | self.all_options)
         return model_files(model, self.record())
 
 

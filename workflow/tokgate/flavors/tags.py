@@ -19,9 +19,9 @@ from tokgate.flavors.flavor import (
     check_origin,
 )
 from tokgate.settings.fields import Name
-from tokgate.settings.specials import BASE_SPECIALS, Specials
+from tokgate.settings.specials import BASE_SPECIALS, Reserved, Specials, with_reserved
 from tokgate.settings.tags import is_tag
-from tokgate.text.documents import all_training_blocks
+from tokgate.text.documents import END_OF_DOCUMENT, all_training_blocks
 from tokgate.text.files import TextFile
 from tokgate.tokenizer.loading import files_read, load
 from tokgate.tokenizer.stored import Stored
@@ -39,17 +39,22 @@ class Tags(Flavor):
     corpus: Name | None = None
     vocab_size: Annotated[int, Field(gt=8, le=256)] | None = None
     special_tokens: Specials = []
+    reserved_tokens: Reserved = 0
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:
         if (self.vocab is None) == (self.corpus is None):
             raise ValueError("give either `vocab` or `corpus`")
-        if self.vocab is not None and (self.special_tokens or self.vocab_size):
-            raise ValueError("`special_tokens` and `vocab_size` go with `corpus`, not `vocab`")
+        if self.vocab is not None and (self._specials or self.vocab_size):
+            raise ValueError("special tokens and `vocab_size` go with `corpus`, not `vocab`")
         for token in self.special_tokens:
             if not is_tag(token):
                 raise ValueError(f"special_tokens: a tag is written <like-this>, not {token!r}")
         return self
+
+    @property
+    def _specials(self) -> list[str]:
+        return with_reserved(self.special_tokens, self.reserved_tokens)
 
     @property
     def needs(self) -> Needs:
@@ -59,7 +64,7 @@ class Tags(Flavor):
         return self.vocab_size
 
     def known_specials(self) -> list[str] | None:
-        return [*BASE_SPECIALS, *self.special_tokens, "<msk>"] if self.corpus else None
+        return [*BASE_SPECIALS, *self._specials, "<msk>"] if self.corpus else None
 
     def named_files(self) -> dict[str, Path]:
         return {str(path): path for path in files_read(self.vocab)} if self.vocab else {}
@@ -85,12 +90,10 @@ class Tags(Flavor):
         return files | tokenizer.describing_files(trainer=trainer, **self.record())
 
     def _most_frequent(self, texts: Sequence[TextFile]) -> list[str]:
-        tags = list(
-            dict.fromkeys([*BASE_SPECIALS, *self.special_tokens, "<msk>", *WHITESPACE_TAGS])
-        )
+        tags = list(dict.fromkeys([*BASE_SPECIALS, *self._specials, "<msk>", *WHITESPACE_TAGS]))
         counts: Counter[str] = Counter()
         for block in all_training_blocks(texts):
-            counts.update(block)
+            counts.update(block.replace(END_OF_DOCUMENT, "") if texts[0].whole else block)
         characters = sorted(counts.keys() - WHITESPACE_TAGS.values(), key=lambda c: (-counts[c], c))
         most = len(tags) + len(characters)
         size = self.vocab_size or min(most, 256)

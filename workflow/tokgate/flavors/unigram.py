@@ -73,7 +73,7 @@ def native_options(settings: SentencePiece) -> NativeOptions:
             f"options: the native engine cannot honour {others[0]}; "
             f"it takes {', '.join(NativeOptions.model_fields)}"
         )
-    options = validate(NativeOptions, settings.options, "options")
+    options = validate(NativeOptions, settings.all_options, "options")
     for token in settings.special_tokens:
         if options.byte_fallback and re.fullmatch("<0x[0-9A-F]{2}>", token):
             raise ValueError(f"special_tokens: {token!r} is the name of a byte piece")

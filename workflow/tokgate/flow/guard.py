@@ -215,8 +215,10 @@ class Guard:
     def _proven_result(self, path: str) -> str:
         """The result that an input belongs to, when its rule is left out of the graph."""
         file = Path(self._inside(path))
-        in_folder = Results(self.origin.results).proof_path(str(file.parent)).exists()
-        return str(file.parent if in_folder else file)
+        results = Results(self.origin.results)
+        if results.proof_path(str(file.parent)).exists():
+            return str(file.parent)
+        return results.result_with(str(file))
 
     def _result(self, job: Any) -> str:
         output = str(self._inside(job.output[0]))

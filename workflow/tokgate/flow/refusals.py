@@ -30,6 +30,8 @@ def check_study(
         _check_sources(f"text (for {key})", study.text or [], languages)
     for split, sources in study.splits.items():
         _check_sources(f"parallel.{split}", sources, study.languages)
+    for name, sources in study.domains.items():
+        _check_sources(f"domains.{name}", sources, [])
     for name in sorted({*study.gated, *datasets}):
         dataset = study.datasets[name]
         _check_sources(f"datasets.{name}", dataset.text or [], dataset.languages or [])

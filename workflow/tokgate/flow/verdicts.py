@@ -8,7 +8,7 @@ from tokgate.errors import EXPECTED, describe, some
 from tokgate.flow.origin import RECORD, Origin
 from tokgate.flow.staleness import changes
 from tokgate.proofs.proof import Proof, differences
-from tokgate.proofs.results import Results
+from tokgate.proofs.results import Results, flat
 from tokgate.report.terminal import print_out_of_date, print_unchecked, print_verdict
 from tokgate.steps import STEPS
 
@@ -23,18 +23,24 @@ def show_verdict(gate: Path, *, deep: bool = False) -> bool:
         passed = print_verdict(gate)
         print_unchecked()
         return passed
+    if found := outdated(gate, deep):
+        print_out_of_date(gate, found)
+    return not found and print_verdict(gate, config=str(Origin.recorded(gate.parent)))
+
+
+def outdated(gate: Path, deep: bool = False) -> list[str]:
+    """What has changed since the gate was judged. Without proofs, nothing is known to have."""
+    if not _has_records(gate):
+        return []
     folder = gate.parent
     if (origin := Origin.recorded(folder)) is None:
-        print_out_of_date(gate, [f"{folder / RECORD}, which names the config, is gone"])
-        return False
+        return [f"{folder / RECORD}, which names the config, is gone"]
     project, root = _project_of(folder, origin.results)
     with chdir(project):  # where the config's paths start
         results = Results(root, deep=deep)
         found = [*dict.fromkeys(_outdated(results, gate.name, origin))]
         results.hashes.save()
-    if found:
-        print_out_of_date(gate, found)
-    return not found and print_verdict(gate, config=str(origin))
+    return found
 
 
 def _has_records(gate: Path) -> bool:
@@ -87,5 +93,7 @@ def withdraw(results: Results, verdicts: Sequence[Path], rebuilt: Collection[str
     """Remove the verdicts that rest on results about to be rebuilt, in case the run fails."""
     for path in verdicts if rebuilt else []:
         name = str(path.relative_to(results.root))
-        if results.proof(name) is None or any(each in rebuilt for each in results.upstream(name)):
-            path.unlink(missing_ok=True)
+        proof = results.proof(name)
+        if proof is None or any(each in rebuilt for each in results.upstream(name)):
+            for output in flat(proof.recipe.outputs) if proof else [name]:
+                (results.root / output).unlink(missing_ok=True)

@@ -21,6 +21,8 @@ class Choice(NamedTuple):
     global_merges: int
     measured: Int64s  # the group whose length speaks for each language
     ratios: NDArray[np.float64]  # empty when the longest dev text wins
+    shares: NDArray[np.float64]  # of all picks; 0 for a language that is picked by its length
+    won: Int64s  # each language's merges so far
     first_lengths: Int64s
     active: NDArray[np.bool_]
     window: Int64s  # a ring of the latest picks; empty for the base variant
@@ -38,7 +40,7 @@ class Choice(NamedTuple):
 def _furthest_behind(text: Text, choice: Choice, use_window: bool | np.bool_) -> int:
     best, lowest = NO_LANGUAGE, np.inf
     for language in range(len(choice.active)):
-        if not choice.active[language]:
+        if not choice.active[language] or choice.shares[language]:
             continue
         if use_window and choice.held[language] / len(choice.window) > choice.max_share:
             continue
@@ -48,6 +50,17 @@ def _furthest_behind(text: Text, choice: Choice, use_window: bool | np.bool_) ->
             score = choice.first_lengths[language] / length / choice.ratios[language]
         if best == NO_LANGUAGE or score < lowest:
             best, lowest = language, score
+    return best
+
+
+@step
+def _most_owed(choice: Choice, picks: int, at_least: float) -> int:
+    """Of the languages with a share, the one that is furthest short of it, by so many picks."""
+    best, most = NO_LANGUAGE, at_least
+    for language in range(len(choice.active)):
+        owed = choice.shares[language] * picks - choice.won[language]
+        if choice.active[language] and choice.shares[language] and owed > most:
+            best, most = language, owed
     return best
 
 
@@ -101,9 +114,14 @@ def learn_merges(text: Text, heaps: Heaps, choice: Choice, until: int) -> int:
         made = text.used[TOKENS] - choice.alphabet
         language, group = NO_LANGUAGE, choice.global_group
         if made >= choice.global_merges:
-            language = _furthest_behind(text, choice, len(choice.window) > 0)
+            picks = made - choice.global_merges + 1
+            language = _most_owed(choice, picks, 0.5)
+            if language == NO_LANGUAGE:
+                language = _furthest_behind(text, choice, len(choice.window) > 0)
             if language == NO_LANGUAGE:
                 language = _furthest_behind(text, choice, np.bool_(False))
+            if language == NO_LANGUAGE:
+                language = _most_owed(choice, picks, -np.inf)
             if language == NO_LANGUAGE:
                 return EMPTY
             group = language
@@ -121,8 +139,10 @@ def learn_merges(text: Text, heaps: Heaps, choice: Choice, until: int) -> int:
             row[LANGUAGE] = language
             if merge_pair(text, heaps, index) == NEEDS_ROOM:
                 return NEEDS_ROOM
+            if language != NO_LANGUAGE:
+                choice.won[language] += 1
             for each in range(len(choice.measured)):
                 choice.trace[made, each] = text.lengths[choice.measured[each]]
-        if language != NO_LANGUAGE:
+        if language != NO_LANGUAGE and not choice.shares[language]:
             _enter_window(choice, language)
     return DONE

@@ -29,12 +29,15 @@ def scan(
     kinds: Bytes,
     spans: NDArray[np.int64],
 ) -> int:
-    """Write each word's start and end into `spans`; `data` is valid and ends in a newline."""
+    """Write each word's start and end into `spans`; `data` is valid UTF-8.
+
+    Its last byte, a newline or NUL, is the one that ends each of its texts.
+    """
     _classify(data, table, kinds)
     found = at = 0
     while at < len(data):
         newline = at
-        while data[newline] != LF:
+        while data[newline] != data[len(data) - 1]:
             newline += 1
         stop = newline + keep_newlines
         while at < stop:
@@ -54,6 +57,11 @@ def scan(
             found += 1
         at = newline + 1
     return found
+
+
+@kernel
+def classify(data: Bytes, table: Bytes, kinds: Bytes) -> None:
+    _classify(data, table, kinds)
 
 
 @step

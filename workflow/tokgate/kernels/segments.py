@@ -20,7 +20,7 @@ FIRST_SCRIPT = 3
 
 @kernel
 def find_segments(data: Bytes, scripts: Bytes, most_spaces: int, spans: Ints) -> int:
-    """A segment is some spaces, then a run of one script. `data` ends in a newline."""
+    """A segment is some spaces, then a run of one script. `data` ends in NUL."""
     found = at = 0
     while at < len(data):
         start = at

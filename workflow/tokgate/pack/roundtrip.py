@@ -1,6 +1,7 @@
 """Reading shards back from disk and comparing them with their source."""
 
 import os
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -51,16 +52,26 @@ class Roundtrip:
 
 def difference(where: str, source: str, decoded: str) -> str:
     at = len(os.path.commonprefix([source, decoded]))  # noqa: RUF071
-    near = slice(max(at - CONTEXT, 0), at + CONTEXT)
-    return (
-        f"{where}, character {at + 1}: {_shown(source[near])} came back as {_shown(decoded[near])}"
+    # A composed letter looks like its parts, so where that is the difference, marks are escaped.
+    one, other = (
+        unicodedata.normalize("NFD", text[at : at + CONTEXT]) for text in (source, decoded)
     )
+    look_alike = len(one) > 1 and one[:2] == other[:2]
+    before, after = (_shown(text, at, look_alike) for text in (source, decoded))
+    return f"{where}, character {at + 1}: {before} came back as {after}"
 
 
-def _shown(text: str) -> str:
-    """Escapes what is invisible, and marks, since a composed letter looks like its parts."""
-    hidden = r"[\p{Mn}\p{Default_Ignorable_Code_Point}]"
-    return regex.sub(hidden, lambda char: ascii(char[0])[1:-1], repr(text))
+def _shown(text: str, at: int, with_marks: bool) -> str:
+    """The text around `at`, quoted. Only what cannot be seen is escaped."""
+    start = max(at - CONTEXT, 0)
+    cluster = regex.match(r"\X?", text[at : at + CONTEXT])
+    marks = set(regex.findall(r"\p{M}", cluster[0])) if cluster and with_marks else set()
+    quoted = repr(text[start : at + CONTEXT])
+    return regex.sub(
+        r"(\p{Default_Ignorable_Code_Point})|\p{M}",
+        lambda char: ascii(char[0])[1:-1] if char[1] or char[0] in marks else char[0],
+        quoted,
+    )
 
 
 def roundtrip(tokenizer: Tokenizer, documents: Documents, folder: Path, threads: int) -> Roundtrip:

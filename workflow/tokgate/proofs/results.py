@@ -36,6 +36,15 @@ class Results:
                 self._proofs[result] = None
         return self._proofs[result]
 
+    def result_with(self, output: str) -> str:
+        """A job with several outputs has its proof under the name of the first."""
+        if not self.proof_path(output).exists():
+            for path in sorted((self.root / "proofs").rglob("*.json")):
+                name = str(path.relative_to(self.root / "proofs").with_suffix(""))
+                if (proof := self.proof(name)) and output in flat(proof.recipe.outputs):
+                    return name
+        return output
+
     def write_proof(self, proof: Proof) -> None:
         write_whole(self.proof_path(proof.recipe.result), readable_json(proof.model_dump()))
 

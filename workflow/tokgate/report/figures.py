@@ -1,25 +1,30 @@
-"""The page's plots, as inline SVG whose labels stay text."""
+"""The plots: inline SVG whose labels stay text, for the page, or files to publish."""
 
 import io
 import warnings
-from collections.abc import Callable, Sequence
-from itertools import cycle
+from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import cycle, groupby
+from typing import Any, Literal, NamedTuple
 
 import matplotlib as mpl
 from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter, StrMethodFormatter
+from matplotlib.ticker import NullFormatter, NullLocator, StrMethodFormatter
 
+from tokgate.report.scale import RatioScale
 from tokgate.tables import Row
 
 # Okabe and Ito's colours, which stay distinct under colour blindness.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")
-MARKERS = "os^D"
+MARKERS = "os^DvP"
+MAX_TICKS = 10
 
+_DATED = {"svg": ["Date", "Creator", "Format", "Type"], "pdf": ["CreationDate"]}
 _STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "tokgate",  # the same results give the same bytes
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
     "text.parse_math": False,
     "font.size": 9.5,
     "axes.spines.top": False,
@@ -31,17 +36,23 @@ _STYLE = {
 }
 
 
-def _svg(draw: Callable[[Axes], None], height: float) -> Markup:
-    with mpl.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
-        warnings.simplefilter("ignore", UserWarning)  # glyphs it lacks are the browser's to draw
-        figure = Figure(figsize=(8.6, height), layout="constrained")
-        draw(figure.subplots())
-        text = io.StringIO()
-        figure.savefig(
-            text, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"])
-        )
-    svg = text.getvalue()
-    return Markup(svg[svg.index("<svg") :])  # matplotlib has escaped the labels
+class Plot(NamedTuple):
+    draw: Callable[[Axes], None]
+    height: float
+
+    def saved_as(self, kind: Literal["svg", "pdf"]) -> bytes:
+        with mpl.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+            if kind == "svg":  # glyphs that it lacks are the viewer's to draw
+                warnings.simplefilter("ignore", UserWarning)
+            figure = Figure(figsize=(8.6, self.height), layout="constrained")
+            self.draw(figure.subplots())
+            file = io.BytesIO()
+            figure.savefig(file, format=kind, metadata=dict.fromkeys(_DATED[kind]))
+        return file.getvalue()
+
+    def __html__(self) -> Markup:
+        svg = self.saved_as("svg").decode()
+        return Markup(svg[svg.index("<svg") :])  # matplotlib has escaped the labels
 
 
 def _legend(axes: Axes, labels: Sequence[str]) -> None:
@@ -49,28 +60,93 @@ def _legend(axes: Axes, labels: Sequence[str]) -> None:
     axes.legend(lines, labels, loc="upper left", bbox_to_anchor=(1.01, 1))
 
 
-def cost_against_gini(summary: Sequence[Row]) -> Markup:
+def _families(choice: Sequence[Row]) -> Iterator[tuple[list[Row], dict[str, Any]]]:
+    """Each family's rows by size, and its look. The legend names them, so no label overprints."""
+    looks = cycle([{"color": colour, "marker": mark} for mark in MARKERS for colour in COLOURS])
+    for _, rows in groupby(choice, lambda row: row["family"]):
+        yield list(rows), next(looks)
+
+
+def _height(choice: Sequence[Row]) -> float:
+    return max(3.3, 0.22 * len({row["family"] for row in choice}) + 0.5)
+
+
+def cost_against_gini(choice: Sequence[Row], lossy: Collection[str]) -> Plot:
+    """A line joins a family's sizes, and its marks grow with them."""
+    sizes = sorted({row["vocab_size"] for row in choice})
+
     def draw(axes: Axes) -> None:
-        looks = cycle([(colour, marker) for marker in MARKERS for colour in COLOURS])
-        for number, (row, (colour, marker)) in enumerate(zip(summary, looks, strict=False), 1):
-            point = row["tokens_per_sentence"], row["gini"]
-            fill = colour if row["lossless"] else "white"
-            axes.plot(*point, marker, color=colour, markerfacecolor=fill, markersize=8)
-            axes.annotate(str(number), point, xytext=(6, 4), textcoords="offset points")
-        lossy = {True: "", False: " (lossy)"}
-        _legend(
-            axes, [f"{n}  {r['tokenizer']}{lossy[r['lossless']]}" for n, r in enumerate(summary, 1)]
-        )
-        axes.set(
-            xlabel="Tokens per sentence (left compresses more)", ylabel="Gini (lower is fairer)"
-        )
+        labels = []
+        for rows, look in _families(choice):
+            is_lossy = rows[0]["tokenizer"] in lossy
+            fill = "white" if is_lossy else look["color"]
+            xs, ys = ([row[key] for row in rows] for key in ("tokens_per_sentence", "gini"))
+            areas = [30 + 70 * (sizes.index(row["vocab_size"]) + 1) / len(sizes) for row in rows]
+            marks = {"marker": look["marker"], "edgecolors": look["color"]}
+            axes.scatter(xs, ys, areas, fill, zorder=3, **marks)
+            axes.plot(xs, ys, **look, markerfacecolor=fill, linewidth=0.8 * (len(rows) > 1))
+            labels.append(rows[0]["family"] + " (lossy)" * is_lossy)
+        _legend(axes, labels)
+        axes.set(xlabel="Tokens per sentence (left compresses more)")
+        axes.set(ylabel="Gini (lower is fairer)")
         axes.margins(0.1)
-        axes.set_ylim(0, 1.12 * max(row["gini"] for row in summary) or 1)
+        axes.set_ylim(0, 1.12 * max(row["gini"] for row in choice) or 1)
 
-    return _svg(draw, max(3.3, 0.22 * len(summary) + 0.5))
+    return Plot(draw, _height(choice))
 
 
-def converging(rows: Sequence[Row]) -> Markup:
+def compute_against_size(choice: Sequence[Row]) -> Plot:
+    def draw(axes: Axes) -> None:
+        for row in choice:
+            size, flops = row["vocab_size"], row["flops_per_sentence"] / 1e9
+            if row["recommended"]:
+                axes.scatter([size], [flops], 260, "none", edgecolors="#1c1c1c", zorder=3)
+        labels = []
+        for rows, look in _families(choice):
+            sizes = [row["vocab_size"] for row in rows]
+            axes.plot(sizes, [row["flops_per_sentence"] / 1e9 for row in rows], **look)
+            for row in (row for row in rows if row["ci_low"] is not None):
+                scale = row["flops_per_sentence"] / row["tokens_per_sentence"] / 1e9
+                ends = row["ci_low"] * scale, row["ci_high"] * scale
+                axes.vlines(row["vocab_size"], *ends, color=look["color"], alpha=0.35)
+            labels.append(rows[0]["family"])
+        _legend(axes, labels)
+        axes.set(xscale="log", xlabel="Pieces", ylabel="GFLOP per sentence (lower is cheaper)")
+        axes.margins(0.08)
+        _ticks(axes, {row["vocab_size"] for row in choice}, "{:,}")
+
+    return Plot(draw, _height(choice))
+
+
+def _ticks(axes: Axes, values: Collection[float], form: str) -> None:
+    """On a log scale, without those that would overprint the one before."""
+    ticks, room = [min(values)], (max(values) / min(values)) ** (1 / MAX_TICKS)
+    for value in sorted(values):
+        if value > ticks[-1] * room:
+            ticks.append(value)
+    axes.set_xticks(ticks, [form.format(tick) for tick in ticks])
+    axes.xaxis.set_minor_locator(NullLocator())
+
+
+def contrasts(rows: Sequence[Row]) -> Plot:
+    scale = RatioScale.of(rows)
+
+    def draw(axes: Axes) -> None:
+        axes.axvline(1, color="#999999", linewidth=1)
+        for place, row in enumerate(rows):
+            if row["ci_low"] is not None:
+                axes.hlines(place, row["ci_low"], row["ci_high"], color=COLOURS[4], linewidth=3)
+            axes.plot(row["value"], place, "o", color=COLOURS[0], markersize=5)
+        labels = [f"{row['baseline']} → {row['tokenizer']}, {row['language']}" for row in rows]
+        axes.set_yticks(range(len(rows)), labels)
+        axes.set(xscale="log", xlim=(scale.low, scale.high), ylim=(len(rows) - 0.5, -0.5))
+        axes.set_xlabel("The baseline's tokens over the candidate's")
+        _ticks(axes, scale.ticks, "{:g}")
+
+    return Plot(draw, 0.2 * len(rows) + 0.9)
+
+
+def converging(rows: Sequence[Row]) -> Plot:
     def draw(axes: Axes) -> None:
         _draw_lengths(axes, rows, "merge")
         axes.set(xscale="log", yscale="log", xlabel="Merges")
@@ -82,10 +158,10 @@ def converging(rows: Sequence[Row]) -> Markup:
         if high < 20 * low:
             axes.yaxis.set_minor_formatter(plain)
 
-    return _svg(draw, 3.2)
+    return Plot(draw, 3.2)
 
 
-def rounds(rows: Sequence[Row]) -> Markup:
+def rounds(rows: Sequence[Row]) -> Plot:
     ginis = {row["round"]: row["gini"] for row in rows}
 
     def draw(axes: Axes) -> None:
@@ -95,7 +171,7 @@ def rounds(rows: Sequence[Row]) -> Markup:
         axes.set_xticks(list(ginis), [f"Round {n}\nGini {gini:.3f}" for n, gini in ginis.items()])
         axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
 
-    return _svg(draw, 3.2)
+    return Plot(draw, 3.2)
 
 
 def _draw_lengths(axes: Axes, rows: Sequence[Row], along: str) -> None:

@@ -11,12 +11,14 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from tokgate.analysis.checks import CHECKS
-from tokgate.analysis.evidence import INTERVAL_NOTE
 from tokgate.analysis.gate import checked, failures
 from tokgate.analysis.vocabulary import BYTE, MIXED, PARTIAL, SPECIAL, SYMBOL
 from tokgate.atomic import write_whole
+from tokgate.corpus.doubts import corpus_warnings
 from tokgate.report import figures, wording
-from tokgate.report.choice import choose
+from tokgate.report.families import by_family
+from tokgate.report.recommendation import advice, closing_notes
+from tokgate.report.scale import RatioScale
 from tokgate.schemas import SCHEMAS
 from tokgate.tables import Row, Tables, read_table
 
@@ -24,7 +26,7 @@ PAGE = "report.html"
 FEW_LANGUAGES = 12  # up to this many, nothing is folded away
 MAX_SCRIPTS = 7
 SPACELESS_CHARS_PER_WORD = 12
-_BROKEN_BYTES = re.compile("([\udc80-\udcff]+)")
+_UNSEEN = re.compile("([\udc80-\udcff]+|[\0-\x1f]+)")
 
 
 def write_page(paths: Iterable[Path], page: Path) -> None:
@@ -44,15 +46,20 @@ def render(tables: Tables) -> str:
     )
     helpers: dict[str, Any] = {"grouped": grouped, "token_parts": token_parts, "shade": shade}
     environment.globals |= helpers | {"is_rtl": is_rtl, "wording": wording, "figures": figures}
+    replicates = max(row["replicate"] or 1 for row in tables["summary"])
+    tables = by_family(tables)
     fertility, gate = tables["fertility"], tables["gate"]
     first = [row for row in fertility if row["tokenizer"] == fertility[0]["tokenizer"]]
     return environment.get_template("page.html").render(
         tables,
-        choice=choose(tables),
+        advice=advice(tables["choice"]),
+        closing_notes=closing_notes(tables["choice"]),
+        replicates=replicates,
+        doubts=_doubts(tables["mixtures"], replicates > 1),
+        scale=RatioScale.of([row for row in gate if row["check"] == "token_ratio"]),
         checks=CHECKS,
         failed=failures(gate),
         judged=checked(gate).total(),
-        interval_note=INTERVAL_NOTE,
         few=FEW_LANGUAGES,
         languages=[row["language"] for row in first],
         study=[row["language"] for row in first if row["study"]],
@@ -61,6 +68,14 @@ def render(tables: Tables) -> str:
         cells={(row["tokenizer"], row["language"]): row for row in fertility},
         scripts=_script_grid(tables["allocation"]),
     )
+
+
+def _doubts(mixtures: Sequence[Row], replicated: bool) -> list[str]:
+    return [
+        f"Corpus {corpus}: {warning}."
+        for corpus, rows in grouped(mixtures, "corpus").items()
+        for warning in corpus_warnings(rows, replicated)
+    ]
 
 
 def grouped(rows: Iterable[Row], *keys: str) -> dict[Any, list[Row]]:
@@ -84,15 +99,15 @@ def is_rtl(text: str) -> bool:
 
 
 def token_parts(piece: bytes) -> list[tuple[bool, str]]:
-    """Runs of (is broken, text): whole characters as they are, other bytes in hexadecimal."""
-    runs = _BROKEN_BYTES.split(piece.decode(errors="surrogateescape"))
-    return [
-        (True, run.encode(errors="surrogateescape").hex(" ").upper())
-        if index % 2
-        else (False, re.sub("[\0-\x1f]", lambda control: chr(0x2400 + ord(control[0])), run))
-        for index, run in enumerate(runs)
-        if run
-    ]
+    """Runs of (is a code, text). Controls are escaped, and broken characters are hexadecimal."""
+    runs = _UNSEEN.split(piece.decode(errors="surrogateescape"))
+    return [(True, _code(run)) if at % 2 else (False, run) for at, run in enumerate(runs) if run]
+
+
+def _code(run: str) -> str:
+    if run.isascii():
+        return repr(run)[1:-1]
+    return run.encode(errors="surrogateescape").hex(" ").upper()
 
 
 def _script_grid(allocation: Sequence[Row]) -> dict[str, Any]:

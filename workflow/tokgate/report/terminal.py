@@ -8,8 +8,9 @@ from rich.console import Console
 from rich.table import Table
 
 from tokgate.analysis.checks import CHECKS
-from tokgate.analysis.evidence import INTERVAL_NOTE
 from tokgate.analysis.gate import checked, failures
+from tokgate.report.families import by_family
+from tokgate.report.recommendation import advice
 from tokgate.report.wording import (
     DEFLATED,
     all_caveats,
@@ -17,6 +18,7 @@ from tokgate.report.wording import (
     deflation_mark,
     failure_line,
     interval,
+    interval_notes,
     outcome,
 )
 from tokgate.tables import Row, Tables, read_table
@@ -51,9 +53,12 @@ def print_verdict(path: Path, config: str | None = None) -> bool:
     """Whether every check passed. `config` is what the results were checked against."""
     gate = read_table(path, "gate")
     tables = {"gate": gate}
-    beside = {kind: path.with_name(f"{kind}.parquet") for kind in ("fertility", "summary")}
-    if path.name == "gate.parquet" and all(map(Path.exists, beside.values())):
-        print_tables(tables | {kind: read_table(table) for kind, table in beside.items()})
+    beside = (
+        path.with_name(f"{kind}.parquet") for kind in ("fertility", "summary", "domains", "choice")
+    )
+    tables |= {table.stem: read_table(table) for table in beside if table.exists()}
+    if path.name == "gate.parquet" and tables.keys() >= {"fertility", "summary"}:
+        print_tables(tables)
     console = _console()
     failed = failures(gate)
     judged = checked(gate).total()
@@ -92,6 +97,7 @@ def print_out_of_date(path: Path, changes: Sequence[str]) -> None:
 
 
 def print_tables(tables: Tables, *, every_language: bool = False) -> None:
+    tables = by_family(tables)
     fertility = [row for row in tables["fertility"] if every_language or row["study"]]
     languages = list(dict.fromkeys(row["language"] for row in fertility))
     cells = {(row["tokenizer"], row["language"]): row for row in fertility}
@@ -113,6 +119,7 @@ def print_tables(tables: Tables, *, every_language: bool = False) -> None:
     for row in tables["summary"]:
         if reason := row.get("lossy_reason"):
             _console().print(f"{row['tokenizer']} is lossy: {reason}.")
+    print_domains(tables.get("domains", []))
 
     contrasts = [row for row in tables["gate"] if row["check"] == "token_ratio"]
     if len(languages) > MAX_LANGUAGE_COLUMNS:
@@ -133,7 +140,24 @@ def print_tables(tables: Tables, *, every_language: bool = False) -> None:
             for row in contrasts
             for note in all_caveats([row])
         }
-        _console().print("\n".join([*warnings, f"({INTERVAL_NOTE})"]))
+        _console().print(
+            "\n".join([*warnings, *(f"({note})" for note in interval_notes(contrasts))])
+        )
+    for each in advice(tables.get("choice", [])):
+        _console().print(f"\n{each.headline}")
+
+
+def print_domains(rows: Sequence[Row]) -> None:
+    cells: dict[str, list[str]] = {}
+    for row in rows:
+        cells.setdefault(row["tokenizer"], []).append(
+            f"{row['bytes_per_token']:.2f}{deflation_mark(row)}"
+        )
+    if rows:
+        header = ["tokenizer", *dict.fromkeys(row["domain"] for row in rows)]
+        _print("Bytes per token", header, [[name, *own] for name, own in cells.items()])
+    if any(map(deflation_mark, rows)):
+        _console().print(DEFLATED)
 
 
 def print_audit(rows: Sequence[Row]) -> None:

@@ -1,15 +1,16 @@
 """The gate's rows and the metrics, in words."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 from tokgate.analysis.checks import CHECKS
-from tokgate.analysis.evidence import INTERVAL_NOTE
+from tokgate.analysis.choice import MAX_UNKNOWN_SHARE
+from tokgate.analysis.evidence import INTERVAL_NOTES
 from tokgate.analysis.gate import NOT_CHECKED, checked
 from tokgate.errors import some
 from tokgate.tables import Row
 
-MAX_UNKNOWN_SHARE = 0.01
 MAX_NAMES = 8
 DEFLATED = f"* Over {MAX_UNKNOWN_SHARE:.0%} of the tokens are <unk>, so the count is too low."
 
@@ -59,8 +60,25 @@ def deflation_mark(fertility: Row) -> str:
     return "*" if fertility["unk_rate"] > MAX_UNKNOWN_SHARE else ""
 
 
+def with_interval(value: float, low: float | None, high: float | None, digits: int) -> str:
+    ends = "" if low is None else f" ({low:.{digits}f}–{high:.{digits}f})"
+    return f"{value:.{digits}f}{ends}"
+
+
 def interval(row: Row) -> str:
-    return f"{row['value']:.2f} ({row['ci_low']:.2f}–{row['ci_high']:.2f})"
+    digits = 3 if row["check"] == "gini" else 2
+    return with_interval(row["value"], row["ci_low"], row["ci_high"], digits)
+
+
+def interval_notes(rows: Iterable[Row]) -> list[str]:
+    """What these rows' intervals cover."""
+    notes = (note for row in rows for note in (row["note"] or "").split("; "))
+    return [note for note in dict.fromkeys(notes) if note in INTERVAL_NOTES]
+
+
+def character(char: str) -> str:
+    """One that cannot be seen, or has no shape of its own, is given by its code."""
+    return char if unicodedata.category(char)[0] not in "CZM" else f"U+{ord(char):04X}"
 
 
 def outcome(row: Row) -> str:
@@ -70,7 +88,7 @@ def outcome(row: Row) -> str:
 
 
 def caveats(row: Row) -> str:
-    return "; ".join(note for note in (row["note"] or "").split("; ") if note != INTERVAL_NOTE)
+    return "; ".join(note for note in (row["note"] or "").split("; ") if note not in INTERVAL_NOTES)
 
 
 def all_caveats(rows: Iterable[Row]) -> list[str]:

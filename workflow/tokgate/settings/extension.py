@@ -4,8 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from tokgate.settings.fields import Count, Flag, Model, Seed
-from tokgate.settings.specials import AnySpecials
+from tokgate.settings.fields import Count, Flag, Model, Seed, unless
+from tokgate.settings.specials import AnySpecials, Reserved, with_reserved
 from tokgate.settings.stages import DEFAULT_SEED
 
 DEFAULT_TARGET_SIZE = 24000  # of `tokgate extend`; a config has to state a size
@@ -14,7 +14,7 @@ HARVEST_KEYS = ("candidate_size", "extra_factor", "character_coverage", "model_t
 _Add = Annotated[Count | None, Flag("Pieces to append, special tokens included.", int)]
 _Split = Annotated[
     Literal["keep", "marks"],
-    Field(exclude_if=lambda split: split == "keep"),  # as with `characters` below
+    unless("keep"),
     Flag("Byte-level BPE: with marks, words are no longer cut at their combining marks."),
 ]
 
@@ -26,14 +26,14 @@ class Extension(Model):
     vocab_size: Count | None = None
     method: Annotated[Literal["continue", "harvest"], Flag("How to find the pieces.")] = "continue"
     special_tokens: AnySpecials = []
+    reserved_tokens: Reserved = 0
     split: _Split = "keep"
     keep_spaces: Annotated[
         bool, Flag("Do not collapse whitespace, in training or in the result.")
     ] = False
-    # Left out of meta.json where it is the default, whose folders then keep their bytes.
     characters: Annotated[
         Literal["first", "compete"],
-        Field(exclude_if=lambda characters: characters == "first"),
+        unless("first"),
         Flag("With compete, a missing character is added only if it saves enough tokens."),
     ] = "first"
     candidate_size: Annotated[
@@ -54,8 +54,13 @@ class Extension(Model):
         Flag("harvest: the second model's type. Default: the base's."),
     ] = None
 
+    @property
+    def added_specials(self) -> list[str]:
+        return with_reserved(self.special_tokens, self.reserved_tokens)
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        _ = self.added_specials
         if (self.add is None) == (self.vocab_size is None):
             raise ValueError("give either `add` or `vocab_size` (--add or --target-size)")
         changed = [k for k in HARVEST_KEYS if getattr(self, k) != Extension.model_fields[k].default]

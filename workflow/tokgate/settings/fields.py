@@ -70,6 +70,11 @@ def listed(value: Any) -> Any:
     return [value] if isinstance(value, str | dict) else value
 
 
+def unless(default: object) -> Any:
+    """Leaves a setting out of keys and meta.json at its default, so that results stay current."""
+    return Field(exclude_if=lambda value: value == default)
+
+
 Size = Annotated[int, BeforeValidator(parse_size), WithJsonSchema({"type": ["number", "string"]})]
 Name = Annotated[str, AfterValidator(_name)]
 Distinct = AfterValidator(_distinct)

@@ -2,9 +2,9 @@
 
 from typing import Annotated
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field
 
-from tokgate.settings.fields import Distinct, Flag
+from tokgate.settings.fields import Distinct, Flag, unless
 
 BASE_SPECIALS = ("<unk>", "<bos>", "<eos>", "<pad>")
 
@@ -26,3 +26,16 @@ _FLAG = Flag("Markers to add, such as <user>.", list[str])
 
 Specials = Annotated[list[Annotated[_Special, AfterValidator(_not_always_there)]], Distinct, _FLAG]
 AnySpecials = Annotated[list[_Special], Distinct, _FLAG]  # for a base that may lack even <pad>
+Reserved = Annotated[
+    int,
+    Field(ge=0, le=2**16),
+    unless(0),
+    Flag("Spare special tokens to append: <reserved_0> and so on."),
+]
+
+
+def with_reserved(specials: list[str], reserved: int) -> list[str]:
+    spare = [f"<reserved_{number}>" for number in range(reserved)]
+    if twice := sorted(set(specials) & set(spare)):
+        raise ValueError(f"special_tokens: {twice[0]!r} is one of the `reserved_tokens`")
+    return specials + spare

@@ -2,9 +2,9 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, WithJsonSchema, model_validator
 
-from tokgate.settings.fields import Count, Flag, Model, Name, NameSet, Positive, Seed, Size
+from tokgate.settings.fields import Count, Flag, Model, Name, NameSet, Positive, Seed, Size, unless
 from tokgate.settings.source import Sources
 
 DEFAULT_SEED = 42
@@ -12,9 +12,6 @@ DEFAULT_SEED = 42
 Dtype = Literal["uint8", "uint16", "int32", "auto"]
 ShardFormat = Literal["megatron", "llmc"]
 Markers = Literal["both", "bos", "eos", "none"]
-
-# Left out of a job's key where it is not given, so that stored shards stay current.
-_IF_GIVEN = Field(exclude_if=lambda value: value is None)
 
 DTYPE_CAPACITY = {"uint8": 2**8, "uint16": 2**16, "int32": 2**31}
 
@@ -32,9 +29,16 @@ def choose_dtype(dtype: str, vocab_size: int) -> str:
     return dtype
 
 
+def replicate_name(name: str, replicate: int) -> str:
+    """Of a corpus or a tokenizer. The first replicate is the one that there is without any."""
+    return name if replicate == 1 else f"{name}.r{replicate}"
+
+
 class _Corpus(Model):
     bytes: Size
     seed: Seed | None = None
+    documents: Annotated[bool, unless(False)] = False
+    decontaminate: Annotated[bool, unless(False)] = False
 
 
 class Temperature(_Corpus):
@@ -69,14 +73,14 @@ class Packing(Model):
     ) = "none"
     markers: Annotated[
         Markers | None,
-        _IF_GIVEN,
+        unless(None),
         Flag("The markers around a document. Default: those that the tokenizer has.", Markers),
     ] = None
     bos: Annotated[
-        str | None, _IF_GIVEN, Flag("The special token to write before a document.", str)
+        str | None, unless(None), Flag("The special token to write before a document.", str)
     ] = None
     eos: Annotated[
-        str | None, _IF_GIVEN, Flag("The special token to write after a document.", str)
+        str | None, unless(None), Flag("The special token to write after a document.", str)
     ] = None
 
     @model_validator(mode="after")
@@ -124,3 +128,13 @@ class Contrast(Model):
     candidate: Name
     languages: NameSet | None = None
     min_ratio: Positive | None = None
+
+
+class ModelShape(Model):
+    """The language model that the tokenizer is for."""
+
+    # Without the embeddings. To YAML 1.1, 1.2e9 is a string.
+    parameters: Annotated[Positive, WithJsonSchema({"type": ["number", "string"]})]
+    width: Count
+    tied: bool = True
+    weights: Annotated[dict[Name, Positive], Field(min_length=1)] | None = None

@@ -6,9 +6,12 @@ from typing import Any
 
 from tokgate.analysis import measuring
 from tokgate.analysis.checks import CHECKS
+from tokgate.analysis.choice import choose
 from tokgate.analysis.evidence import Evidence
 from tokgate.analysis.gate import judge, limit_gaps, packing_gaps
+from tokgate.analysis.leaks import corpus_leaks, dev_leaks
 from tokgate.atomic import whole_folder, write_whole
+from tokgate.config.families import Member
 from tokgate.config.study import Study
 from tokgate.digests import readable_json
 from tokgate.libraries import library_version
@@ -39,7 +42,7 @@ RECORDED_LIBRARIES = (
 
 
 @step(
-    version=3,
+    version=4,
     libraries=("pyarrow", "fonttools", "pandas"),
     encodes=True,
     files=("*.parquet",),
@@ -48,26 +51,44 @@ RECORDED_LIBRARIES = (
 def measure(
     job: Job,
     tokenizer: str,
+    member: Member,
     languages: list[str],
     all_languages: bool,
     meta: Path,
     base: OptionalPath,
     corpus: OptionalPath,
     eval: Path,
+    dev: OptionalPath,
+    domains: list[Path],
     tables: list[Path],
 ) -> None:
+    sentences = load_parallel(eval, languages, and_the_rest=all_languages)
+    manifest = read_table(corpus) if corpus else []
+    leaks = corpus_leaks(manifest)
+    if dev:
+        leaks += dev_leaks({side["language"]: side["texts"] for side in read_table(dev)}, sentences)
+    facts = member.model_dump(exclude={"size"})
     found = measuring.measure(
         tokenizer,
         load(meta.parent),
-        load_parallel(eval, languages, and_the_rest=all_languages),
+        sentences,
         languages,
         job.threads,
         base=(base.parent.name, load(base.parent)) if base else None,
-        corpus_bytes=sum(row["bytes"] for row in read_table(corpus)) if corpus else None,
+        domains={path.stem: [row["text"] for row in read_table(path)] for path in domains},
+        facts=facts | {"corpus_bytes": sum(row["bytes"] for row in manifest) or None},
+        leaks=leaks,
     )
     with whole_folder(tables[0].parent, tables[0].name) as scratch:
         for path in tables:
             write_table(scratch / path.name, path.stem, found[path.stem])
+
+
+@step(version=1, libraries=("pyarrow",), estimate=fixed(2000))
+def measures(job: Job, parts: list[Path], tables: list[Path]) -> None:
+    for path in tables:
+        own = (part for part in parts if part.name == path.name)
+        write_table(path, path.stem, [row for part in own for row in read_table(part)])
 
 
 @step(version=1, libraries=("pyarrow",))
@@ -123,11 +144,13 @@ def _import_record(path: Path) -> dict[str, Any]:
 
 
 @step(
-    version=1,
+    version=2,
     part_versions={name: check.version for name, check in CHECKS.items()},
     libraries=("pyarrow", "numpy"),
 )
-def gate(job: Job, study: Study, tables: list[Path], provenance: Path, table: Path) -> None:
+def gate(
+    job: Job, study: Study, tables: list[Path], provenance: Path, table: Path, choice: Path
+) -> None:
     """The `provenance` is only waited for, so that no verdict stands without it."""
     found = {path.stem: read_table(path) for path in tables}
     stored = {row["tokenizer"]: row["vocab_size"] for row in found["summary"]}
@@ -140,4 +163,5 @@ def gate(job: Job, study: Study, tables: list[Path], provenance: Path, table: Pa
     rows += [*limit_gaps(evidence, study.gate.limits, rows)]
     ungated = sorted(study.datasets.keys() - set(study.gated))
     rows += packing_gaps(study.unpacked(study.gated), ungated)
+    write_table(choice, "choice", choose(evidence, rows, study.model, evidence.references))
     write_table(table, "gate", rows)

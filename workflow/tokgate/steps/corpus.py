@@ -4,9 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from tokgate.config.study import Study
-from tokgate.corpus.building import build_corpus
+from tokgate.corpus.doubts import corpus_warnings
 from tokgate.corpus.premiums import byte_premiums
 from tokgate.costs import Cost, Request
+from tokgate.progress import log
 from tokgate.settings.source import Source
 from tokgate.settings.stages import CorpusSettings, Temperature
 from tokgate.steps.sources import bytes_on_disk, local_text, text_files
@@ -37,10 +38,10 @@ def _corpus_request(study: Study, wildcards: Any, inputs: Any) -> Request:
 
 
 @step(
-    version=1,
+    version=2,
     libraries=("pyarrow",),
     sources=_corpus_files,
-    files=("*.txt",),
+    files=("*.txt", "*.jsonl"),
     estimate=_corpus_request,
 )
 def corpus(
@@ -48,18 +49,29 @@ def corpus(
     settings: CorpusSettings,
     text: list[Source],
     languages: list[str],
+    studied: list[str],
+    is_replicate: bool,
     records: list[Path],
     held_out: list[Path],
+    domains: list[Path],
     premiums: OptionalPath,
     manifest: Path,
 ) -> None:
-    sentences = (text for path in held_out for side in read_table(path) for text in side["texts"])
-    build_corpus(
+    from tokgate.corpus.building import build_corpus
+    from tokgate.corpus.held_out import HeldOut
+
+    files = by_language(text_files(text, records, languages))
+    splits = {p.stem: {side["language"]: side["texts"] for side in read_table(p)} for p in held_out}
+    documents = (row["text"] for path in domains for row in read_table(path))
+    taken = files if isinstance(settings, Temperature) else languages
+    rows = build_corpus(
         settings,
-        by_language(text_files(text, records, languages)),
+        files,
         languages,
         {row["language"]: row["premium"] for row in read_table(premiums)} if premiums else {},
-        {line.strip() for sentence in sentences for line in sentence.split("\n")},
+        HeldOut(splits, documents, {*taken, *studied}, settings.decontaminate),
         manifest.parent,
         job.cache / "fetched",
     )
+    for warning in corpus_warnings(rows, is_replicate):
+        log.warning(f"corpus {manifest.parent.name}: {warning}")

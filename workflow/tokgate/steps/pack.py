@@ -6,6 +6,7 @@ from typing import Any
 from tokgate.analysis.checks import CHECKS
 from tokgate.analysis.evidence import Evidence
 from tokgate.analysis.gate import judge, packing_gaps
+from tokgate.analysis.rare_pieces import rare_pieces
 from tokgate.config.study import Study
 from tokgate.costs import Cost, Request
 from tokgate.pack import staging
@@ -82,17 +83,26 @@ def shards(
 
 
 @step(
-    version=1,
+    version=2,
     libraries=("pyarrow",),
     encodes=True,
     estimate=_dataset_request(Cost(1000, 6, 1)),
 )
 def roundtrip(
-    job: Job, dataset: str, tokenizer: str, staged: Path, packed: Path, meta: Path, table: Path
+    job: Job,
+    dataset: str,
+    tokenizer: str,
+    staged: Path,
+    packed: Path,
+    meta: Path,
+    table: Path,
+    rare: Path,
 ) -> None:
-    rows = check_dataset(load(meta.parent), staged.parent, packed.parent, job.altered, job.threads)
-    labels = {"dataset": dataset, "tokenizer": tokenizer}
+    loaded, labels = load(meta.parent), {"dataset": dataset, "tokenizer": tokenizer}
+    rows = check_dataset(loaded, staged.parent, packed.parent, job.altered, job.threads)
     write_table(table, "roundtrip", [labels | row for row in rows])
+    sound = [packed.parent / row["language"] for row in rows if not row["fault"]]
+    write_table(rare, "rare_pieces", [labels | row for row in rare_pieces(loaded, sound)])
 
 
 @step(version=1, part_versions={"roundtrip": CHECKS["roundtrip"].version}, libraries=("pyarrow",))

@@ -6,8 +6,8 @@ from tokgate.steps.estimates import fixed
 from tokgate.steps.step import Job, step
 
 
-@step(version=1, libraries=("jinja2", "matplotlib", "pandas"), estimate=fixed(2000))
-def report(job: Job, gate: Path, tables: list[Path], page: Path) -> None:
+@step(version=2, libraries=("jinja2", "matplotlib", "pandas"), estimate=fixed(2000))
+def report(job: Job, gate: Path, choice: Path, tables: list[Path], page: Path) -> None:
     from tokgate.report.page import write_page
 
-    write_page([gate, *tables], page)
+    write_page([gate, choice, *tables], page)

@@ -9,11 +9,13 @@ from tokgate.config.study import Study
 from tokgate.costs import Cost, Request
 from tokgate.digests import readable_json
 from tokgate.errors import TokgateError
+from tokgate.progress import log
 from tokgate.settings.source import Source
 from tokgate.steps.sources import bytes_on_disk, files_on_disk, local_text, text_files
 from tokgate.steps.step import Job, step
 from tokgate.tables import write_table
-from tokgate.text.parallel import align, read_sides
+from tokgate.text.domains import read_domain
+from tokgate.text.parallel import align, mismatches, read_sides
 from tokgate.text.sampling import LANGUAGES_FETCHED_AT_ONCE
 from tokgate.tokenizer.stored import parse_json
 
@@ -67,5 +69,12 @@ def parallel(
 ) -> None:
     """Stages every language there is, so that no corpus trains on any held-out sentence."""
     sides = read_sides(text_files(text, records, languages, split), LANGUAGES_FETCHED_AT_ONCE)
-    align(sides, languages)
+    for warning in mismatches(align(sides, languages)):
+        log.warning(f"parallel.{split}: {warning}")
     write_table(table, "parallel", sides)
+
+
+@step(version=1, libraries=("pyarrow",), sources=_parallel_files)
+def domain(job: Job, text: list[Source], records: list[Path], table: Path) -> None:
+    documents = read_domain(text_files(text, records, [], "eval"))
+    write_table(table, "documents", [{"text": document} for document in documents])

@@ -5,15 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from tokgate.config.study import Study
+from tokgate.corpus.files import corpus_file
 from tokgate.costs import Request
 from tokgate.errors import TokgateError, some
 from tokgate.flavors.flavor import Material, Needs
 from tokgate.flavors.registry import AnyFlavor
-from tokgate.settings.source import Reading
 from tokgate.steps.estimates import folder_bytes
 from tokgate.steps.step import Job, OptionalPath, step
 from tokgate.tables import read_table
-from tokgate.text.files import TextFile, local_file
+from tokgate.text.files import TextFile
 from tokgate.text.parallel import align
 from tokgate.tokenizer.loading import load
 from tokgate.tokenizer.stored import FOLDER_FILES, parse_json, write_folder
@@ -57,23 +57,22 @@ def train(
 
 def _corpus_texts(manifest: Path, first: list[str]) -> dict[str, list[TextFile]]:
     found = [row["language"] for row in read_table(manifest) if row["lines"]]
-    return {
-        language: [local_file(manifest.with_name(f"{language}.txt"), Reading(), language)]
-        for language in sorted(found, key=[*first, *sorted(found)].index)
-    }
+    order = sorted(found, key=[*first, *sorted(found)].index)
+    return {language: [corpus_file(manifest.parent, language)] for language in order}
 
 
 def _dev_texts(
     table: Path, needs: Needs, languages: list[str], anchor: str | None
 ) -> dict[str, list[str]]:
     sides = read_table(table)
+    languages = [language for language in languages if language not in needs.without_dev]
     if needs.dev == "anchor":
         assert anchor, "a flavor that needs the anchor's dev text also needs `language_order`"
         languages = [anchor]
     if missing := sorted(set(languages) - {side["language"] for side in sides}):
         raise TokgateError(
             f"corpus {needs.corpus!r} has languages without dev text ({some(missing, 8)}); "
-            "use another corpus, or with `pa` give a `ratio`"
+            "use another corpus or `shares`, or with `pa` give a `ratio`"
         )
     aligned = align(sides, languages)
     return {name: ["".join(text + "\n" for text in texts)] for name, texts in aligned.items()}

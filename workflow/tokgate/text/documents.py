@@ -11,6 +11,7 @@ from tokgate.text.streams import line_blocks
 from tokgate.text.utf8 import Utf8Batch
 
 LINE_BYTES = 4000  # SentencePiece skips lines of more than 4,192 bytes without failing
+END_OF_DOCUMENT = "\0"  # one within a document only ends a word there
 
 
 def documents_of(file: TextFile, records: Records) -> list[str]:
@@ -61,13 +62,32 @@ def no_text(files: Iterable[TextFile]) -> TokgateError:
     return TokgateError(f"no text in {some([file.path for file in files], 3)}")
 
 
+def require_documents(files: Iterable[TextFile], key: str) -> None:
+    """For a setting that would do nothing if no text had more than one line."""
+    if all(file.format == "text" and not file.reading.separator for file in files):
+        raise TokgateError(
+            f"{key}: in plain text each line is a document; "
+            "give a separator, or use a format such as JSON Lines"
+        )
+
+
 def training_blocks(file: TextFile) -> Iterator[str]:
-    """Blocks of whole lines, each ending in `\\n`."""
-    if _is_lines(file):
+    """Blocks of lines that each end in `\\n`, or of whole documents and END_OF_DOCUMENT.
+
+    So a block's last character is the one that separates its texts.
+    """
+    if _is_lines(file) and not file.whole:
         yield from line_blocks(file)
         return
     for documents in read_documents([file]):
-        yield "".join(line + "\n" for text in documents for line in lines_of(text))
+        if file.whole:
+            yield END_OF_DOCUMENT.join(documents) + END_OF_DOCUMENT
+        else:
+            yield "".join(line + "\n" for text in documents for line in lines_of(text))
+
+
+def texts_of(block: str) -> list[str]:
+    return block.split(block[-1])[:-1] if block else []
 
 
 def all_training_blocks(files: Iterable[TextFile]) -> Iterator[str]:
@@ -76,9 +96,11 @@ def all_training_blocks(files: Iterable[TextFile]) -> Iterator[str]:
 
 
 def training_lines(files: Iterable[TextFile]) -> Iterator[list[str]]:
-    """Batches of lines, none blank and none over `LINE_BYTES`."""
-    for documents in read_documents(files):
-        yield [part for text in documents for line in lines_of(text) for part in shorten(line)]
+    """Batches of lines, or of parts of whole documents; none blank and none over `LINE_BYTES`."""
+    for file in files:
+        for documents in read_documents([file]):
+            texts = documents if file.whole else (line for t in documents for line in lines_of(t))
+            yield [part for text in texts for part in shorten(text)]
 
 
 def lines_of(document: str) -> list[str]:

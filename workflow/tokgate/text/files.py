@@ -22,6 +22,7 @@ class TextFile:
     language: str
     reading: Reading
     version: str = ""  # changes when the file does
+    whole: bool = False  # trainers take its documents whole, not line by line
 
     @property
     def remote(self) -> bool:

@@ -1,6 +1,8 @@
 """Parallel text: the same sentences in several languages."""
 
-from collections.abc import Iterable, Sequence
+import statistics
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from tokgate.errors import TokgateError
@@ -8,6 +10,9 @@ from tokgate.tables import Row, read_table
 from tokgate.text.files import TextFile, by_language
 from tokgate.text.records import read_records
 from tokgate.threads import ordered_map
+
+ENOUGH_TO_CORRELATE = 20  # sentences
+LEAST_CORRELATION = 0.4  # of their lengths
 
 Sentences = dict[str, list[str]]  # by language, aligned; the first language is the anchor
 
@@ -66,6 +71,28 @@ def align(sides: Iterable[Row], languages: Sequence[str]) -> Sentences:
             side["texts"][index] for index, wanted in zip(order, filled, strict=True) if wanted
         ]
     return sentences
+
+
+def mismatches(sentences: Sentences) -> Iterator[str]:
+    """Sides that are copies of another, or whose sentences' lengths do not follow the anchor's."""
+    (anchor, originals), *others = sentences.items()
+    lengths = list(map(len, originals))
+    owners = [{text: anchor} for text in originals]
+    for language, texts in others:
+        copied = Counter(own.setdefault(t, language) for own, t in zip(owners, texts, strict=True))
+        source, count = copied.most_common(1)[0]
+        if source != language and count > len(texts) / 2:
+            yield f"{count:,} of {len(texts):,} sentences of {language} are those of {source}"
+        elif len(texts) >= ENOUGH_TO_CORRELATE and _unrelated(lengths, list(map(len, texts))):
+            yield (
+                f"the lengths of {language}'s sentences do not follow {anchor}'s; "
+                "are they translations, in the same order?"
+            )
+
+
+def _unrelated(one: list[int], other: list[int]) -> bool:
+    varied = len(set(one)) > 1 and len(set(other)) > 1
+    return varied and statistics.correlation(one, other) < LEAST_CORRELATION
 
 
 def _place(side: Row, index: int) -> str:

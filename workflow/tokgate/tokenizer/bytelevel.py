@@ -31,7 +31,24 @@ LLAMA3_PATTERN = (
     rf"{_CONTRACTION[:-1]}|{_PREFIX}\p{{L}}+|\p{{N}}{{1,3}}"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
-COVERING_PATTERNS = PATTERNS["gpt2"], PATTERNS["o200k"]  # known to match every character
+DIGITS = {"single": 1, "three": 3}  # the most in a word
+
+
+def digit_pattern(digits: str) -> str:
+    return r"\p{N}" if digits == "single" else r"\p{N}{1,3}"
+
+
+# The same cuts as the split followed by `digit_pattern`, in the one pattern that tiktoken takes.
+DIGIT_PATTERNS = {
+    (split, digits): PATTERNS[split].replace(numbers, before + digit_pattern(digits))
+    for split, numbers, before in [
+        ("gpt2", r" ?\p{N}+", r" (?=\p{N})|"),
+        ("o200k", r"\p{N}{1,3}", ""),
+    ]
+    for digits in DIGITS
+}
+# Known to match every character.
+COVERING_PATTERNS = PATTERNS["gpt2"], PATTERNS["o200k"], *DIGIT_PATTERNS.values()
 
 Ranks = Mapping[tuple[int, int], tuple[int, int]]  # pair -> (rank, id)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from tokgate.tokenizer.bytelevel import ALIASES, PATTERNS
+from tokgate.tokenizer.bytelevel import ALIASES, DIGIT_PATTERNS, PATTERNS, digit_pattern
 
 _WORD = r"\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\x{200C}\x{200D}"  # what `regex` means by \w
 
@@ -110,13 +110,18 @@ def byte_level_document(model: dict[str, Any], pattern: str | None) -> dict[str,
 
 
 def bpe_document(
-    specials: Sequence[str], merges: Sequence[tuple[str, str]], split: str
+    specials: Sequence[str],
+    merges: Sequence[tuple[str, str]],
+    split: str,
+    digits: str | None = None,
 ) -> dict[str, Any]:
     """The tokenizer.json of a trained `bpe` or `pa`; `merges` are in aliases."""
     pieces = [*specials, *ALIASES, *(left + right for left, right in merges)]
     vocab = {piece: index for index, piece in enumerate(pieces)}
     document = classic_document(bpe_model(vocab, merges), {name: vocab[name] for name in specials})
     document["decoder"] = byte_level_step()
+    if digits and (split == "none" or (split, digits) in DIGIT_PATTERNS):
+        split, digits = f"regex:{DIGIT_PATTERNS.get((split, digits), digit_pattern(digits))}", None
     if split in ("gpt2", "none"):
         document["pre_tokenizer"] = byte_level_step(use_regex=split == "gpt2")
         return document
@@ -134,6 +139,7 @@ def bpe_document(
         document["normalizer"] = {"type": "Sequence", "normalizers": spacing}
         unprefix = {"type": "Strip", "content": " ", "start": 1, "stop": 0}
         document["decoder"] = {"type": "Sequence", "decoders": [byte_level_step(), unprefix]}
-    splits = [split_step(pattern), byte_level_step()]
+    patterns = [pattern, digit_pattern(digits)] if digits else [pattern]
+    splits = [*map(split_step, patterns), byte_level_step()]
     document["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": splits}
     return document

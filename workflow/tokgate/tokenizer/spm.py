@@ -78,7 +78,9 @@ def fragment_processor(model: Any) -> Any:
 
 
 def vocab_listing(model: Any) -> bytes:
-    return "".join(f"{piece.piece}\t{piece.score:g}\n" for piece in model.pieces).encode()
+    """A line for each piece, so a newline within one is written `\\n`."""
+    rows = ((piece.piece.replace("\n", r"\n"), piece.score) for piece in model.pieces)
+    return "".join(f"{text}\t{score:g}\n" for text, score in rows).encode()
 
 
 def unreachable_pieces(model: Any, first: int = 0) -> list[int]:

@@ -1,6 +1,7 @@
 """Learning byte-level merges from text, with or without parity between its languages."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -8,9 +9,9 @@ import numpy as np
 from tokgate.errors import TokgateError
 from tokgate.text.documents import all_training_blocks, no_text
 from tokgate.text.files import TextFile
-from tokgate.tokenizer.bytelevel import ALIASES, BYTE_ORDER, unalias
+from tokgate.tokenizer.bytelevel import ALIASES, BYTE_ORDER, DIGITS, unalias
 from tokgate.train.engine import Engine, Learnt, Parity
-from tokgate.train.words import Words, count_words, sum_words
+from tokgate.train.words import Words, count_words, sum_words, with_digits_apart
 
 _SYMBOL_OF_BYTE = bytes(BYTE_ORDER.index(byte) for byte in range(256))
 
@@ -21,6 +22,7 @@ class Rules(NamedTuple):
     keep_newlines: bool
     min_frequency: int
     specials: Sequence[str]  # which no merge may spell
+    digits: str | None = None
 
 
 class Steering(NamedTuple):
@@ -31,6 +33,7 @@ class Steering(NamedTuple):
     window_size: int  # 0 for none
     alpha: float
     global_merges: int
+    shares: Sequence[float] = ()  # by language; one with a share has no dev text, and any ratio
 
 
 def learn_merges(
@@ -43,6 +46,8 @@ def learn_merges(
     dev = steering.dev if steering else {}
     texts = map(all_training_blocks, groups)
     counted = count_words([*texts, *dev.values()], rules.split, rules.keep_newlines, threads)
+    if rules.digits:
+        counted = [with_digits_apart(words, DIGITS[rules.digits]) for words in counted]
     training, dev_words = counted[: len(groups)], counted[len(groups) :]
     for files, words in zip(groups, training, strict=True):
         if not len(words.counts):
@@ -69,9 +74,13 @@ def learn_merges(
 
 def _parity(steering: Steering, languages: int) -> Parity:
     """The engine's groups are the languages, then their sum if it is needed, then the dev texts."""
-    first = 0 if steering.ratios else languages + bool(steering.global_merges)
+    dev_groups = count(languages + bool(steering.global_merges))
+    shares = steering.shares or [0.0] * languages
     return Parity(
-        measured=range(first, first + languages),
+        measured=[
+            i if steering.ratios or shares[i] else next(dev_groups) for i in range(languages)
+        ],
+        shares=shares,
         ratios=steering.ratios,
         window_size=steering.window_size,
         alpha=steering.alpha,

@@ -21,9 +21,13 @@ def check_split(split: str) -> None:
 
 
 def bpe_files(
-    specials: Sequence[str], merges: Sequence[tuple[str, str]], split: str, meta: Mapping[str, Any]
+    specials: Sequence[str],
+    merges: Sequence[tuple[str, str]],
+    split: str,
+    digits: str | None,
+    meta: Mapping[str, Any],
 ) -> dict[str, bytes]:
-    document = bpe_document(specials, merges, split)
+    document = bpe_document(specials, merges, split, digits)
     listing = "".join(f"{left} {right}\n" for left, right in merges)
     files = {
         "tokenizer.json": json.dumps(document, ensure_ascii=False).encode(),

@@ -32,6 +32,7 @@ class Parity:
 
     measured: Sequence[int] = ()
     ratios: Sequence[float] = ()
+    shares: Sequence[float] = ()
     window_size: int = 0
     alpha: float = 0.0
     global_group: int = 0
@@ -79,17 +80,20 @@ class Engine:
         languages = len(parity.measured)
         banned = Words.of(dict.fromkeys(forbidden, 1))
         measured = np.array(parity.measured, np.int64)
+        shares = np.array(parity.shares or [0.0] * languages, np.float64)
         choice = Choice(
             global_group=parity.global_group,
             global_merges=parity.global_merges,
             measured=measured,
             ratios=np.array(parity.ratios, np.float64),
+            shares=shares,
+            won=np.zeros(languages, np.int64),
             first_lengths=self._text.lengths[measured],
             active=np.ones(languages, np.bool_),
             window=np.zeros(parity.window_size, np.int64),
             held=np.zeros(languages, np.int64),
             picks=np.zeros(1, np.int64),
-            max_share=parity.alpha / max(languages, 1),
+            max_share=parity.alpha / max(int((shares == 0).sum()), 1),
             forbidden=banned.symbols,
             forbidden_bounds=banned.bounds,
             alphabet=self._alphabet,

@@ -1,6 +1,6 @@
 """trace.parquet: which language won each merge, and every language's length after it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from tokgate.kernels.choosing import COUNT, LANGUAGE
 from tokgate.schemas import trace_schema
@@ -8,7 +8,13 @@ from tokgate.tables import arrow_table, parquet_bytes
 from tokgate.train.engine import Learnt
 
 
-def trace_table(learnt: Learnt, merges: Sequence[tuple[str, str]], languages: list[str]) -> bytes:
+def trace_table(
+    learnt: Learnt,
+    merges: Sequence[tuple[str, str]],
+    languages: list[str],
+    unmeasured: Collection[str],
+) -> bytes:
+    """The `unmeasured` languages have a fixed share, and no length."""
     winners = [*languages, None]  # a global merge has language -1
     columns = {
         "merge": range(1, len(merges) + 1),
@@ -17,5 +23,6 @@ def trace_table(learnt: Learnt, merges: Sequence[tuple[str, str]], languages: li
         "right": [right for _, right in merges],
         "count": learnt.merges[:, COUNT].tolist(),
     }
-    lengths = {f"length_{name}": learnt.lengths[:, i] for i, name in enumerate(languages)}
-    return parquet_bytes(arrow_table(trace_schema(languages), columns | lengths))
+    measured = {name: i for i, name in enumerate(languages) if name not in unmeasured}
+    lengths = {f"length_{name}": learnt.lengths[:, i] for name, i in measured.items()}
+    return parquet_bytes(arrow_table(trace_schema(measured), columns | lengths))

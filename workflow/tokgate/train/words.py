@@ -10,10 +10,11 @@ import numpy as np
 import regex
 from numpy.typing import NDArray
 
-from tokgate.kernels.classes import class_table
+from tokgate.kernels.classes import CONTINUATION, NUMBER, class_table
 from tokgate.kernels.counting import Bytes, Ints, WordTable, add_words, rehash, word_keys
-from tokgate.kernels.scanning import SCANNERS, scan
+from tokgate.kernels.scanning import SCANNERS, classify, scan
 from tokgate.progress import Progress
+from tokgate.text.documents import texts_of
 from tokgate.threads import ordered_map
 
 _ONCE_EACH = np.empty(0, np.int64)
@@ -84,16 +85,19 @@ def longer(array: NDArray[Any], length: int) -> NDArray[Any]:
 def count_words(
     texts: Sequence[Iterable[str]], split: str, keep_newlines: bool, threads: int
 ) -> list[Words]:
-    """The words of each text, which comes as blocks of whole lines."""
+    """The words of each text, which comes as `training_blocks`."""
     table = class_table()
 
     def add(block: bytes, counter: WordCounter) -> None:
+        keep = keep_newlines and block.endswith(b"\n")
+        if keep_newlines and not keep:  # whole documents, of which some lack a last newline
+            block = block.replace(b"\n\0", b"\0").replace(b"\0", b"\n\0")
         if split not in SCANNERS:
-            counter.add(_count_matches(block.decode(), split.removeprefix("regex:"), keep_newlines))
+            counter.add(_count_matches(block.decode(), split.removeprefix("regex:"), keep))
             return
         data = np.frombuffer(block, np.uint8)
         kinds, spans = np.empty(len(data), np.uint8), np.empty((len(data), 2), np.int64)
-        found = scan(data, table, SCANNERS[split], keep_newlines, kinds, spans)
+        found = scan(data, table, SCANNERS[split], keep, kinds, spans)
         counter.add_spans(data, spans[:found])
 
     counted = count_blocks(texts, add, threads)
@@ -137,6 +141,23 @@ def sum_words(parts: Iterable[Words]) -> Words:
     return total.words()
 
 
+def with_digits_apart(words: Words, most: int) -> Words:
+    """Each run of digits leaves its word, in groups of so many from the left."""
+    kinds = np.empty(len(words.symbols), np.uint8)
+    data = words.symbols.view()
+    data.flags.writeable = False
+    classify(data, class_table(), kinds)
+    starts = np.flatnonzero(kinds & CONTINUATION == 0)  # of the characters
+    is_digit = kinds[starts] & NUMBER != 0
+    is_cut = np.diff(is_digit, prepend=False)
+    is_cut[np.searchsorted(starts, words.bounds[:-1])] = True
+    places = np.arange(len(starts))
+    in_run = places - np.maximum.accumulate(np.where(is_cut, places, 0))
+    bounds = np.append(starts[is_cut | (is_digit & (in_run % most == 0))], len(kinds))
+    counts = words.counts[np.searchsorted(words.bounds, bounds[:-1], side="right") - 1]
+    return sum_words([Words(words.symbols, bounds, counts)])
+
+
 def _with_space_before(words: Words) -> Words:
     symbols = np.insert(words.symbols, words.bounds[:-1], ord(" "))
     return Words(symbols, words.bounds + np.arange(len(words.bounds)), words.counts)
@@ -146,7 +167,7 @@ def _count_matches(block: str, pattern: str, keep_newlines: bool) -> Words:
     """Whole matches are words, and so is the text between them."""
     compiled = regex.compile(pattern)
     counts: Counter[str] = Counter()
-    for line in block.split("\n")[:-1]:
+    for line in texts_of(block):
         line += "\n" * keep_newlines
         cuts = [0, *(cut for match in compiled.finditer(line) for cut in match.span()), len(line)]
         counts.update(line[start:end] for start, end in pairwise(cuts))

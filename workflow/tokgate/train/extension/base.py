@@ -31,7 +31,9 @@ def _script_for_splitting(char: str, split_by_number: bool) -> str:
 
 
 class Base:
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, newlines: bool = False) -> None:
+        """With `newlines`, a piece may hold one."""
+        self._barred = _NEVER_IN_A_PIECE - {"\n"} if newlines else _NEVER_IN_A_PIECE
         self.model = model
         self.known = {piece.piece for piece in model.pieces}
         self.lowest_score = min((p.score for p in model.pieces if p.type == NORMAL), default=0.0)
@@ -63,7 +65,7 @@ class Base:
         spec = self._spec
         if piece in self.known or len(piece) > spec.max_sentencepiece_length:
             return False
-        if not _NEVER_IN_A_PIECE.isdisjoint(piece):
+        if not self._barred.isdisjoint(piece):
             return False
         if spec.split_digits and len(piece) > 1 and _DIGIT.search(piece):
             return False

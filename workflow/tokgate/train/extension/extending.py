@@ -91,7 +91,7 @@ def extend_json(
 ) -> Extended:
     """The result has the base's settings."""
     plain = [token["content"] for token in base.document["added_tokens"] if not token["special"]]
-    if ordinary := [text for text in settings.special_tokens if text in plain]:
+    if ordinary := [text for text in settings.added_specials if text in plain]:
         raise TokgateError(f"special_tokens: {ordinary[0]!r} is an ordinary token of the base")
     if base.byte_level:
         model, document = None, extend_byte_level(base, settings, files, protect, threads)
@@ -135,7 +135,7 @@ def _extend_model(
     Protected text is guarded line by line, and with `whole_texts` across its line ends too.
     """
     size = len(model.pieces)
-    specials = _new_specials(model, settings.special_tokens)
+    specials = _new_specials(model, settings.added_specials)
     target = new_size(settings, size, len(specials))
     if settings.split == "marks":
         raise TokgateError("`split: marks` is for byte-level BPE; this base keeps marks already")
@@ -149,7 +149,7 @@ def _extend_model(
     model = appended(model, dict.fromkeys(specials, 0.0), CONTROL)
     if settings.keep_spaces:
         model.normalizer_spec.remove_extra_whitespaces = False
-    base = Base(model)
+    base = Base(model, newlines=any(file.whole for file in files))
     if not budget:
         pieces = {}
     elif settings.method == "harvest":

@@ -43,7 +43,7 @@ def extend_byte_level(
         )
     if not decodes_as_bytes(base.document):
         raise TokgateError(f"the base, {origin}, cannot be extended: {base.lossy_reason}")
-    specials = [text for text in settings.special_tokens if text not in base.special_tokens]
+    specials = [text for text in settings.added_specials if text not in base.special_tokens]
     if ordinary := [t for t in specials if t in base.document["model"]["vocab"]]:
         raise TokgateError(f"special_tokens: {ordinary[0]!r} is an ordinary piece of the base")
     wanted = new_size(settings, base.vocab_size, len(specials)) - base.vocab_size

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tokgate.text.documents import texts_of
 from tokgate.tokenizer.adapter import Backend
 from tokgate.tokenizer.base import Encoded
 from tokgate.tokenizer.bytelevel import alias
@@ -51,7 +52,7 @@ class WordCutter:
 
     def of_lines(self, blocks: Iterable[str], threads: int) -> Words:
         def add(block: bytes, counter: WordCounter) -> None:
-            self.add(block.decode().split("\n")[:-1], counter)
+            self.add(texts_of(block.decode()), counter)
 
         return count_blocks([blocks], add, threads)[0]
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from sentencepiece import SentencePieceNormalizer
 
+from tokgate.kernels.classes import NUMBER, class_table
 from tokgate.kernels.counting import Bytes
 from tokgate.kernels.segments import (
     ALONE,
@@ -17,25 +18,30 @@ from tokgate.kernels.segments import (
     find_segments,
 )
 from tokgate.scripts import COUNTS_AS_HAN, LONG_VOWEL_MARK, script_ranges
-from tokgate.text.documents import lines_of
+from tokgate.text.documents import lines_of, texts_of
 from tokgate.tokenizer.spm import SPACE_MARK
 from tokgate.train.words import WordCounter, Words, count_blocks
 
 # SentencePiece's trainer keeps NUL, U+001F and ▅ out of pieces. Spaces can only begin one.
-_OUTSIDE = "\0\x1f▅\n " + SPACE_MARK
+_OUTSIDE = "\0\x1f▅ " + SPACE_MARK
 _DIGITS = "0123456789０１２３４５６７８９"
 
 
-def count_segments(texts: Sequence[Iterable[str]], model: Any, threads: int) -> list[Words]:
-    """The segments of each text, which comes as blocks of whole lines."""
-    scripts = _script_table(model.trainer_spec)
+def count_segments(
+    texts: Sequence[Iterable[str]], model: Any, threads: int, whole: bool = False
+) -> list[Words]:
+    """The segments of each text, which comes as `training_blocks`.
+
+    In `whole` documents, a newline is like any punctuation.
+    """
+    scripts = _script_table(model.trainer_spec, _OUTSIDE if whole else _OUTSIDE + "\n")
     most_spaces = LONGEST_SEGMENT if model.trainer_spec.allow_whitespace_only_pieces else 1
     normalized = _normalizer(model)
     names = [piece.piece.replace(SPACE_MARK, " ") for piece in model.pieces]
     reserved = re.compile("|".join(map(re.escape, names)))  # which no learnt piece may spell
 
     def add(block: bytes, counter: WordCounter) -> None:
-        text = reserved.sub("\0", normalized(lines_of(block.decode())))
+        text = reserved.sub("\0", normalized((texts_of if whole else lines_of)(block.decode())))
         data = np.frombuffer(text.encode(), np.uint8)
         spans = np.empty((len(data), 2), np.int64)
         counter.add_spans(data, spans[: find_segments(data, scripts, most_spaces, spans)])
@@ -43,7 +49,7 @@ def count_segments(texts: Sequence[Iterable[str]], model: Any, threads: int) -> 
     return count_blocks(texts, add, threads)
 
 
-def _script_table(spec: Any) -> Bytes:
+def _script_table(spec: Any, outside: str) -> Bytes:
     table = np.full(0x110000, ANY_SCRIPT, np.uint8)
     if spec.split_by_unicode_script:
         numbers: dict[str, int] = {}
@@ -53,13 +59,13 @@ def _script_table(spec: Any) -> Bytes:
                 table[start:end] = numbers.setdefault(name, FIRST_SCRIPT + len(numbers))
         table[ord(LONG_VOWEL_MARK)] = numbers["Han"]
     if spec.split_digits:
-        table[[*map(ord, _DIGITS)]] = ALONE
-    table[[*map(ord, _OUTSIDE)]] = OUTSIDE
+        table[class_table() & NUMBER != 0] = ALONE  # SentencePiece knows only _DIGITS
+    table[[*map(ord, outside)]] = OUTSIDE
     return table
 
 
 def _normalizer(model: Any) -> Callable[[list[str]], str]:
-    """From lines to their normal forms, each ending in a newline. Spaces stay spaces."""
+    """From lines to their normal forms, each ending in NUL. Spaces stay spaces."""
     spec = model.normalizer_spec
     prefix = " " * spec.add_dummy_prefix
     library = SentencePieceNormalizer(
@@ -78,6 +84,6 @@ def _normalizer(model: Any) -> Callable[[list[str]], str]:
     def normalized(lines: list[str]) -> str:
         if spec.precompiled_charsmap or spec.remove_extra_whitespaces:
             lines = list(filter(None, map(settled, lines)))
-        return prefix + f"\n{prefix}".join(lines) + "\n" if lines else "\n"
+        return prefix + f"\0{prefix}".join(lines) + "\0" if lines else "\0"
 
     return normalized

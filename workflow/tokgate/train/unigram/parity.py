@@ -42,24 +42,31 @@ def fairest(rounds: Sequence[Round]) -> int:
 def train_with_parity(
     texts: Mapping[str, Sequence[TextFile]],
     dev: Mapping[str, Iterable[str]],
+    shares: Mapping[str, float],
     blank: Any,
     size: int,
     threads: int,
 ) -> tuple[Any, list[Round]]:
-    """The model of the fairest round, and all the rounds."""
-    sentences = {language: lines_of("".join(dev[language])) for language in texts}
+    """The model of the fairest round, and all the rounds.
+
+    A language with a share has no dev text, and that share of the sum of all weights.
+    """
+    sentences = {name: lines_of("".join(dev[name])) for name in texts if name not in shares}
     for language, lines in sentences.items():
         if not lines:
             raise TokgateError(f"the dev text of {language} is empty")
     seeds, room = prepare(texts, blank, size, threads)
     sizes = seeds.segments.text_sizes
-    weights, rates = np.ones(len(texts)), np.full(len(texts), FIRST_RATE)
-    last_gaps = np.zeros(len(texts))
+    weights, rates = np.ones(len(sentences)), np.full(len(sentences), FIRST_RATE)
+    last_gaps = np.zeros(len(sentences))
     models, rounds = [], []
     for number in range(1, ROUNDS + 1):
-        models.append(finish(seeds.copy(), room, blank, weights * sizes.mean() / sizes))
+        by_name = dict(zip(sentences, weights.tolist(), strict=True))
+        total = weights.sum() / (1 - sum(shares.values()))
+        every = np.array([by_name.get(name) or shares[name] * total for name in texts])
+        models.append(finish(seeds.copy(), room, blank, every * sizes.mean() / sizes))
         lengths = _lengths(models[-1], sentences)
-        rounds.append(Round(dict(zip(texts, weights.tolist(), strict=True)), lengths))
+        rounds.append(Round(by_name, lengths))
         log.info("round %d of %d: Gini %.4f on the dev text", number, ROUNDS, rounds[-1].gini)
 
         costs = np.array(list(lengths.values()))

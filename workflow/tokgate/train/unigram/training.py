@@ -32,7 +32,8 @@ def prepare(
 ) -> tuple[Candidates, int]:
     """The seeds with their first probabilities, and the room for pieces beside the alphabet."""
     spec = blank.trainer_spec
-    counted = count_segments([*map(all_training_blocks, texts.values())], blank, threads)
+    whole = any(file.whole for files in texts.values() for file in files)
+    counted = count_segments([*map(all_training_blocks, texts.values())], blank, threads, whole)
     languages = dict(zip(texts, counted, strict=True))
     del counted
     for name, files in texts.items():

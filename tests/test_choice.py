@@ -1,0 +1,92 @@
+"""The recommendation, from made-up counts."""
+
+import pytest
+
+from tokgate.analysis import gate
+from tokgate.analysis.choice import choose
+from tokgate.analysis.evidence import Evidence
+from tokgate.report.recommendation import NOT_RANKED, advice, closing_notes
+from tokgate.settings.stages import ModelShape, replicate_name
+
+MODEL = ModelShape(parameters=4000, width=1)
+
+
+def evidence(**families):
+    """Each family is a size's (en, ar) costs in each replicate."""
+    tables = {"sentences": [], "summary": [], "fertility": []}
+    for family, sizes in families.items():
+        for size, replicates in sizes.items():
+            for number, costs in enumerate(replicates, 1):
+                name = {"tokenizer": replicate_name(f"{family}@{size}", number)}
+                facts = {"family": family, "replicate": number, "vocab_size": size}
+                tables["summary"].append(name | facts | {"lossless": True})
+                for language, cost in zip(("en", "ar"), costs, strict=True):
+                    counts = {"tokens": [cost, 3 * cost] * 10, "unks": [0] * 20}
+                    tables["sentences"].append(
+                        name | counts | {"language": language, "study": True}
+                    )
+    return Evidence(tables, set())
+
+
+def chosen(found, model=None, **limits):
+    rows = choose(found, gate.judge(found, limits), model, ())
+    return [row["tokenizer"] for row in rows if row["recommended"]], rows
+
+
+def words(rows):
+    return " ".join(line for each in advice(rows) for line in (each.headline, *each.details))
+
+
+def test_the_largest_vocabulary_does_not_win_by_its_size():
+    found = evidence(
+        a={1000: [(50, 50)], 2000: [(40, 40)], 4000: [(35, 35)]},
+        b={1000: [(45, 45)], 2000: [(41, 41)]},
+    )
+    best, rows = chosen(found, MODEL)
+    assert best == ["b@1000"]
+    assert [row["flops_per_sentence"] for row in rows[:3]] == [3_000_000, 2_880_000, 3_360_000]
+    assert "smallest size that was tried" in words(rows)
+    best, rows = chosen(found)
+    assert best == ["a@2000", "b@1000"]
+    assert NOT_RANKED in closing_notes(rows)
+
+
+def test_the_users_mix_decides_and_the_fairest_has_its_price():
+    found = evidence(plain={1000: [(30, 60)] * 3}, fair={1000: [(44, 44)] * 3})
+    assert chosen(found, MODEL)[0] == ["fair@1000"]
+    best, rows = chosen(found, ModelShape(parameters=4000, width=1, weights={"en": 2, "ar": 1}))
+    assert best == ["plain@1000"]
+    assert "The lead is clear" in words(rows)
+    assert "fairest is fair at 1,000 pieces: Gini 0.000 against 0.167, for 10.0% more" in words(
+        rows
+    )
+
+
+def test_a_lucky_sample_is_too_close_to_call():
+    found = evidence(
+        a={1000: [(100, 100), (104, 104), (102, 102)]},
+        b={1000: [(103, 103), (102, 102), (103, 103)]},
+    )
+    assert words(chosen(found)[1]).startswith("Too close to call")
+    assert advice(chosen(found)[1])[0].standing == "cheapest, within noise"
+
+
+def test_a_confounded_lead_is_never_called_clear():
+    found = evidence(a={1000: [(30, 30)] * 3}, b={1000: [(40, 40)] * 3})
+    found.tables["summary"][0]["lossless"] = False
+    said = words(chosen(found)[1])
+    assert "lossy against lossless" in said
+    assert "clear" not in said
+    assert "Best choice" not in said
+
+
+@pytest.mark.parametrize("limit", [{"max_parity": 1.3}, {"max_gini": 0.07}])
+def test_a_family_is_judged_on_its_interval(limit):
+    """Every replicate of `noisy` is within the limit, but its true mean may not be."""
+    found = evidence(
+        noisy={1000: [(100, 110), (100, 128), (100, 122)]},
+        steady={1000: [(110, 131), (110, 132), (110, 133)]},
+    )
+    best, rows = chosen(found, **limit)
+    assert best == ["steady@1000"]
+    assert "noisy at 1,000 pieces costs less, but is passed over: it failed" in words(rows)

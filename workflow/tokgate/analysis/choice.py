@@ -1,0 +1,95 @@
+"""choice.parquet: what each family costs at each size, which is recommended, and how surely."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+
+import numpy as np
+
+from tokgate.analysis.evidence import UNEQUAL, Evidence
+from tokgate.analysis.gate import failures
+from tokgate.analysis.statistics import Floats
+from tokgate.settings.stages import ModelShape
+from tokgate.tables import Row, complete
+
+MAX_UNKNOWN_SHARE = 0.01
+FLOPS_PER_PARAMETER = 6  # for each token, forward and backward
+
+
+def choose(
+    evidence: Evidence, gate: Iterable[Row], model: ModelShape | None, references: Collection[str]
+) -> list[Row]:
+    """Rows are compared by compute. Without a `model`, by tokens, and only at equal sizes."""
+    weights = (model and model.weights) or dict.fromkeys(evidence.study, 1.0)
+    reasons = _passed_over(evidence, gate, references)
+    rows, costs = [], {}
+    for name, replicates in evidence.replicates.items():
+        by_language = {each: evidence.totals(name, each) for each in evidence.study}
+        tokens = np.average([by_language[each] for each in weights], 0, list(weights.values()))
+        summary, gini = evidence.summary[name], evidence.gini(name)
+        size = summary["vocab_size"]
+        found = evidence.bootstrap.estimate(tokens / evidence.sentences)
+        row = {
+            "family": summary.get("family") or name,
+            "tokenizer": name,
+            "vocab_size": size,
+            "replicates": len(replicates),
+            "worst_language": max(by_language, key=lambda each: by_language[each][:, 0].mean()),
+            "passed_over": next((reasons[each] for each in replicates if each in reasons), None),
+            "recommended": False,
+        }
+        row |= zip(("tokens_per_sentence", "ci_low", "ci_high"), found, strict=True)
+        row |= zip(("gini", "gini_low", "gini_high"), gini, strict=True)
+        costs[name] = tokens
+        if model:
+            # The output layer costs compute whether or not it shares the embeddings' weights.
+            per_token = FLOPS_PER_PARAMETER * (model.parameters + model.width * size)
+            row["flops_per_sentence"] = per_token * found.value
+            row["embedding_parameters"] = model.width * size * (1 if model.tied else 2)
+            costs[name] = per_token * tokens
+        rows.append(row)
+    groups = [rows] if model else list(_of_equal_size(rows))
+    for group in groups:
+        if len(group) > 1 or len(groups) == 1:
+            _recommend(evidence, group, costs, weights, any_size=bool(model))
+    return complete("choice", sorted(rows, key=lambda row: (row["family"], row["vocab_size"])))
+
+
+def _passed_over(
+    evidence: Evidence, gate: Iterable[Row], references: Collection[str]
+) -> dict[str, str]:
+    """Why each tokenizer that does not qualify does not."""
+    reasons = dict.fromkeys(references, "imported, so only a reference")
+    for row in sorted(evidence.tables["fertility"], key=lambda row: row["unk_rate"]):
+        if row["study"] and row["unk_rate"] > MAX_UNKNOWN_SHARE:  # the worst is named
+            reasons[row["tokenizer"]] = f"{row['unk_rate']:.0%} unknown tokens in {row['language']}"
+    failed = failures({"passed": None} | row for row in gate)
+    return reasons | {row["tokenizer"]: f"it failed {row['check']}" for row in failed}
+
+
+def _of_equal_size(rows: Sequence[Row]) -> Iterator[list[Row]]:
+    group: list[Row] = []
+    for row in sorted(rows, key=lambda row: row["vocab_size"]):
+        if group and row["vocab_size"] > UNEQUAL * group[0]["vocab_size"]:
+            yield group
+            group = []
+        group.append(row)
+    yield group
+
+
+def _recommend(
+    evidence: Evidence,
+    group: Sequence[Row],
+    costs: dict[str, Floats],
+    languages: Collection[str],
+    any_size: bool,
+) -> None:
+    """Mark the cheapest row that qualifies, and give each row's cost over that one's."""
+    qualifying = [row["tokenizer"] for row in group if not row["passed_over"]]
+    if not qualifying:
+        return
+    best = min(qualifying, key=lambda name: costs[name][:, 0].mean())
+    for row in group:
+        name = row["tokenizer"]
+        ratio = evidence.bootstrap.ratio(costs[name], costs[best])
+        row |= zip(("cost_ratio", "cost_ratio_low", "cost_ratio_high"), ratio, strict=True)
+        notes = [] if name == best else evidence.confounds(best, name, languages, any_size)
+        row |= {"recommended": name == best, "against": best, "confounds": "; ".join(notes) or None}

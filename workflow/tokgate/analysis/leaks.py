@@ -1,0 +1,28 @@
+"""The held-out sentences that a tokenizer has seen in training."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from tokgate.tables import Row
+
+
+def corpus_leaks(manifest: Iterable[Row]) -> list[Row]:
+    return [
+        {"language": row["language"], "split": split, "found_in": "corpus"}
+        | {"sentences": row[f"{split}_sentences"], "leaked": row[f"{split}_leaked"]}
+        for row in manifest
+        for split in ("dev", "eval")
+        if row[f"{split}_sentences"]
+    ]
+
+
+def dev_leaks(dev: Mapping[str, Sequence[str]], eval: Mapping[str, Sequence[str]]) -> list[Row]:
+    """A parity-aware trainer sees its dev text too."""
+    from tokgate.text.leaks import LeakFinder, long_enough
+
+    rows = []
+    for language in (language for language in eval if language in dev):
+        if sentences := long_enough(eval[language]):
+            found = LeakFinder(sentences).found_in([text.encode() for text in dev[language]])
+            counts = {"sentences": len(sentences), "leaked": sum(s in found for s in sentences)}
+            rows.append({"language": language, "split": "eval", "found_in": "dev"} | counts)
+    return rows

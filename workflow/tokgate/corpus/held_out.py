@@ -1,0 +1,86 @@
+"""The text that a corpus must go without, and how much of it gets in even so."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from tokgate.tables import Row
+from tokgate.text.documents import lines_of, shorten
+from tokgate.text.leaks import SHORTEST, LeakFinder, long_enough
+
+Splits = Mapping[str, Mapping[str, Sequence[str]]]  # dev and eval sentences, by language
+
+
+class HeldOut:
+    def __init__(
+        self,
+        splits: Splits,
+        domains: Iterable[str],
+        languages: Collection[str],
+        decontaminate: bool,
+    ) -> None:
+        """Leaks are looked for among the sentences of these `languages`."""
+        texts = (text for sides in splits.values() for side in sides.values() for text in side)
+        self._lines = {line.strip() for text in texts for line in text.split("\n")}
+        self._documents = {document.strip() for document in domains}
+        # Short lines, such as `return None`, are what any program is made of.
+        lines = (line.strip() for document in self._documents for line in document.split("\n"))
+        self._domain_lines = {line for line in lines if len(line) >= SHORTEST}
+        self._documents |= self._domain_lines  # a plain file may have a document on each line
+        self._sentences = {
+            (split, language): long_enough(side)
+            for split, sides in splits.items()
+            for language, side in sides.items()
+            if language in languages
+        }
+        self._finder = LeakFinder(text for side in self._sentences.values() for text in side)
+        self._decontaminate = decontaminate
+        self._leaked: set[bytes] = set()
+
+    def lines(self, documents: list[str]) -> tuple[list[bytes], int]:
+        """The documents' lines, each with its newline, and how many were dropped."""
+        others = self._other_documents(documents)
+        lines = lines_of("\r\n".join(others))
+        kept = [line for line in lines if line.strip() not in self._lines]
+        if self._domain_lines:
+            kept = [line for line in kept if line.strip() not in self._domain_lines]
+        parts = [f"{part}\n".encode() for line in kept for part in shorten(line)]
+        return self._clean(parts, len(documents) - len(others) + len(lines) - len(kept))
+
+    def whole(self, documents: list[str]) -> tuple[list[bytes], int]:
+        """The documents without their held-out lines, and how many of either were dropped."""
+        others = self._other_documents(documents)
+        dropped, items = len(documents) - len(others), []
+        for document in others:
+            lines = document.split("\n")
+            kept = [line for line in lines if not line.strip() or line.strip() not in self._lines]
+            dropped += len(lines) - len(kept)
+            if (text := "\n".join(kept)).strip():
+                items.append(text.encode())
+        return self._clean(items, dropped)
+
+    def _other_documents(self, documents: list[str]) -> list[str]:
+        return (
+            [d for d in documents if d.strip() not in self._documents]
+            if self._documents
+            else documents
+        )
+
+    def _clean(self, items: list[bytes], dropped: int) -> tuple[list[bytes], int]:
+        clean = self._finder.without_leaks(items) if self._decontaminate else items
+        return clean, dropped + len(items) - len(clean)
+
+    def watch(self, items: Sequence[bytes]) -> None:
+        """Note the sentences within these items of the corpus."""
+        self._leaked |= self._finder.found_in(items)
+
+    def leaked_languages(self) -> list[str]:
+        sides = self._sentences.items()
+        return sorted({name for (_, name), side in sides if not self._leaked.isdisjoint(side)})
+
+    def counts(self, language: str) -> Row:
+        """Of the language's sentences that are long enough to count, wherever they were found."""
+        row = {}
+        for split in "dev", "eval":
+            sentences = self._sentences.get((split, language), [])
+            row[f"{split}_sentences"] = len(sentences)
+            row[f"{split}_leaked"] = sum(sentence in self._leaked for sentence in sentences)
+        return row

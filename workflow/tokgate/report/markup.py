@@ -1,0 +1,91 @@
+"""A table as CSV, Markdown or LaTeX. Users' text stays text in each."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from tokgate.analysis.statistics import Estimate
+from tokgate.report.wording import with_interval
+
+Cell = str | int | float | Estimate | None
+
+
+class Table(NamedTuple):
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    digits: Sequence[int]  # by column, where figures are rounded
+
+
+_LATEX = {char: "\\" + char for char in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",  # after a row's end it would begin an argument, and so would *
+    "*": "{*}",
+    "-": "{-}",  # two make a dash
+    "–": "--",
+}
+
+
+def as_csv(table: Table) -> str:
+    """Figures are not rounded, and an interval's ends have columns of their own."""
+    split = [
+        any(isinstance(row[at], Estimate) for row in table.rows) for at in range(len(table.columns))
+    ]
+    file = io.StringIO()
+    writer = csv.writer(file, lineterminator="\n")
+    names = [
+        name + end
+        for name, has_ends in zip(table.columns, split, strict=True)
+        for end in (("", "_low", "_high") if has_ends else ("",))
+    ]
+    for row in names, *table.rows:
+        cells = (each for cell in row for each in (cell if isinstance(cell, Estimate) else [cell]))
+        writer.writerow(map(_not_a_formula, cells))
+    return file.getvalue()
+
+
+def _not_a_formula(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+@-]|[\t\r]", cell) else cell
+
+
+def _as_text(table: Table, escape: Callable[[str], str]) -> list[list[str]]:
+    def shown(cell: Cell, digits: int) -> str:
+        if isinstance(cell, Estimate):
+            return "" if cell.value is None else with_interval(*cell, digits)
+        if isinstance(cell, float):
+            return f"{cell:,.{digits}f}"
+        return f"{cell:,}" if isinstance(cell, int) else " ".join((cell or "").split())
+
+    header = [name.replace("_", " ") for name in table.columns]
+    rows = [[shown(*each) for each in zip(row, table.digits, strict=True)] for row in table.rows]
+    return [list(map(escape, row)) for row in (header, *rows)]
+
+
+def _is_text(table: Table) -> list[bool]:
+    return [
+        any(isinstance(cell, str) for cell in column) for column in zip(*table.rows, strict=True)
+    ]
+
+
+def as_markdown(table: Table) -> str:
+    header, *rows = _as_text(table, lambda text: re.sub(r"[\\`*_\[\]<>|~&$]", r"\\\g<0>", text))
+    rule = ["---" if is_text else "--:" for is_text in _is_text(table)]
+    return "".join(f"| {' | '.join(row)} |\n" for row in (header, rule, *rows))
+
+
+def as_latex(table: Table) -> str:
+    """A tabular, for the booktabs package."""
+    escaped = _as_text(table, lambda text: "".join(_LATEX.get(char, char) for char in text))
+    header, *rows = (" & ".join(row) + r" \\" for row in escaped)
+    sides = "".join("l" if is_text else "r" for is_text in _is_text(table))
+    top = [rf"\begin{{tabular}}{{{sides}}}", r"\toprule", header, r"\midrule"]
+    return "".join(f"{line}\n" for line in (*top, *rows, r"\bottomrule", r"\end{tabular}"))
+
+
+FORMATS = {"csv": (".csv", as_csv), "markdown": (".md", as_markdown), "latex": (".tex", as_latex)}

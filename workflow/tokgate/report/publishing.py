@@ -1,0 +1,114 @@
+"""`tokgate tables`: the results as tables and figures for a paper."""
+
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from tokgate.analysis.evidence import Evidence
+from tokgate.analysis.statistics import Estimate, over_replicates
+from tokgate.errors import TokgateError
+from tokgate.report import figures
+from tokgate.report.families import by_family
+from tokgate.report.markup import FORMATS, Table
+from tokgate.report.page import grouped
+from tokgate.report.recommendation import advice
+from tokgate.report.wording import caveats
+from tokgate.settings.stages import DEFAULT_SEED
+from tokgate.tables import Row, Tables, read_table
+
+_KINDS = ("gate", "choice", "summary", "sentences", "domains", "convergence", "rounds")
+MAX_PLOTTED_CONTRASTS = 100
+
+
+def publishable(results: Path, forms: Iterable[str]) -> dict[str, bytes]:
+    """Files by name."""
+    if missing := [kind for kind in _KINDS if not (results / f"{kind}.parquet").exists()]:
+        raise TokgateError(
+            f"{results} has no {missing[0]}.parquet; run the workflow, or `compare --parallel`"
+        )
+    tables = {kind: read_table(results / f"{kind}.parquet", kind) for kind in _KINDS}
+    record = results / "provenance.json"
+    seed = json.loads(record.read_bytes())["config"]["seed"] if record.exists() else DEFAULT_SEED
+    found = [each for each in _tables(Evidence(tables, set(), seed=seed)) if each[1].rows]
+    files = {
+        name + suffix: write(table).encode()
+        for suffix, write in map(FORMATS.__getitem__, forms)
+        for name, table in found
+    }
+    for name, plot in _plots(by_family(tables)):
+        files |= {f"{name}.svg": plot.saved_as("svg"), f"{name}.pdf": plot.saved_as("pdf")}
+    return files
+
+
+def _estimate(row: Row, value: str = "value", ends: str = "ci") -> Estimate:
+    return Estimate(row[value], row[f"{ends}_low"], row[f"{ends}_high"])
+
+
+def _tables(evidence: Evidence) -> Iterator[tuple[str, Table]]:
+    tables = evidence.tables
+    yield "choice", _choice(tables["choice"])
+    parity = {(r["tokenizer"], r["language"]): r for r in tables["gate"] if r["check"] == "parity"}
+    languages, domains = [], []
+    by_domain = grouped(tables["domains"], "tokenizer", "domain")
+    for each in tables["choice"]:
+        name, label = each["tokenizer"], (each["family"], each["vocab_size"])
+        for language in evidence.languages:
+            tokens = evidence.bootstrap.estimate(
+                evidence.totals(name, language) / evidence.sentences
+            )
+            languages.append((*label, language, tokens, _estimate(parity[name, language])))
+        for domain in grouped(tables["domains"], "domain"):
+            rates = [by_domain[n, domain][0]["bytes_per_token"] for n in evidence.replicates[name]]
+            domains.append((*label, domain, over_replicates(rates)))
+    columns = "family", "vocab_size", "language", "tokens_per_sentence", "parity"
+    yield "languages", Table(columns, languages, (0, 0, 0, 1, 2))
+    yield "domains", Table((*columns[:2], "domain", "bytes_per_token"), domains, (0, 0, 0, 2))
+    contrasts = [
+        (row["baseline"], row["tokenizer"], row["language"], _estimate(row), caveats(row))
+        for row in tables["gate"]
+        if row["check"] == "token_ratio"
+    ]
+    columns = "baseline", "candidate", "language", "ratio", "caveats"
+    yield "contrasts", Table(columns, contrasts, (0, 0, 0, 3, 0))
+
+
+def _choice(rows: list[Row]) -> Table:
+    columns = {
+        "family": (0, [row["family"] for row in rows]),
+        "vocab_size": (0, [row["vocab_size"] for row in rows]),
+        "replicates": (0, [row["replicates"] for row in rows]),
+        "tokens_per_sentence": (1, [_estimate(row, "tokens_per_sentence") for row in rows]),
+        "gini": (3, [_estimate(row, "gini", "gini") for row in rows]),
+        "worst_language": (0, [row["worst_language"] for row in rows]),
+    }
+    if rows[0]["flops_per_sentence"]:
+        columns["embedding_parameters"] = 0, [row["embedding_parameters"] for row in rows]
+        columns["gflop_per_sentence"] = 2, [row["flops_per_sentence"] / 1e9 for row in rows]
+    if any(row["against"] for row in rows):
+        columns["cost_ratio"] = 3, [_estimate(row, "cost_ratio", "cost_ratio") for row in rows]
+    standings = {each.tokenizer: each.standing for each in advice(rows)}
+    notes = [
+        standings.get(row["tokenizer"])
+        or (row["passed_over"] and f"passed over: {row['passed_over']}")
+        or row["confounds"]
+        or ""
+        for row in rows
+    ]
+    columns["standing"] = 0, notes
+    digits, cells = zip(*columns.values(), strict=True)
+    return Table(list(columns), list(zip(*cells, strict=True)), digits)
+
+
+def _plots(tables: Tables) -> Iterator[tuple[str, figures.Plot]]:
+    choice = tables["choice"]
+    lossy = {row["tokenizer"] for row in tables["summary"] if not row["lossless"]}
+    yield "cost_against_gini", figures.cost_against_gini(choice, lossy)
+    if choice[0]["flops_per_sentence"]:
+        yield "compute_against_size", figures.compute_against_size(choice)
+    ratios = [row for row in tables["gate"] if row["check"] == "token_ratio"]
+    for number, first in enumerate(range(0, len(ratios), MAX_PLOTTED_CONTRASTS), 1):
+        name = "contrasts" if number == 1 else f"contrasts_{number}"
+        yield name, figures.contrasts(ratios[first : first + MAX_PLOTTED_CONTRASTS])
+    for kind, plot in ("convergence", figures.converging), ("rounds", figures.rounds):
+        for name, rows in grouped(tables[kind], "tokenizer").items():
+            yield f"{kind}_{name.replace('/', '_')}", plot(rows)

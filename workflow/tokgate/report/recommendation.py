@@ -1,0 +1,126 @@
+"""The rows of choice.parquet, in words."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from tokgate.tables import Row
+
+NOT_QUALITY = "This is cost, not quality: token counts do not say how good a trained model will be."
+NOT_RANKED = (
+    "Sizes are not ranked against each other, since a larger vocabulary always needs fewer tokens. "
+    "Describe your `model` in the config to compare them by compute."
+)
+NONE_QUALIFIES = (
+    "No tokenizer can be recommended: each failed a check or has too many unknown tokens."
+)
+MAX_PASSED_OVER = 5
+
+
+class Advice(NamedTuple):
+    tokenizer: str
+    standing: str  # for a table's cell
+    headline: str
+    details: list[str]
+
+
+def advice(choice: Sequence[Row]) -> list[Advice]:
+    """One for each recommended row. Without a model, each size may have its own."""
+    return [
+        _advice(best, [row for row in choice if row["against"] == best["tokenizer"]])
+        for best in sorted(choice, key=lambda row: row["vocab_size"])
+        if best["recommended"]
+    ]
+
+
+def closing_notes(choice: Sequence[Row]) -> list[str]:
+    if all(row["passed_over"] for row in choice):
+        return [NONE_QUALIFIES]
+    return (
+        [NOT_RANKED, NOT_QUALITY]
+        if len({row["against"] or row["tokenizer"] for row in choice}) > 1
+        else [NOT_QUALITY]
+    )
+
+
+def _called(row: Row) -> str:
+    return f"{row['family']} at {row['vocab_size']:,} pieces"
+
+
+def _more(row: Row) -> str:
+    what = "compute" if row["flops_per_sentence"] else "tokens"
+    text = f"{row['cost_ratio'] - 1:.1%} more {what}"
+    if row["cost_ratio_low"] is None:
+        return text
+    low, high = row["cost_ratio_low"] - 1, row["cost_ratio_high"] - 1
+    return f"{text} (95% interval {low:+.1%} to {high:+.1%})"
+
+
+def _advice(best: Row, group: Sequence[Row]) -> Advice:
+    others = sorted((r for r in group if r is not best), key=lambda row: row["cost_ratio"])
+    rivals = [row for row in others if not row["passed_over"]]
+    close = [row for row in rivals if (row["cost_ratio_low"] or 0) <= 1]
+    what = "the least compute" if best["flops_per_sentence"] else "the fewest tokens"
+    if not rivals:
+        standing, headline = "only qualifier", f"Only {_called(best)} qualifies."
+    elif rivals[0]["confounds"]:
+        standing = "cheapest, but confounded"
+        headline = f"No sound comparison: {_called(best)} needs {what}, but it is confounded."
+    elif close:
+        standing = "cheapest, within noise"
+        headline = f"Too close to call: {_called(best)} needs {what}, but not clearly."
+    else:
+        standing, headline = "best choice", f"Best choice: {_called(best)}. It needs {what}."
+    details = [*_details(best, rivals, close), *_edge(best, group), *_cheaper(others)]
+    return Advice(best["tokenizer"], standing, headline, details)
+
+
+def _edge(best: Row, group: Sequence[Row]) -> Iterator[str]:
+    sizes = [row["vocab_size"] for row in group if row["family"] == best["family"]]
+    if best["flops_per_sentence"] and len(sizes) > 1:
+        if best["vocab_size"] == max(sizes):
+            yield "It is the largest size that was tried, so a larger one may be cheaper still."
+        elif best["vocab_size"] == min(sizes):
+            yield "It is the smallest size that was tried, so a smaller one may be cheaper still."
+
+
+def _details(best: Row, rivals: Sequence[Row], close: Sequence[Row]) -> Iterator[str]:
+    cost = f"A sentence takes {best['tokens_per_sentence']:.1f} tokens"
+    if flops := best["flops_per_sentence"]:
+        yield (
+            f"{cost} and {flops / 1e9:,.3g} GFLOP to train on, in your mix of languages. "
+            f"The embeddings weigh {best['embedding_parameters'] / 1e6:,.1f} million parameters."
+        )
+    else:
+        yield f"{cost}, as the mean over the languages."
+    if not rivals:
+        return
+    following = f"next, {_called(rivals[0])}, needs {_more(rivals[0])}"
+    if rivals[0]["confounds"]:
+        yield f"The {following}; {rivals[0]['confounds']}."
+    elif rivals[0]["cost_ratio_low"] is None:
+        yield f"The {following}; there are too few sentences for an interval."
+    elif close:
+        yield f"Within the noise: {'; '.join(f'{_called(r)} needs {_more(r)}' for r in close[:3])}."
+    elif max(best["replicates"], rivals[0]["replicates"]) > 1:
+        yield f"The lead is clear: the {following}."
+    else:
+        yield (
+            f"The {following}. That interval is over the eval sentences alone: another corpus "
+            "sample could change the order, which `replicates` would show."
+        )
+    fairest = min([best, *rivals], key=lambda row: row["gini"])
+    if fairest is best:
+        yield f"Of those that qualify, it is also the fairest (Gini {best['gini']:.3f})."
+    else:
+        yield (
+            f"The fairest is {_called(fairest)}: Gini {fairest['gini']:.3f} against "
+            f"{best['gini']:.3f}, for {_more(fairest)}."
+        )
+
+
+def _cheaper(others: Sequence[Row]) -> list[str]:
+    cheaper = [row for row in others if row["passed_over"] and row["cost_ratio"] < 1]
+    return [
+        f"{_called(row)} costs less, but is passed over: {row['passed_over']}."
+        for row in cheaper[:MAX_PASSED_OVER]
+    ]

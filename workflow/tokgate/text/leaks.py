@@ -1,0 +1,68 @@
+"""Finding held-out sentences inside other text, whitespace apart."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+from ahocorasick_rs import BytesAhoCorasick
+
+SHORTEST = 30  # characters; a shorter sentence can occur anywhere by chance
+KEY_BYTES = 24  # the automaton holds only so much of each sentence, or it would take gigabytes
+
+_ASCII_SPACES = b" \t\n\r\v\f\x1c\x1d\x1e\x1f"
+_OTHER_SPACES = [chr(code).encode() for code in range(0x80, 0x3001) if chr(code).isspace()]
+_SPACE_FINDER = BytesAhoCorasick(_OTHER_SPACES)
+
+
+def long_enough(sentences: Iterable[str]) -> list[bytes]:
+    """Those that count, as they are looked for."""
+    return [_squeezed(text.encode()) for text in sentences if len(text.strip()) >= SHORTEST]
+
+
+def _squeezed(data: bytes) -> bytes:
+    data = data.translate(None, _ASCII_SPACES)
+    if not data.isascii():
+        for index in {match[0] for match in _SPACE_FINDER.find_matches_as_indexes(data)}:
+            data = data.replace(_OTHER_SPACES[index], b"")
+    return data
+
+
+class LeakFinder:
+    def __init__(self, sentences: Iterable[bytes]) -> None:
+        """The sentences come from `long_enough`."""
+        by_key: dict[bytes, list[tuple[bytes, int]]] = {}
+        for sentence in set(sentences):
+            at = max(len(sentence) - KEY_BYTES, 0) // 2  # many sentences begin alike
+            by_key.setdefault(sentence[at : at + KEY_BYTES], []).append((sentence, at))
+        self._candidates = list(by_key.values())
+        self._keys = BytesAhoCorasick(list(by_key)) if by_key else None
+        self._leaky: dict[int, list[int]] = {}  # by a batch's hash, since sampling reads it twice
+
+    def _matches(self, text: bytes) -> Iterator[tuple[bytes, int]]:
+        found = self._keys.find_matches_as_indexes(text, overlapping=True) if self._keys else []
+        for key, start, _ in found:
+            for sentence, at in self._candidates[key]:
+                if start >= at and text.startswith(sentence, start - at):
+                    yield sentence, start - at
+
+    def found_in(self, items: Sequence[bytes]) -> set[bytes]:
+        """A sentence may run on from one item to the next, as in text with wrapped lines."""
+        return {sentence for sentence, _ in self._matches(_squeezed(b"".join(items)))}
+
+    def without_leaks(self, items: list[bytes]) -> list[bytes]:
+        """The items that hold no part of a sentence."""
+        if (key := hash(tuple(items))) not in self._leaky:
+            self._leaky[key] = self._leaky_places(items)
+        leaky = set(self._leaky[key])
+        return [item for at, item in enumerate(items) if at not in leaky] if leaky else items
+
+    def _leaky_places(self, items: list[bytes]) -> list[int]:
+        matches = list(self._matches(_squeezed(b"".join(items))))
+        if not matches:
+            return []
+        parts = _squeezed(b"\xff".join(items)).split(b"\xff")  # no UTF-8 holds that byte
+        ends = np.cumsum(np.fromiter(map(len, parts), np.int64, len(parts)))
+        places: list[int] = []
+        for sentence, start in matches:
+            first, last = np.searchsorted(ends, [start, start + len(sentence) - 1], side="right")
+            places += range(first, last + 1)
+        return places
