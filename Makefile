@@ -4,7 +4,7 @@ SLOWER := slow or shared or hub or browser
 TORCH := torch==2.13.0  # not among the pins, since its CPU and CUDA builds need different packages
 MAKEFLAGS += --jobs=2  # the environments install side by side
 
-.PHONY: demo test test-all lint bench
+.PHONY: demo test test-all test-lowest lint bench
 
 demo: .venv/.installed
 	$(BIN)/tokgate run
@@ -17,6 +17,12 @@ test: .venv/.dev-installed
 test-all: .venv/.dev-installed .venv-peers/.installed
 	$(BIN)/pytest -n 2 --dist loadfile -m "($(SLOWER)) and not peers"
 	.venv-peers/bin/pytest -n 2 -m "peers or interface"
+
+test-lowest:
+	uv venv --quiet --clear --python 3.11 .venv-lowest
+	uv pip install --quiet --python .venv-lowest --resolution lowest-direct -e '.[demo,http,piece]'
+	uv pip install --quiet --python .venv-lowest hypothesis pytest pytest-xdist tiktoken tokenization-scorer
+	.venv-lowest/bin/pytest -n 2 -m "not ($(SLOWER) or peers)"
 
 lint: .venv/.dev-installed
 	$(BIN)/ruff check .

@@ -15,6 +15,7 @@ include: "rules/text.smk"
 include: "rules/corpus.smk"
 include: "rules/train.smk"
 include: "rules/pack.smk"
+include: "rules/parts.smk"
 include: "rules/analysis.smk"
 include: "rules/report.smk"
 

@@ -8,7 +8,8 @@ pin() {
         --no-header --no-annotate --output-file "$@"
 }
 pin envs/requirements.txt --extra demo "$@"
-pin envs/requirements-dev.txt --all-extras --group dev --constraints envs/requirements.txt "$@"
+pin envs/requirements-dev.txt --extra demo --extra http --extra piece --extra slurm \
+    --extra generic --group dev --constraints envs/requirements.txt "$@"
 pin envs/requirements-peers.txt --extra piece --group peers "$@"
 uv pip compile --quiet --python-version 3.11 --no-header --no-annotate \
     --group bench --output-file envs/requirements-bench.txt "$@"

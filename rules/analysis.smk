@@ -83,6 +83,7 @@ rule gate:
     input:
         tables=all_tables,
         provenance=rules.provenance.output.record,
+        extras=extras(study.gated),
     output:
         table="results/gate.parquet",
         choice="results/choice.parquet",

@@ -2,12 +2,20 @@
 # named inputs, outputs and params. The params are all that a job sees of the config.
 
 TABLES = ("mixtures", "packed", "roundtrip", "rare_pieces")
+TABLES += ("blend",) * any(study.datasets[name].is_blend for name in study.gated)
+
+IN_PARTS = one_of(name for name, each in study.datasets.items() if each.parts)
+IN_ONE_JOB = one_of(name for name, each in study.datasets.items() if not each.parts)
+PACKED = "results/packed/{dataset}/{tokenizer}/packed.parquet"
+ROUNDTRIP = "results/roundtrips/{dataset}/{tokenizer}.parquet"
+RARE = "results/rare_pieces/{dataset}/{tokenizer}.parquet"
 
 
 wildcard_constraints:
     corpus=one_of(study.corpora),
     dataset=one_of(study.datasets),
     domain=one_of(study.domains),
+    part="[0-9]{5}",
     source="[0-9a-f]+",
     split=one_of(study.splits),
     table=one_of(TABLES),
@@ -81,14 +89,28 @@ def each_pack(output, datasets):
     return [path(output, dataset=name, tokenizer=each) for name, each in study.packs(datasets)]
 
 
+def receipts(wildcards):
+    numbers = [f"{number:05d}" for number in range(dataset(wildcards).parts)]
+    return expand(rules.part.output.receipt, part=numbers, **wildcards)
+
+
+def blends(datasets):
+    return each_pack(rules.blend.output.table, [n for n in datasets if study.datasets[n].is_blend])
+
+
+def extras(datasets):
+    """What these datasets ask for beside their shards."""
+    exported = [name for name in datasets if study.datasets[name].export]
+    return blends(datasets) + each_pack(rules.export.output.config, exported)
+
+
 def parts_of_table(wildcards):
     if wildcards.table == "mixtures":
         return expand(rules.corpus.output.manifest, corpus=study.corpora)
-    if wildcards.table == "packed":
-        return each_pack(rules.shards.output.table, study.gated)
-    if wildcards.table == "roundtrip":
-        return each_pack(rules.roundtrip.output.table, study.gated)
-    return each_pack(rules.roundtrip.output.rare, study.gated)
+    if wildcards.table == "blend":
+        return blends(study.gated)
+    outputs = {"packed": PACKED, "roundtrip": ROUNDTRIP, "rare_pieces": RARE}
+    return each_pack(outputs[wildcards.table], study.gated)
 
 
 def all_tables(wildcards):

@@ -26,9 +26,11 @@ rule shards:
         staged=rules.stage.output.table,
         meta=TOKENIZER,
     output:
-        table="results/packed/{dataset}/{tokenizer}/packed.parquet",
+        table=PACKED,
     log:
         "results/logs/shards/{dataset}/{tokenizer}.log",
+    wildcard_constraints:
+        dataset=IN_ONE_JOB,
     conda:
         flow.conda
     threads: flow.threads(steps.pack.shards)
@@ -45,13 +47,15 @@ rule roundtrip:
     """Read the shards back, compare them with the documents, and find the pieces that they lack."""
     input:
         staged=rules.stage.output.table,
-        packed=rules.shards.output.table,
+        packed=PACKED,
         meta=TOKENIZER,
     output:
-        table="results/roundtrips/{dataset}/{tokenizer}.parquet",
-        rare="results/rare_pieces/{dataset}/{tokenizer}.parquet",
+        table=ROUNDTRIP,
+        rare=RARE,
     log:
         "results/logs/roundtrip/{dataset}/{tokenizer}.log",
+    wildcard_constraints:
+        dataset=IN_ONE_JOB,
     conda:
         flow.conda
     threads: flow.threads(steps.pack.roundtrip)
@@ -61,11 +65,51 @@ rule roundtrip:
         flow.run(steps.pack.roundtrip)
 
 
+rule blend:
+    """Weigh the languages' shards for Megatron, and count each language's epochs."""
+    input:
+        packed=PACKED,
+    output:
+        table="results/packed/{dataset}/{tokenizer}/blend.parquet",
+    log:
+        "results/logs/blend/{dataset}/{tokenizer}.log",
+    localrule: True
+    conda:
+        flow.conda
+    resources:
+        **flow.resources(steps.pack.blend),
+    params:
+        weights=lambda w: dataset(w).weights,
+        tokens=lambda w: dataset(w).tokens,
+        data_root=lambda w: dataset(w).data_root,
+    shell:
+        flow.run(steps.pack.blend)
+
+
+rule export:
+    """Put the tokenizer beside its shards, for transformers."""
+    input:
+        packed=PACKED,
+        meta=TOKENIZER,
+    output:
+        config="results/packed/{dataset}/{tokenizer}/transformers/tokenizer_config.json",
+    log:
+        "results/logs/export/{dataset}/{tokenizer}.log",
+    localrule: True
+    conda:
+        flow.conda
+    resources:
+        **flow.resources(steps.pack.export),
+    shell:
+        flow.run(steps.pack.export)
+
+
 rule pack:
     """The `pack` target: build and verify every dataset, gated or not."""
     input:
-        roundtrips=each_pack(rules.roundtrip.output.table, study.datasets),
+        roundtrips=each_pack(ROUNDTRIP, study.datasets),
         records=records_of(study.datasets),
+        extras=extras(study.datasets),
     output:
         table="results/pack_gate.parquet",
     log:

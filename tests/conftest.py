@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 from sampletext import write_languages
 from tokgate.cli.app import run
+from tokgate.progress import log
 from trainers import NTREX, train_flavor
 
 settings.register_profile(
@@ -53,6 +54,14 @@ def trained(tmp_path_factory, text):
     """trained("bpe") is the folder of a small tokenizer with chat markers."""
     root = tmp_path_factory.mktemp("tokenizers")
     return cache(lambda name: train_flavor(name, text, root))
+
+
+@pytest.fixture
+def logged(caplog, monkeypatch):
+    """Like `caplog`, whether or not a command has taken over the messages."""
+    monkeypatch.setattr(log, "handlers", [*log.handlers, caplog.handler])
+    monkeypatch.setattr(log, "propagate", False)
+    return caplog
 
 
 @pytest.fixture

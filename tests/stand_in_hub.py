@@ -33,7 +33,11 @@ def jsonl_bytes(texts):
 
 
 class Hub(ThreadingHTTPServer):
-    """`repositories` maps a name to its files. `fault(path)` may give a status, or "cut"."""
+    """`repositories` maps a name to its files. `fault(path)` may give a status, or "cut".
+
+    It may also give a status with headers, or "moved" for a redirect to a file server that refuses.
+    The path of a listing is "tree".
+    """
 
     daemon_threads = True
 
@@ -41,7 +45,7 @@ class Hub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.repositories, self.gated = repositories, gated
         self.fault = lambda path: None
-        self.sent, self.listings = Counter(), 0
+        self.sent, self.requests, self.listings = Counter(), Counter(), 0
         self.url = f"http://127.0.0.1:{self.server_port}"
 
     def __enter__(self):
@@ -69,6 +73,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         url = urlsplit(self.path)
+        if url.path == "/cdn":
+            return self.reply(403)
         route = r"(?:/api)?/datasets/([^/]+/[^/]+)(?:/(revision|tree|resolve)/[^/]+/?(.*))?"
         match = re.fullmatch(route, unquote(url.path))
         if not match or match[1] not in self.server.repositories:
@@ -81,6 +87,8 @@ class _Handler(BaseHTTPRequestHandler):
         return self.reply(200, json.dumps({"id": name, "sha": REVISION}).encode())
 
     def tree(self, name, path, url):
+        if isinstance(fault := self.server.fault("tree"), tuple):
+            return self.reply(fault[0], headers=fault[1].items())
         self.server.listings += 1
         query = parse_qs(url.query)
         recursive = query.get("recursive", [""])[0].lower() == "true"
@@ -113,6 +121,11 @@ class _Handler(BaseHTTPRequestHandler):
         fault = self.server.fault(path)
         if isinstance(fault, int):
             return self.reply(fault, headers=[("Retry-After", "0")])
+        if isinstance(fault, tuple):
+            return self.reply(fault[0], headers=fault[1].items())
+        if fault == "moved":
+            return self.reply(302, headers=[("Location", f"{self.server.url}/cdn")])
+        self.server.requests[path] += 1
         first, last = map(int, re.findall(r"\d+", self.headers["Range"]))
         body = self.server.repositories[name][path][first : last + 1]
         self.server.sent[path] += len(body)

@@ -217,7 +217,7 @@ def test_another_tensor_may_have_the_new_size(cli, command):
 
 def test_extend_leaves_a_models_folder_alone(refused, command, trained):
     flags = ["--tokenizer", trained("bpe"), *command()[3:5], "--add", 5]
-    assert "another model's" in refused("extend", *flags, "--output", "model")
+    assert "not written by this command" in refused("extend", *flags, "--output", "model")
     flags[1] = trained("sp_bpe")
     assert "ordinary piece" in refused(
         "extend", *flags, "--special-tokens", "<0x41>", "--output", "x"

@@ -118,3 +118,16 @@ def test_every_key_is_documented():
     keys = {key for model in [schema, *schema["$defs"].values()] for key in model["properties"]}
     manual = (ROOT / "config/README.md").read_text()
     assert not {key for key in keys if f"`{key}`" not in manual}
+
+
+ALIASES = "a0: &a0 [x, x]\n" + "".join(
+    f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]\n" for n in range(9)
+)
+
+
+@pytest.mark.parametrize("text", [ALIASES, "a: " + "[" * 2000 + "]" * 2000, "a: &a [*a]"], ids=len)
+def test_a_config_past_the_limits_is_refused(refused, tmp_path, text):
+    (tmp_path / "big.yaml").write_text(text)
+    with pytest.raises(TokgateError, match=r"big\.yaml, line \d+: a config may nest 32 deep"):
+        load_study([tmp_path / "big.yaml"])
+    assert "may nest" in refused("run", "--configfile", "big.yaml")

@@ -96,7 +96,8 @@ def test_the_engine_agrees_with_the_plain_version_until_pairs_run_out(tmp_path, 
     monkeypatch.setattr(engine, "SPARE_HEAP_ENTRIES", seed % 4)  # so that heaps overflow
     chosen, training, dev = random_case(seed)
     expected = plain_merges(chosen, training, dev, 10**6)
-    texts = {str(i): [plain(write_lines(tmp_path / f"{i}.txt", t))] for i, t in enumerate(training)}
+    paths = [write_lines(tmp_path / f"{i}.txt", lines) for i, lines in enumerate(training)]
+    texts = {path.stem: [plain(path, format="text")] for path in paths}
     blocks = {str(i): ["".join(line + "\n" for line in lines)] for i, lines in enumerate(dev)}
     chosen.vocab_size = chosen.smallest_size + len(expected)
     assert merges_in(chosen.train(Material("t", texts, blocks), 2)["merges.txt"]) == expected

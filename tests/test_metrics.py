@@ -9,6 +9,7 @@ from tokgate.analysis.measuring import measure
 from tokgate.analysis.rare_pieces import rare_pieces
 from tokgate.analysis.statistics import renyi_efficiency
 from tokgate.inequality import gini
+from tokgate.pack.reader import count_ids
 from tokgate.text.parallel import mismatches
 from tokgate.tokenizer.spm import appended, parse_model
 from trainers import regex_bpe_file
@@ -152,7 +153,7 @@ def test_rare_pieces_are_those_that_the_shards_lack(cli, tmp_path):
     path = regex_bpe_file(tmp_path / "t.json", [*MERGES[:2], (120, 121)], {"<eos>": 259})
     write_lines(tmp_path / "text.txt", ["ab ab"])
     cli("pack", "--tokenizer", path, "--input", "text.txt", "--output", "shards")
-    rows = rare_pieces(tokgate.load(path), [tmp_path / "shards"])
+    rows = rare_pieces(tokgate.load(path), count_ids([tmp_path / "shards"], 260))
     assert rows == [{"id": 258, "piece": "xy", "count": 0}]
 
 

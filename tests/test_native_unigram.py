@@ -262,11 +262,12 @@ def test_parity_needs_text_in_each_language(refused, tmp_path, text):
 
 
 @pytest.mark.parametrize("flavor", ["pa", "pa_unigram"])
-def test_dev_files_of_different_lengths_get_a_warning(cli, text, flavor):
+def test_dev_files_of_other_lengths_or_in_another_order_are_refused(cli, refused, text, flavor):
     files = [text / "dev/en.txt", text / "dev/ar.txt"]
     command = ["train", flavor, "--input", *files, "--vocab-size", 330, "--output", "t", "--dev"]
     assert "warning" not in cli(*command, *files).err
-    assert "ar.txt has 80 lines of text and" in cli(*command, files[0], text / "eval/ar.txt").err
+    assert "ar.txt has 80 lines of text and" in refused(*command, files[0], text / "eval/ar.txt")
+    assert "give both lists in the same order" in refused(*command, *files[::-1])
 
 
 TWENTY = "spa rus ell heb hin ben tam tha jpn kor vie tur fin swa amh"

@@ -1,5 +1,6 @@
 import json
 import pickle
+import shlex
 import struct
 import subprocess
 import sys
@@ -10,6 +11,8 @@ import pytest
 import tokgate
 from projects import TOKGATE, call
 from sampletext import read_lines, write_lines
+from tokgate.cli.app import with_paths_joined
+from tokgate.pack.formats import read_manifest
 from tokgate.pack.writer import pack
 from tokgate.settings.stages import Packing
 from tokgate.text import streams
@@ -244,3 +247,40 @@ def test_encode_and_decode(cli, refused, tmp_path, trained):
     )
     (tmp_path / "odd").write_bytes(b"abc")
     assert "whole number of uint16" in refused("decode", *flags, "--input", "odd", "--output", "x")
+
+
+def test_a_short_shard_is_folded_in_or_warned_of(cli, refused, tmp_path):
+    write_lines(tmp_path / "a.txt", ["a", "b" * 60, *["c" * 8] * 11])
+    regex_bpe_file(tmp_path / "t.json", specials=MARKERS)
+    source = ["--tokenizer", "t.json", "--input", "a.txt"]
+    command = ["pack", *source, "--output", "s", "--format", "llmc", "--shard-bytes", 1124]
+
+    def sizes():
+        return [shard.tokens for shard in read_manifest(tmp_path / "s").shards]
+
+    assert "has 3 tokens, and llm.c aborts" in cli(*command).err
+    assert sizes() == [3, 62, 50, 50, 10]
+    assert "llm.c" not in cli(*command, "--min-shard-tokens", 11).err
+    assert sizes() == [65, 50, 60]
+    cli("roundtrip", *source, "--shards", "s")
+    assert "only 175 tokens" in refused(*command, "--min-shard-tokens", 176)
+
+
+def test_a_pipe_is_packed_whole_beside_a_holdout(tmp_path, trained, text):
+    command = shlex.join([*TOKGATE, "pack", "--tokenizer", str(trained("bpe")), "--holdout", "0.2"])
+    one, other = text / "dev/en.txt", text / "dev/ar.txt"
+    call(tmp_path, ["bash", "-c", f"{command} --output s --input {one} <(cat {other})"])
+    assert (
+        len(tokgate.read_shards(tmp_path / "s")) + len(tokgate.read_shards(tmp_path / "s/val"))
+        == 120
+    )
+
+
+def test_a_flag_that_would_do_nothing_is_refused(tiny, refused):
+    for flag, value in ("--field", "text"), ("--delimiter", ";"), ("--on-bad-record", "skip"):
+        assert f"{flag} does nothing for a.txt" in tiny(flag, value, run=refused)
+
+
+def test_files_reach_the_parser_as_one_word():
+    words = ["pack", "--input", "a b", "c", "--seed", "1", "--allowed-special", "<a>", "<b>"]
+    assert with_paths_joined(words) == [*words[:2], "a b\0c", *words[4:]]

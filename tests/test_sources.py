@@ -1,8 +1,11 @@
 import bz2
 import gzip
+import io
 import json
 import lzma
 import re
+import shutil
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -144,3 +147,60 @@ def test_parallel_ids(tmp_path):
         aligned(tmp_path, "jsonl", en=one + two, de=one)
     with pytest.raises(TokgateError, match=re.escape("de.jsonl, line 2: id 1 is there twice")):
         aligned(tmp_path, "jsonl", en=one + two, de=one + one)
+
+
+@pytest.mark.parametrize("name", ["a.jsonl-00000-of-00004", "a.jsonlines", "a.JL", "a.json.gz-01"])
+def test_other_names_for_json_lines(tmp_path, name):
+    data = gzip.compress(JSONL.encode()) if "gz" in name else JSONL
+    assert read(tmp_path, name, data) == DOCUMENTS
+
+
+@pytest.mark.parametrize("writer", [pa.ipc.new_file, pa.ipc.new_stream])
+def test_arrow(tmp_path, writer):
+    table, sink = pa.table({"text": [*DOCUMENTS, None]}), io.BytesIO()
+    with writer(sink, table.schema) as file:
+        file.write_table(table, max_chunksize=2)
+    assert read(tmp_path, "a.arrow", sink.getvalue()) == DOCUMENTS
+    with pytest.raises(TokgateError, match="is Arrow; set `format`"):
+        read(tmp_path, "a.txt", sink.getvalue())
+    with pytest.raises(TokgateError, match="not a whole Arrow file"):
+        read(tmp_path, "b.arrow", sink.getvalue()[:-30])
+
+
+def test_what_is_not_text_is_named(tmp_path):
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 9\n"
+    for name in "a.txt", "a.parquet", "a.jsonl.zst":
+        with pytest.raises(TokgateError, match="is a Git LFS pointer"):
+            read(tmp_path, name, pointer)
+    for kind in "gztar", "zip":
+        archive = Path(shutil.make_archive(tmp_path.with_suffix(".x"), kind, tmp_path))
+        with pytest.raises(TokgateError, match="archive; unpack it"):
+            read(tmp_path, archive.name, archive.read_bytes())
+
+
+def test_quotes_in_tsv(tmp_path, logged):
+    texts = ['"Yes," he said', "plain", '"opened', "within", 'and "closed" late', "last"]
+    data = "id\ttext\n" + "".join(f"{n}\t{text}\n" for n, text in enumerate(texts))
+    assert read(tmp_path, "a.tsv", data, quoting="none") == texts
+    with pytest.raises(TokgateError, match=r"line 2: broken TSV.*--quoting\) to none"):
+        read(tmp_path, "a.tsv", data)
+    assert read(tmp_path, "a.tsv", data, on_bad_record="skip") == ["plain", "last"]
+    assert "skipped 4 records" in logged.text
+    for quoting, warned in (None, True), ("standard", False):
+        logged.clear()
+        assert read(tmp_path, "a.tsv", 'text\n"a\nb\nc"\n', quoting=quoting) == ["a\nb\nc"]
+        assert ("line 2: a cell begins with a quote" in logged.text) == warned
+
+
+def test_what_would_make_one_document_of_a_file(tmp_path, any_blocks):
+    with pytest.raises(TokgateError, match="backslash is taken as it stands"):
+        read(tmp_path, "a.txt", "a\n\nb\n", separator=r"\n\n")
+    assert read(tmp_path, "a.txt", "a\r\n\r\nb", separator="\r\n\r\n") == ["a", "b"]
+    with pytest.raises(TokgateError, match="lines end in CR alone"):
+        read(tmp_path, "a.txt", "a\rb\rc\n")
+
+
+def test_a_key_that_would_do_nothing_is_refused(tmp_path):
+    path = write_lines(tmp_path / "a.data", ['{"body": "a"}'])
+    with pytest.raises(TokgateError, match=r"`field` does nothing for .*a\.data, which is read as"):
+        local_files(Source(path=str(path), language="a", field="body"))

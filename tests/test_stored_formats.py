@@ -8,6 +8,9 @@ import pytest
 
 import tokgate
 from sampletext import write_lines
+from tokgate.pack.formats import Manifest
+from tokgate.pack.order import split_documents
+from tokgate.text.utf8 import Utf8Batch
 
 META = {
     "format_version": 1,
@@ -61,6 +64,12 @@ def test_version_1_opens_and_verifies(cli, tmp_path):
     assert sorted(decoded) == ["a", "aba", "bb"]
     cli("roundtrip", "--tokenizer", ".", "--input", "source.txt", "--shards", ".")
 
-    (tmp_path / "manifest.json").write_text(json.dumps(MANIFEST | {"format_version": 2}))
-    with pytest.raises(tokgate.TokgateError, match="format version 2"):
+    (tmp_path / "manifest.json").write_text(json.dumps(MANIFEST | {"format_version": 3}))
+    with pytest.raises(tokgate.TokgateError, match="format version 3"):
         tokgate.read_shards(tmp_path)
+
+
+def test_version_2_holds_out_the_same_texts_for_ever():
+    manifest = Manifest(**MANIFEST | {"format_version": 2, "holdout": 0.5, "split": "val"})
+    [held] = split_documents(lambda: iter([Utf8Batch.of("abcdefghij")]), manifest)
+    assert "".join(held.texts()) == "adhj"

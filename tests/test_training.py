@@ -7,7 +7,8 @@ import pytest
 
 import tokgate
 from sampletext import write_lines
-from trainers import CHAT, FLAVORS
+from tokgate.train.spm import run_trainer
+from trainers import CHAT, FLAVORS, plain
 
 TRAINER = """
 import argparse, pathlib, sys
@@ -144,3 +145,18 @@ def test_an_external_trainer(cli, external):
 )
 def test_a_bad_external_trainer(refused, external, merges, message):
     assert message in refused(*external(merges))
+
+
+def test_sizes_and_patterns_past_the_limits(refused, monkeypatch, tmp_path):
+    write_lines(tmp_path / "a.txt", ["word " * 40 + "1"])
+    command = ["train", "bpe", "--input", "a.txt", "--output", "t", "--vocab-size"]
+    assert "less than or equal to 4194304" in refused(*command, 10**9)
+    monkeypatch.setattr("tokgate.train.words.PATTERN_SECONDS", 0.1)
+    assert "backtrack" in refused(*command, 262, "--split", r"regex:(\w|\w\w|\s)+\d{9}")
+
+
+def test_an_option_that_sentencepiece_ignores_gets_a_warning(logged, text):
+    for options, warned in ({}, False), ({"self_test_sample_size": 3}, True):
+        run_trainer([plain(text / "dev/en.txt")], 1, {"vocab_size": 60, **options})
+        assert ("self_test_sample_size is deprecated and ignored" in logged.text) == warned
+        assert len(logged.messages) == warned

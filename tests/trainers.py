@@ -11,8 +11,8 @@ from tokgate.flavors.registry import AnyFlavor
 from tokgate.settings.source import Reading
 from tokgate.text.documents import training_blocks
 from tokgate.text.files import local_file
+from tokgate.tokenizer.folders import write_folder
 from tokgate.tokenizer.loading import load
-from tokgate.tokenizer.stored import write_folder
 
 ROOT = Path(__file__).resolve().parents[1]
 NTREX = ROOT.parent / "shared" / "ntrex"

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tokgate.errors import TokgateError
+from tokgate.outputs import require_folder, require_not_input
 
 
 def scratch_path(path: Path) -> Path:
@@ -29,6 +30,7 @@ def whole_file(path: Path, *, contended: bool = False) -> Iterator[Path]:
     if path.exists() and not path.is_file():  # /dev/null or a pipe must not be replaced
         yield path
         return
+    require_not_input([path])
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = scratch_path(path)
     if contended:
@@ -65,11 +67,6 @@ def whole_folder(path: Path, marker: str, owned: Iterable[str] = ("*",)) -> Iter
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def require_folder(path: Path) -> None:
-    if path.exists() and not path.is_dir():
-        raise TokgateError(f"{path} is a file; give a folder")
-
-
 def publish(scratch: Path, path: Path, marker: str, owned: Iterable[str]) -> None:
     """Move a finished folder into place.
 
@@ -80,13 +77,13 @@ def publish(scratch: Path, path: Path, marker: str, owned: Iterable[str]) -> Non
         path.parent.mkdir(parents=True, exist_ok=True)
         scratch.replace(path.resolve())
         return
-    (path / marker).unlink(missing_ok=True)
-    for pattern in owned:
-        for old in path.glob(pattern):
-            if old.is_dir() and not old.is_symlink():
-                shutil.rmtree(old)
-            else:
-                old.unlink()
+    leaving = [old for pattern in owned for old in path.glob(pattern)]
+    require_not_input([*leaving, *(path / new.relative_to(scratch) for new in scratch.rglob("*"))])
+    for old in path / marker, *leaving:
+        if old.is_dir() and not old.is_symlink():
+            shutil.rmtree(old)
+        else:
+            old.unlink(missing_ok=True)
     for new in sorted(scratch.iterdir(), key=lambda entry: entry.name == marker):
         if new.is_dir() and (path / new.name).is_dir():
             publish(new, path / new.name, marker, ())

@@ -33,7 +33,9 @@ SCHEMAS = {
     "premiums": _schema(language=TEXT, premium=FLOAT),
     "manifest": _MANIFEST,
     "mixtures": _MANIFEST.insert(0, pa.field("corpus", TEXT)),
-    "staged": _schema(language=TEXT, documents=INT, bytes=INT, skipped=INT, sha256=TEXT),
+    "staged": _schema(
+        language=TEXT, documents=INT, bytes=INT, skipped=INT, sha256=TEXT, longest=INT
+    ),
     "convergence": _schema(tokenizer=TEXT, merge=INT, language=TEXT, length=INT),
     "rounds": _schema(
         tokenizer=TEXT, round=INT, language=TEXT, weight=FLOAT, length=INT, gini=FLOAT, kept=BOOL
@@ -93,6 +95,15 @@ SCHEMAS = {
     ),
     "leaks": _schema(
         tokenizer=TEXT, language=TEXT, split=TEXT, found_in=TEXT, sentences=INT, leaked=INT
+    ),
+    "blend": _schema(
+        dataset=TEXT,
+        tokenizer=TEXT,
+        language=TEXT,
+        weight=FLOAT,
+        tokens_available=INT,
+        tokens_drawn=INT,
+        epochs=FLOAT,
     ),
     "rare_pieces": _schema(dataset=TEXT, tokenizer=TEXT, id=INT, piece=TEXT, count=INT),
     "choice": _schema(

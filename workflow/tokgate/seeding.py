@@ -36,9 +36,9 @@ def normal(seed: object, count: int) -> NDArray[np.float64]:
     return np.asarray(np.sqrt(-2 * np.log1p(-radius)) * np.cos(2 * np.pi * angle))
 
 
-def uniform_for(keys: NDArray[np.int64]) -> NDArray[np.float64]:
+def uniform_for(keys: NDArray[np.int64], seed: object = "keys") -> NDArray[np.float64]:
     """A number in [0, 1) for each key, whatever their order."""
-    return _fractions(_mixed("keys", keys.view(np.uint64)))
+    return _fractions(_mixed(seed, keys.view(np.uint64)))
 
 
 def permutation(seed: object, count: int) -> NDArray[np.int64]:

@@ -4,7 +4,7 @@ import glob
 import json
 import math
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +14,10 @@ from tokgate.adapt.rows import RowPlan, new_table, resized
 from tokgate.adapt.safetensors import Tensor, write_file
 from tokgate.adapt.verifying import verify_protected, verify_weights
 from tokgate.adapt.vocabulary import Change, change_vocabulary, tokenizer_files
-from tokgate.atomic import require_folder, whole_folder
+from tokgate.atomic import whole_folder
 from tokgate.digests import file_sha256, readable_json
 from tokgate.errors import TokgateError, some
+from tokgate.outputs import require_folder, require_not_input
 from tokgate.progress import heartbeat, log
 from tokgate.settings.extension import Adaptation
 from tokgate.tables import table_bytes
@@ -46,7 +47,7 @@ def adapt(
 ) -> Change:
     folder, revision = locate(model)
     read_config(folder, model)
-    earlier = _earlier_files(output, folder, [Path(file.path) for file in (*files, *protect)])
+    earlier = _earlier_files(output, folder)
     loaded = load(model)
     if revision:
         with heartbeat("downloading the weights"):
@@ -70,7 +71,7 @@ def adapt(
     return change._replace(new=written)
 
 
-def _earlier_files(output: Path, model: Path, inputs: Iterable[Path]) -> list[str]:
+def _earlier_files(output: Path, model: Path) -> list[str]:
     """An earlier run's files may be replaced, but not if the model was trained and saved there."""
     require_folder(output)
     if output.exists() and output.samefile(model):
@@ -81,11 +82,9 @@ def _earlier_files(output: Path, model: Path, inputs: Iterable[Path]) -> list[st
     meta = parse_json(record.read_bytes(), str(record)) if record.is_file() else {}
     if meta.get("flavor") != "adapt" or not isinstance(meta.get("files"), dict):
         raise TokgateError(f"{output} is not empty; give a new folder")
-    read = {path.resolve() for path in (*inputs, *model.iterdir())}
     present = {path.relative_to(output).as_posix(): path for path in output.rglob("*")}
+    require_not_input(present.values())
     for name, path in present.items():
-        if path.resolve() in read:
-            raise TokgateError(f"{path} is one of the inputs, and would be overwritten")
         if path.is_file() and name != META and meta["files"].get(name) != file_sha256(path):
             raise TokgateError(f"{path} is not as `adapt` wrote it; give a new folder")
     return [name for name, path in present.items() if path.is_file()]

@@ -5,8 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 from tokgate.adapt.folder import adapt as adapt_model
 from tokgate.analysis.extension import audit_files
-from tokgate.cli.options import DEFAULT_READING, ReadingFlags, Threads, thread_count
+from tokgate.cli.options import (
+    DEFAULT_READING,
+    OptionalPaths,
+    Paths,
+    ReadingFlags,
+    Threads,
+    thread_count,
+)
 from tokgate.cli.settings_flags import given, settings_flags
+from tokgate.outputs import claimed
 from tokgate.report.terminal import print_audit
 from tokgate.settings.extension import Adaptation
 from tokgate.settings.fields import from_flags
@@ -22,11 +30,11 @@ NO_FLAGS = Flags()
 def adapt(
     *,
     model: str,
-    input: list[Path],
+    input: Paths,
     output: Path,
     flags: Flags = NO_FLAGS,
-    protect: list[Path] | None = None,
-    eval: list[Path] | None = None,
+    protect: OptionalPaths = None,
+    eval: OptionalPaths = None,
     threads: Threads = None,
     reading: ReadingFlags = DEFAULT_READING,
 ) -> None:
@@ -40,11 +48,13 @@ def adapt(
         eval: Held-out text for the audit. Default: the input.
     """
     settings, threads = from_flags(Adaptation, **given(flags)), thread_count(threads)
+    reading.require_used(input, protect, eval)
     texts, protected, held_out = (reading.files(paths or []) for paths in (input, protect, eval))
     for file in held_out:  # bad text should not come to light only after the work
         if not sum(map(len, read_documents([file]))):
             raise no_text([file])
-    old, new, kept, _ = adapt_model(model, settings, texts, protected, output, threads)
+    with claimed([output], [*input, *(protect or []), *(eval or []), *Path(model).glob("*")]):
+        old, new, kept, _ = adapt_model(model, settings, texts, protected, output, threads)
     print(
         f"{output}: {old.vocab_size} pieces before, {len(kept)} of them kept, {new.vocab_size} now"
     )

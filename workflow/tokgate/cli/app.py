@@ -4,6 +4,7 @@ Exit status: 0, or 1 for a failed check or bad input, or 2 for a wrong command l
 """
 
 from collections.abc import Sequence
+from itertools import groupby
 
 from cyclopts import App, CycloptsError, Parameter
 
@@ -26,6 +27,9 @@ _COMMANDS = {
     "tables": ("publishing", "Write tables and figures to publish."),
     "export": ("coding", "Write a tokenizer in another program's format."),
 }
+_TAKE_LISTS = ("train", "adapt", "extend", "pack", "roundtrip")
+_PATH_LISTS = ("--input", "--manifests", "--protect", "--eval", "--dev")
+PATH_JOINER = "\0"  # which no argument can hold
 
 
 def build_app() -> App:
@@ -42,6 +46,16 @@ def build_app() -> App:
     return app
 
 
+def with_paths_joined(arguments: Sequence[str]) -> list[str]:
+    """Each list of files as one word, since cyclopts takes quadratic time over a flag's values."""
+    words: list[str] = []
+    for is_flag, group in groupby(arguments, lambda word: word.startswith("-")):
+        run = list(group)
+        lists_paths = not is_flag and words and words[-1] in _PATH_LISTS
+        words += [PATH_JOINER.join(run)] if lists_paths and arguments[0] in _TAKE_LISTS else run
+    return words
+
+
 def run(arguments: Sequence[str]) -> int:
     show_messages()
     try:
@@ -49,7 +63,9 @@ def run(arguments: Sequence[str]) -> int:
             from tokgate.cli import workflow
 
             return workflow.run(*arguments[1:])  # these flags are Snakemake's, so go unparsed
-        return int(build_app()(arguments, exit_on_error=False, print_error=False) or 0)
+        return int(
+            build_app()(with_paths_joined(arguments), exit_on_error=False, print_error=False) or 0
+        )
     except CycloptsError as error:
         error.verbose = False
         log.error("%s See --help.", describe(error))

@@ -12,9 +12,10 @@ from tokgate.cli.options import (
     Threads,
     TokenizerPath,
     allowed,
-    refuse_overwrite,
+    files_of,
     thread_count,
 )
+from tokgate.outputs import claimed
 from tokgate.pack.formats import DTYPES
 from tokgate.pack.whole_files import ids_dtype, parse_ids, read_ids
 from tokgate.settings.stages import Dtype, Markers
@@ -23,12 +24,18 @@ from tokgate.tokenizer.loading import load
 from tokgate.tokenizer.streaming import decode_stream, encode_stream
 
 
-def _write(blocks: Iterable[bytes | memoryview], output: Path | None) -> None:
+def _write(
+    blocks: Iterable[bytes | memoryview], output: Path | None, inputs: Iterable[Path | None]
+) -> None:
     if output is None:
         sys.stdout.buffer.writelines(blocks)
         return
-    with whole_file(output) as scratch, scratch.open("wb") as file:
+    with claimed([output], inputs), whole_file(output) as scratch, scratch.open("wb") as file:
         file.writelines(blocks)
+
+
+def _read(tokenizer: str, input: Path | None) -> list[Path]:
+    return [*files_of(tokenizer), input or Path("/dev/stdin")]
 
 
 def encode(
@@ -51,17 +58,20 @@ def encode(
     """
     loaded, flags = load(tokenizer), ReadingFlags(encoding=encoding)
     if output:
-        refuse_overwrite([output], [Path(tokenizer), *filter(None, [input])])
         narrow = DTYPES[ids_dtype(loaded, dtype)]
     text = (
-        decoded(flags.files([input])[0])
+        decoded(flags.files([input], read_once=True)[0])
         if input
         else decoded_stream(sys.stdin.buffer, "standard input", flags.reading().encoding)
     )
     blocks, choice = map(str.encode, text), allowed(allowed_special)
     stretches = (ids for _, ids in encode_stream(loaded, blocks, choice, thread_count(threads)))
     if output:
-        _write((ids.astype(narrow, copy=False).data for ids in stretches), output)
+        _write(
+            (ids.astype(narrow, copy=False).data for ids in stretches),
+            output,
+            _read(tokenizer, input),
+        )
         return
     gap = ""
     for ids in filter(len, stretches):
@@ -88,11 +98,14 @@ def decode(
         verbatim: Show special tokens, and leave tags as written.
     """
     loaded = load(tokenizer)
-    refuse_overwrite(filter(None, [output]), [Path(tokenizer), *filter(None, [input])])
     blocks = (
         read_ids(input, ids_dtype(loaded, dtype)) if input else [parse_ids(sys.stdin.buffer.read())]
     )
-    _write(decode_stream(loaded, blocks, verbatim, thread_count(threads)), output)
+    _write(
+        decode_stream(loaded, blocks, verbatim, thread_count(threads)),
+        output,
+        _read(tokenizer, input),
+    )
 
 
 def export(
@@ -114,5 +127,5 @@ def export(
     """
     from tokgate.tokenizer.export import export as write
 
-    for path in write(load(tokenizer), format, output, renumber, markers):
-        print(path)
+    with claimed([output], files_of(tokenizer)):
+        print(*write(load(tokenizer), format, output, renumber, markers), sep="\n")

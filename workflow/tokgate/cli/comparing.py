@@ -1,17 +1,21 @@
 """compare."""
 
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from tokgate.analysis import comparison
-from tokgate.atomic import require_folder, whole_folder
-from tokgate.cli.options import DEFAULT_READING, ReadingFlags, Threads, thread_count
+from tokgate.atomic import whole_folder
+from tokgate.cli.options import DEFAULT_READING, ReadingFlags, Threads, files_of, thread_count
 from tokgate.errors import TokgateError
+from tokgate.outputs import claimed, require_folder, require_room
 from tokgate.report.terminal import print_domains, print_tables
+from tokgate.schemas import SCHEMAS
 from tokgate.settings.fields import from_flags
 from tokgate.settings.source import Source
-from tokgate.tables import write_table
+from tokgate.tables import read_table, write_table
 from tokgate.text.domains import read_domain
-from tokgate.text.files import by_language, local_file
+from tokgate.text.files import by_language, local_paths
 
 
 def compare(
@@ -45,7 +49,12 @@ def compare(
         require_folder(output)
         if (output / "provenance.json").exists():
             raise TokgateError(f"{output} holds a workflow's results; give another folder")
-    domains, threads = _domains(domain or [], reading), thread_count(threads)
+    named = [_named(word) for word in domain or []]
+    texts = [*(path for _, path in named), *(local_paths(parallel) if parallel else [])]
+    reading.require_used(texts, filter(None, [parallel]))
+    files = [replace(reading.files([Path(path)])[0], language=name) for name, path in named]
+    domains = {name: read_domain(own) for name, own in by_language(files).items()}
+    threads = thread_count(threads)
     if parallel is None:
         tables = comparison.compare_domains(tokenizer, domains)
     else:
@@ -57,7 +66,10 @@ def compare(
 
         if parallel is None and (output / PAGE).exists():
             raise TokgateError(f"{output} holds a comparison on parallel text; give another folder")
-        with whole_folder(output, PAGE, ()) as scratch:
+        inputs = [*map(Path, texts), *(path for each in tokenizer for path in files_of(each))]
+        with claimed([output], inputs), whole_folder(output, PAGE, ()) as scratch:
+            names = [*(f"{kind}.parquet" for kind in tables), *[PAGE] * bool(parallel)]
+            require_room(output, [name for name in names if _is_ours(output / name)], names)
             for kind, rows in tables.items():
                 write_table(scratch / f"{kind}.parquet", kind, rows)
             if parallel:
@@ -68,10 +80,16 @@ def compare(
         print_domains(tables["domains"])
 
 
-def _domains(words: list[str], reading: ReadingFlags) -> dict[str, list[str]]:
-    """Files with the same name are one domain."""
-    files = []
-    for word in words:
-        name, _, path = ("", "", word) if Path(word).exists() else word.rpartition("=")
-        files.append(local_file(path, reading.reading(), name))
-    return {name: read_domain(own) for name, own in by_language(files).items()}
+def _is_ours(path: Path) -> bool:
+    """A comparison keeps no list of its files, but they can be told by their contents."""
+    with suppress(OSError, TokgateError):
+        if path.suffix == ".html":
+            return b"<title>tokgate report</title>" in path.read_bytes()
+        return all(row.keys() <= set(SCHEMAS[path.stem].names) for row in read_table(path))
+    return False
+
+
+def _named(word: str) -> tuple[str, str]:
+    """A domain and one of its files."""
+    name, _, path = ("", "", word) if Path(word).exists() else word.rpartition("=")
+    return name or Path(path).name.split(".")[0], path

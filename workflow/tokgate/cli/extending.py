@@ -8,31 +8,28 @@ from typing import TYPE_CHECKING, Annotated, Any
 from cyclopts import Parameter
 
 from tokgate.analysis.extension import audit_files
-from tokgate.atomic import require_folder, whole_file
+from tokgate.atomic import whole_file
 from tokgate.cli.options import (
     DEFAULT_READING,
+    OptionalPaths,
+    Paths,
     ReadingFlags,
     Threads,
-    refuse_overwrite,
+    files_of,
     thread_count,
 )
 from tokgate.cli.settings_flags import given, settings_flags, spelling
 from tokgate.errors import TokgateError
 from tokgate.flavors.extend import Extend
 from tokgate.flavors.flavor import Material
+from tokgate.outputs import claimed
 from tokgate.progress import log
 from tokgate.report.terminal import print_audit
 from tokgate.settings.extension import DEFAULT_TARGET_SIZE, HARVEST_KEYS
 from tokgate.settings.fields import from_flags
+from tokgate.tokenizer.folders import require_room_for, write_folder
 from tokgate.tokenizer.loading import load, open_stored
-from tokgate.tokenizer.stored import (
-    FOLDER_FILES,
-    HUB_CONFIG,
-    META,
-    MODEL_CONFIG,
-    Stored,
-    write_folder,
-)
+from tokgate.tokenizer.stored import FOLDER_FILES, HUB_CONFIG, META, MODEL_CONFIG, Stored
 
 if TYPE_CHECKING:
     Flags = Any
@@ -48,12 +45,12 @@ TargetSize = Annotated[
 def extend(
     *,
     tokenizer: Annotated[str, Parameter(alias="--base-model")],
-    input: Annotated[list[Path], Parameter(alias="--manifests")],
+    input: Annotated[Paths, Parameter(alias="--manifests")],
     output: Path | None = None,
     output_model: Path | None = None,
     output_vocab: Path | None = None,
     target_size: TargetSize = None,
-    protect: list[Path] | None = None,
+    protect: OptionalPaths = None,
     documents: bool = False,
     flags: Flags = NO_FLAGS,
     threads: Threads = None,
@@ -76,52 +73,48 @@ def extend(
         raise TokgateError("give either --output or --output-model")
     base = load(tokenizer)
     origin = Path(Path(tokenizer).name if base.stored.revision else tokenizer).expanduser()
-    own = [origin, origin.with_suffix(".vocab"), *(origin / name for name in base.stored.files)]
-    inputs = [*own, *input, *(protect or [])]
     folder = output if output and output.suffix != ".model" else None
     if not folder and getattr(base, "byte_level", False):
         raise TokgateError(
             f"{tokenizer} is byte-level BPE, which has no .model: give --output FOLDER"
         )
     target = output or output_model or origin.with_name(f"{origin.stem}_extended.model")
-    if folder:
-        _check_folder(folder, output_vocab, inputs)
-    outputs = {} if folder else _model_outputs(target, output_vocab, inputs)
+    if folder and output_vocab:
+        raise TokgateError("--output-vocab goes with a .model file; a folder holds sp.vocab")
+    outputs = {} if folder else _model_outputs(target, output_vocab)
+    reading.require_used(input, protect)
+    inputs = [*files_of(tokenizer), origin.with_suffix(".vocab"), *input, *(protect or [])]
 
-    texts, protected = reading.files(input, documents), reading.files(protect or [])
-    threads = thread_count(threads)
-    material = Material(target.stem, {"input": texts}, base=base, protected=protected)
-    files = settings.train(material, threads)
-    model_file = json.loads(files[META])["model_file"]
-    result = open_stored(Stored(files, model_file, str(target), literal=True))
-    rows = audit_files(base, result, texts, protected, threads)
-    if folder:
-        write_folder(folder, files)
-    elif HUB_CONFIG in files:
+    with claimed([folder, *outputs.values()], inputs):
+        if folder:  # the side files of another tokenizer would be read as this one's
+            require_room_for(folder, [MODEL_CONFIG, *FOLDER_FILES])
+        texts, protected = reading.files(input, documents), reading.files(protect or [])
+        threads = thread_count(threads)
+        material = Material(target.stem, {"input": texts}, base=base, protected=protected)
+        files = settings.train(material, threads)
+        model_file = json.loads(files[META])["model_file"]
+        result = open_stored(Stored(files, model_file, str(target), literal=True))
+        rows = audit_files(base, result, texts, protected, threads)
+        if folder:
+            write_folder(folder, files)
+        else:
+            _write_model(outputs, files)
+    print(f"{target}: {base.vocab_size} pieces before, {result.vocab_size} now")
+    print_audit(rows)
+
+
+def _write_model(outputs: dict[str, Path], files: dict[str, bytes]) -> None:
+    if HUB_CONFIG in files:
         log.warning(
-            f"{target} has the model's ids, but not its settings or chat template; "
+            f"{outputs['sp.model']} has the model's ids, but not its settings or chat template; "
             "--output FOLDER keeps those too"
         )
     with ExitStack() as stack:
         for name, path in outputs.items():
             stack.enter_context(whole_file(path)).write_bytes(files[name])
-    print(f"{target}: {base.vocab_size} pieces before, {result.vocab_size} now")
-    print_audit(rows)
 
 
-def _check_folder(folder: Path, output_vocab: Path | None, inputs: list[Path]) -> None:
-    if output_vocab:
-        raise TokgateError("--output-vocab goes with a .model file; a folder holds sp.vocab")
-    require_folder(folder)
-    refuse_overwrite([folder / name for name in FOLDER_FILES], inputs)
-    foreign = [] if (folder / META).exists() else FOLDER_FILES
-    if found := [name for name in (MODEL_CONFIG, *foreign) if (folder / name).exists()]:
-        raise TokgateError(
-            f"{folder / found[0]} is another model's or tokenizer's; give a new folder"
-        )
-
-
-def _model_outputs(model: Path, vocab: Path | None, inputs: list[Path]) -> dict[str, Path]:
+def _model_outputs(model: Path, vocab: Path | None) -> dict[str, Path]:
     """By their names in a folder."""
     outputs = {
         "new_pieces.parquet": model.with_suffix(".new_pieces.parquet"),
@@ -130,7 +123,6 @@ def _model_outputs(model: Path, vocab: Path | None, inputs: list[Path]) -> dict[
     }
     if len({path.resolve() for path in outputs.values()}) < len(outputs):
         raise TokgateError("--output-model and --output-vocab name the same file")
-    refuse_overwrite(outputs.values(), inputs)
     return outputs
 
 

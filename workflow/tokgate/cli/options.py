@@ -1,19 +1,31 @@
 """Flags that several commands share."""
 
-from collections.abc import Iterable
+import atexit
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Literal
 
-from cyclopts import Group, Parameter
+from cyclopts import Group, Parameter, Token
 
+from tokgate.cli.app import PATH_JOINER
 from tokgate.errors import TokgateError
 from tokgate.settings.fields import from_flags
-from tokgate.settings.source import Format, Reading
+from tokgate.settings.source import COLUMNAR, Format, Quoting, Reading, require_used
 from tokgate.text.documents import require_documents
 from tokgate.text.files import TextFile, local_file
 from tokgate.threads import usable_cores
 
+
+def _split_paths(_: object, tokens: Sequence[Token]) -> list[Path]:
+    return [Path(path) for token in tokens for path in token.value.split(PATH_JOINER)]
+
+
+Paths = Annotated[list[Path], Parameter(converter=_split_paths)]
+OptionalPaths = Annotated[list[Path] | None, Parameter(converter=_split_paths)]
 TokenizerPath = Annotated[
     str, Parameter(help="A tokenizer's folder or file, or a hub name: owner/name.")
 ]
@@ -37,6 +49,8 @@ class ReadingFlags:
     "Split plain text into documents at this string, not at each line."
     delimiter: str | None = None
     "The character between CSV cells."
+    quoting: Quoting | None = None
+    "With none, a quote in CSV or TSV is a character like any other. Default: standard."
     on_bad_record: Literal["error", "skip"] | None = None
     "Default: error."
 
@@ -44,9 +58,19 @@ class ReadingFlags:
         flags = dict(vars(self))
         return from_flags(Reading, format=flags.pop("input_format"), **flags)
 
-    def files(self, paths: Iterable[Path], whole: bool = False) -> list[TextFile]:
+    def require_used(self, *groups: Iterable[Path | str] | None) -> None:
+        """Each flag that was given must apply to one of these files."""
+        given = [key for key, value in vars(self).items() if value is not None]
+        paths = [str(path) for group in groups for path in group or ()]
+        require_used(self.reading(), given, paths, lambda key: "--" + key.replace("_", "-"))
+
+    def files(
+        self, paths: Iterable[Path], whole: bool = False, read_once: bool = False
+    ) -> list[TextFile]:
+        """Unless it will be `read_once`, a pipe is copied to a temporary file."""
         reading = self.reading()
         files = [replace(local_file(path, reading), whole=whole) for path in paths]
+        files = [f if read_once and f.format not in COLUMNAR else _copied(f) for f in files]
         if whole:
             require_documents(files, "--documents")
         return files
@@ -66,8 +90,19 @@ def allowed(words: list[str] | None) -> Literal["none", "none_raise", "all"] | l
     return next((choice for choice in choices if words == [choice]), words or "none")
 
 
-def refuse_overwrite(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
-    existing = [path for path in inputs if path.exists()]
-    for output in outputs:
-        if output.is_file() and any(map(output.samefile, existing)):
-            raise TokgateError(f"{output} is one of the inputs, and would be overwritten")
+def files_of(tokenizer: str) -> list[Path]:
+    """The local files of a tokenizer that is an input."""
+    from tokgate.tokenizer.loading import files_read
+
+    return files_read(tokenizer)
+
+
+def _copied(file: TextFile) -> TextFile:
+    """A pipe can be read only once."""
+    if Path(file.path).is_file():
+        return file
+    descriptor, copy = tempfile.mkstemp(prefix="tokgate-")
+    atexit.register(os.unlink, copy)
+    with Path(file.path).open("rb") as pipe, os.fdopen(descriptor, "wb") as target:
+        shutil.copyfileobj(pipe, target)
+        return replace(file, size=target.tell(), version=copy, copy=copy)

@@ -6,13 +6,16 @@ from typing import TYPE_CHECKING, Any
 from tokgate.cli.options import (
     DEFAULT_READING,
     AllowedSpecial,
+    Paths,
     ReadingFlags,
     Threads,
     TokenizerPath,
     allowed,
+    files_of,
     thread_count,
 )
 from tokgate.cli.settings_flags import given, settings_flags
+from tokgate.outputs import claimed
 from tokgate.pack.files import check_files, pack_files
 from tokgate.pack.formats import read_manifest
 from tokgate.settings.fields import from_flags
@@ -30,7 +33,7 @@ NO_FLAGS = Flags()
 def pack(
     *,
     tokenizer: TokenizerPath,
-    input: list[Path],
+    input: Paths,
     output: Path,
     flags: Flags = NO_FLAGS,
     allowed_special: AllowedSpecial = None,
@@ -46,10 +49,12 @@ def pack(
         seed: For the holdout, and the order within a shard.
     """
     settings = from_flags(Packing, allowed_special=allowed(allowed_special), **given(flags))
-    files = reading.files(input)
+    reading.require_used(input)
     loaded = load(tokenizer)
-    pack_files(loaded, files, settings, seed, output, thread_count(threads))
-    done = read_manifest(output)
+    with claimed([output], [*files_of(tokenizer), *input]):
+        files = reading.files(input, read_once=not settings.holdout)
+        pack_files(loaded, files, settings, seed, output, thread_count(threads))
+        done = read_manifest(output)
     print(
         f"{output}: {done.documents:,} documents, {done.tokens:,} {done.dtype} tokens, "
         f"{len(done.shards)} shard(s)"
@@ -60,7 +65,7 @@ def pack(
 def roundtrip(
     *,
     tokenizer: TokenizerPath,
-    input: list[Path],
+    input: Paths,
     shards: Path | None = None,
     exact: bool = False,
     allowed_special: AllowedSpecial = None,
@@ -74,6 +79,7 @@ def roundtrip(
         shards: The folder to read back. Default: pack into a temporary one.
         exact: Count a lossy tokenizer's declared loss as a difference too.
     """
+    reading.require_used(input)
     loaded, files, threads = load(tokenizer), reading.files(input), thread_count(threads)
     result = check_files(loaded, files, shards, allowed(allowed_special), threads)
     print(

@@ -7,6 +7,7 @@ from typing import Literal
 from tokgate.atomic import whole_folder
 from tokgate.errors import TokgateError
 from tokgate.flow.verdicts import outdated
+from tokgate.outputs import claimed, require_room
 from tokgate.report.markup import FORMATS
 from tokgate.report.publishing import publishable
 
@@ -33,7 +34,8 @@ def tables(
     earlier = _earlier_files(output)
     again = [name for name, (suffix, _) in FORMATS.items() if f"choice{suffix}" in earlier]
     files = publishable(results, {format, *again})
-    with whole_folder(output, LISTING, map(glob.escape, earlier)) as scratch:
+    with claimed([output], []), whole_folder(output, LISTING, map(glob.escape, earlier)) as scratch:
+        require_room(output, earlier, map(glob.escape, files))
         for name, data in files.items():
             (scratch / name).write_bytes(data)
         (scratch / LISTING).write_text("".join(f"{name}\n" for name in sorted(files)))

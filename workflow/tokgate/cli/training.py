@@ -1,20 +1,25 @@
 """train."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from tokgate.atomic import require_folder
-from tokgate.cli.options import DEFAULT_READING, ReadingFlags, Threads, thread_count
+from tokgate.cli.dev_files import dev_blocks
+from tokgate.cli.options import (
+    DEFAULT_READING,
+    OptionalPaths,
+    Paths,
+    ReadingFlags,
+    Threads,
+    thread_count,
+)
 from tokgate.cli.settings_flags import given, settings_flags, spelling
 from tokgate.errors import TokgateError
 from tokgate.flavors.flavor import Material, Trained
 from tokgate.flavors.registry import FLAVORS
-from tokgate.progress import log
+from tokgate.outputs import claimed
 from tokgate.settings.fields import from_flags
-from tokgate.text.documents import lines_of, training_blocks
-from tokgate.text.files import TextFile, one_per_language, require_found
-from tokgate.tokenizer.stored import write_folder
+from tokgate.text.files import one_per_language, require_found
+from tokgate.tokenizer.folders import TRAINED_FILES, require_room_for, write_folder
 
 TRAINED = {name: flavor for name, flavor in FLAVORS.items() if issubclass(flavor, Trained)}
 
@@ -31,10 +36,10 @@ def train(
     flavor: FlavorName,
     /,
     *,
-    input: list[Path],
+    input: Paths,
     vocab_size: int,
     output: Path,
-    dev: list[Path] | None = None,
+    dev: OptionalPaths = None,
     documents: bool = False,
     flags: Flags = NO_FLAGS,
     threads: Threads = None,
@@ -58,6 +63,7 @@ def train(
     settings = from_flags(
         model, flavor=flavor, corpus="input", vocab_size=vocab_size, **given(flags)
     )
+    reading.require_used(input, dev)
     texts = one_per_language(reading.files(input, whole=documents))
     require_found(settings.needs.without_dev, texts, "--shares: the training text")
     steered = [name for name in texts if name not in settings.needs.without_dev]
@@ -67,22 +73,9 @@ def train(
     if dev and not settings.needs.dev:
         cause = " with --ratio" if "ratio" in given(flags) else ""
         raise TokgateError(f"--dev does not apply to {flavor}{cause}")
-    require_folder(output)
-    blocks = dict(zip(steered, _dev_blocks(reading.files(dev or [])), strict=False))
-    files = settings.train(Material(output.name, texts, blocks), thread_count(threads))
-    write_folder(output, files)
+    with claimed([output], [*input, *(dev or [])]):
+        require_room_for(output, TRAINED_FILES)
+        blocks = dev_blocks([texts[name][0] for name in steered], reading.files(dev or []))
+        material = Material(output.name, texts, dict(zip(steered, blocks, strict=False)))
+        write_folder(output, settings.train(material, thread_count(threads)))
     print(f"{output}: {flavor}, {vocab_size} pieces")
-
-
-def _dev_blocks(files: Sequence[TextFile]) -> list[list[str]]:
-    """Only each file's total counts, so other line breaks are no error. Other content would be."""
-    texts = [list(training_blocks(file)) for file in files]
-    lines = [sum(len(lines_of(block)) for block in blocks) for blocks in texts]
-    for file, count in zip(files, lines, strict=True):
-        if count and lines[0] and count != lines[0]:
-            log.warning(
-                f"{file.path} has {count:,} lines of text and {files[0].path} has {lines[0]:,}; "
-                "unless the --dev files say the same thing, the wrong language is favoured"
-            )
-            break
-    return texts

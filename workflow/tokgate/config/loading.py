@@ -1,7 +1,9 @@
 """Reading config files."""
 
+import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,8 @@ import yaml
 from tokgate.config.study import Study
 from tokgate.errors import TokgateError
 from tokgate.settings.fields import validate
+
+MAX_DEPTH, MAX_VALUES = 32, 500_000
 
 _BOOL = "tag:yaml.org,2002:bool"
 
@@ -47,6 +51,7 @@ def load_study(files: Sequence[Path], overrides: Mapping[str, Any] | None = None
 
 def _read(path: Path) -> dict[str, Any]:
     try:
+        require_small(path)
         data = yaml.load(path.read_bytes(), _Loader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
@@ -56,6 +61,31 @@ def _read(path: Path) -> dict[str, Any]:
     if not isinstance(data, dict):
         raise TokgateError(f"{path}: expected a mapping of keys to values")
     return data
+
+
+def require_small(path: Path) -> None:
+    """From the parser's events, which takes neither recursion nor the memory of the whole."""
+    sizes: dict[str | None, float] = {}  # by anchor
+    unclosed: list[tuple[str | None, float]] = []
+    total = 0.0
+    for event in _events(path):
+        if isinstance(event, yaml.CollectionStartEvent):
+            unclosed.append((event.anchor, total))
+            sizes[event.anchor] = math.inf  # for an alias within what it stands for
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = unclosed.pop()
+            sizes[anchor] = total - before
+        total += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if len(unclosed) > MAX_DEPTH or total > MAX_VALUES:
+            raise TokgateError(
+                f"{path}, line {event.start_mark.line + 1}: a config may nest {MAX_DEPTH} deep, "
+                f"and hold {MAX_VALUES:,} values with its aliases written out"
+            )
+
+
+def _events(path: Path) -> Iterator[Any]:
+    with suppress(OSError, yaml.YAMLError):  # whoever reads it tells of these
+        yield from yaml.parse(path.read_bytes(), _Loader)
 
 
 def _overlay(below: Any, above: Any) -> Any:

@@ -10,7 +10,7 @@ def schema_text() -> str:
     for model in schema, *schema["$defs"].values():
         if size := model.get("properties", {}).get("vocab_size"):  # see `shorthand.take_sizes`
             one = size.pop("anyOf", None) or [
-                {k: size.pop(k) for k in ("type", "exclusiveMinimum")}
+                {k: size.pop(k) for k in ("type", "exclusiveMinimum", "maximum")}
             ]
             size["anyOf"] = [*one, {"type": "array", "items": one[0], "minItems": 1}]
     return json.dumps(schema, indent=1) + "\n"

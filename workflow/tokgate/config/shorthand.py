@@ -4,11 +4,11 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
-from tokgate.settings.fields import Count, Distinct, Model, validate
+from tokgate.settings.fields import Distinct, Model, Pieces, validate
 
 
 class _Sizes(Model):
-    vocab_size: Annotated[list[Count], Field(min_length=1), Distinct, AfterValidator(sorted)]
+    vocab_size: Annotated[list[Pieces], Field(min_length=1), Distinct, AfterValidator(sorted)]
 
 
 def take_sizes(data: dict[str, Any]) -> tuple[dict[str, Any], dict[str | None, list[int]]]:

@@ -11,10 +11,11 @@ from tokgate.config.families import Member, expand, first_replicates, paired, re
 from tokgate.config.shorthand import name_domains, take_sizes
 from tokgate.flavors.flavor import Context, Trained
 from tokgate.flavors.registry import AnyFlavor
-from tokgate.settings.fields import Count, Model, Name, Names, Seed, require_known
+from tokgate.settings.fields import Model, Name, Names, Pieces, Seed, require_known
 from tokgate.settings.source import Source, Sources
 from tokgate.settings.stages import (
     DEFAULT_SEED,
+    EXPORT_FOLDER,
     Content,
     Contrast,
     CorpusSettings,
@@ -38,7 +39,7 @@ class Study(Model):
     """After validation every inherited default is written out, so equal studies dump equally."""
 
     seed: Seed = DEFAULT_SEED
-    vocab_size: Count = 65536
+    vocab_size: Pieces = 65536
     replicates: Annotated[int, Field(ge=1, le=MAX_REPLICATES)] = 1
     model: ModelShape | None = None
     languages: Names
@@ -215,6 +216,12 @@ class Study(Model):
             if dataset.text is None:
                 raise ValueError(f"{key}.text: this key is required, since there is no `text`")
             dataset.languages = dataset.languages or sorted(self.languages)
+            if dataset.parts and self.offline_nodes and any(s.remote for s in dataset.text):
+                raise ValueError(
+                    f"{key}.parts: they read their own text, which `offline_nodes` cannot"
+                )
+            if dataset.export and EXPORT_FOLDER in dataset.languages:
+                raise ValueError(f"{key}.export: a language has the name of its folder")
             named = dataset.tokenizers or self.first_replicates
             require_known(named, self._nameable(), f"{key}.tokenizers", "tokenizers")
             dataset.tokenizers = sorted(

@@ -16,7 +16,12 @@ def corpus_path(folder: Path, language: str, documents: bool) -> Path:
 def corpus_file(folder: Path, language: str) -> TextFile:
     whole = corpus_path(folder, language, documents=True).exists()
     return replace(
-        local_file(corpus_path(folder, language, whole), Reading(), language), whole=whole
+        local_file(
+            corpus_path(folder, language, whole),
+            Reading(format="jsonl" if whole else "text"),
+            language,
+        ),
+        whole=whole,
     )
 
 

@@ -10,7 +10,7 @@ from pydantic import model_validator
 
 from tokgate.costs import Cost
 from tokgate.errors import TokgateError
-from tokgate.settings.fields import Count, Flag, Model, Name, unless
+from tokgate.settings.fields import Flag, Model, Name, Pieces, unless
 from tokgate.settings.specials import BASE_SPECIALS, Reserved, Specials, with_reserved
 from tokgate.settings.stages import DEFAULT_SEED
 from tokgate.text.files import TextFile
@@ -133,7 +133,7 @@ class Trained(Flavor):
     """Trained on a corpus, from nothing to an exact size. `tokgate train` offers all of these."""
 
     corpus: Name
-    vocab_size: Count | None = None
+    vocab_size: Pieces | None = None
     special_tokens: Specials = []
     reserved_tokens: Reserved = 0
     digits: Annotated[

@@ -146,7 +146,7 @@ class Guard:
                 )
 
     def _refuse_early(self, jobs: Sequence[Any], may_fetch: bool) -> None:
-        staged = [job.wildcards.dataset for job in jobs if _step(job).name == "stage"]
+        staged = [job.wildcards.dataset for job in jobs if _step(job).name in ("stage", "plan")]
         listings = {
             job.wildcards.source: Path(job.output.listing)
             for job in jobs

@@ -6,11 +6,13 @@ import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from contextlib import redirect_stderr
+from pathlib import Path
 
 from snakemake import cli
 from snakemake_interface_common.exceptions import ApiError, WorkflowError
 from snakemake_interface_logger_plugins.registry import LoggerPluginRegistry
 
+from tokgate.config.loading import require_small
 from tokgate.errors import TokgateError
 from tokgate.flow import display
 from tokgate.flow.logs import ERROR
@@ -55,6 +57,8 @@ def _parse(arguments: Sequence[str]) -> tuple[ArgumentParser, Namespace]:
         raise TokgateError(
             f"--config: {error} Set an inner key as 'gate={{max_parity: 2}}'"
         ) from None
+    for path in options.configfile or []:  # before Snakemake, whose reader has no limits
+        require_small(Path(path))
     if options.cores is None and options.jobs is None:
         options.cores = cli.available_cpu_count()
     if options.quiet is not None:

@@ -90,7 +90,7 @@ def run_and_prove(results: Results, recipe: Recipe, threads: int) -> None:
     dates, sources = _dates(files), results.describe(files)
     results.hashes.save()
     key = make_key(recipe, sources, inputs)
-    job = Job(threads, results.cache, key, sources, not proof_path.exists(), altered)
+    job = Job(threads, results.root, results.cache, key, sources, not proof_path.exists(), altered)
     if step.checked_later:  # or after a kill, the new files would count as damage to the old
         proof_path.unlink(missing_ok=True)
 
@@ -102,7 +102,7 @@ def run_and_prove(results: Results, recipe: Recipe, threads: int) -> None:
 
     if moved := dates.items() ^ _dates(step.source_files(recipe.params)).items():
         raise TokgateError(f"{min(moved)[0]} changed while the job ran; run it again")
-    written = results.describe(results.files_of(recipe, step.files))
+    written = results.describe(results.files_of(recipe, step.patterns(recipe)))
     results.hashes.save()
     proof = Proof(recipe=recipe, sources=sources, inputs=inputs, key=key, files=written)
     results.write_proof(proof)
@@ -118,7 +118,9 @@ def _checked_inputs(results: Results, recipe: Recipe) -> tuple[dict[str, str], l
         for file, fate in damage(results, proof):
             raise TokgateError(f"{results.root / file} {fate}; run again to rebuild it")
         altered += [results.root / file for file, _ in alterations(results, proof)]
-        fingerprints[name] = results.fingerprint(proof, STEPS[proof.recipe.step].files)
+        fingerprints[name] = results.fingerprint(
+            proof, STEPS[proof.recipe.step].patterns(proof.recipe)
+        )
     return fingerprints, sorted(altered)
 
 

@@ -77,4 +77,4 @@ def damage(results: Results, proof: Proof) -> Iterator[tuple[str, str]]:
 
 
 def _patterns(proof: Proof) -> Sequence[str]:
-    return STEPS[proof.recipe.step].files
+    return STEPS[proof.recipe.step].patterns(proof.recipe)

@@ -2,13 +2,13 @@
 
 import shutil
 from collections.abc import Sequence
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
 from tokgate.atomic import publish
 from tokgate.pack import writer
-from tokgate.pack.formats import MANIFEST, VALIDATION, read_manifest
+from tokgate.pack.consumers import warn_of_shard_sizes
+from tokgate.pack.formats import MANIFEST, read_manifest, split_folders
 from tokgate.pack.roundtrip import roundtrip
 from tokgate.pack.staging import staged_documents, staged_languages
 from tokgate.settings.stages import Packing
@@ -40,17 +40,17 @@ def pack_dataset(
         if not (folder / MANIFEST).exists():
             documents = partial(staged_documents, staged, language)
             writer.pack(tokenizer, documents, language, settings, seed, folder, threads)
-        splits = [folder, folder / VALIDATION] if settings.holdout else [folder]
-        rows.append(labels | {"language": language} | _totals(splits))
+        rows.append(labels | {"language": language} | totals(folder))
     # The table goes first: it uses up its own scratch file, so any leftovers are folders.
     write_table(work / table.name, "packed", rows)
     for leftover in work.glob(".*"):
         shutil.rmtree(leftover)
     publish(work, table.parent, table.name, ["*"])
+    warn_of_shard_sizes([table.parent / row["language"] for row in rows], settings)
 
 
-def _totals(splits: Sequence[Path]) -> Row:
-    manifests = [read_manifest(split) for split in splits]
+def totals(folder: Path) -> Row:
+    manifests = [*map(read_manifest, split_folders(folder))]
     documents = sum(manifest.documents for manifest in manifests)
     tokens = sum(manifest.tokens for manifest in manifests)
     text_bytes = sum(manifest.text_bytes for manifest in manifests)
@@ -73,7 +73,5 @@ def check_dataset(
         result = roundtrip(tokenizer, documents, packed / language, threads)
         if language in strays:
             result.fault = result.fault or f"{strays[language]} was added or altered after packing"
-        row = asdict(result) | {"first_difference": result.first_difference}
-        del row["declared_difference"], row["undeclared_difference"]
-        rows.append(row | {"language": language, "lossless": tokenizer.lossless})
+        rows.append({"language": language} | result.row(tokenizer.lossless))
     return rows

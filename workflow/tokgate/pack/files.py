@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from tokgate.pack import writer
+from tokgate.pack.consumers import warn_of_shard_sizes
 from tokgate.pack.formats import read_manifest
 from tokgate.pack.roundtrip import Roundtrip, roundtrip
 from tokgate.pack.whole_files import roundtrip_stream
@@ -29,6 +30,7 @@ def pack_files(
     writer.check_settings(tokenizer, settings)
     key = [(file.path, file.size, file.version, file.reading.model_dump()) for file in files]
     writer.pack(tokenizer, partial(_documents, files), key, settings, seed, folder, threads)
+    warn_of_shard_sizes([folder], settings)
 
 
 def check_files(

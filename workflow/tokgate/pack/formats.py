@@ -14,6 +14,8 @@ from tokgate.tokenizer.base import Frame
 from tokgate.tokenizer.stored import parse_json, require_version
 
 FORMAT_VERSION = 1
+IN_PARTS_VERSION = 2  # its shards' numbers have gaps, and its holdout goes by a document's text
+SHARDS_PER_PART = 10**5
 MANIFEST = "manifest.json"
 VALIDATION = "val"
 
@@ -35,6 +37,10 @@ class Shard(Model):
     tokens: int
     sha256: str
     index_sha256: str
+
+    @property
+    def number(self) -> int:
+        return int(self.name.removeprefix("shard_"))
 
     @property
     def hashes(self) -> dict[str, str]:
@@ -63,14 +69,30 @@ class Manifest(Model):
     def frame(self) -> Frame:
         return Frame.of(self.bos_id, self.eos_id)
 
+    @property
+    def file_names(self) -> list[str]:
+        return [MANIFEST, *(name for shard in self.shards for name in shard.hashes)]
+
+    def add(self, later: "Manifest") -> None:
+        self.shards += later.shards
+        self.documents += later.documents
+        self.tokens += later.tokens
+        self.text_bytes += later.text_bytes
+
 
 def read_manifest(folder: Path) -> Manifest:
     path = folder / MANIFEST
     if not path.is_file():
         raise TokgateError(f"{folder} holds no packed shards: it has no {MANIFEST}")
     data = parse_json(path.read_bytes(), str(path))
-    require_version(data.get("format_version", 0), FORMAT_VERSION, str(path))
+    require_version(data.get("format_version", 0), IN_PARTS_VERSION, str(path))
     return validate(Manifest, data, str(path))
+
+
+def split_folders(folder: Path) -> list[Path]:
+    manifest = read_manifest(folder)
+    has_val = manifest.holdout and manifest.split == "train"
+    return [folder, folder / VALIDATION] if has_val else [folder]
 
 
 def header(manifest: Manifest, tokens: int) -> bytes:

@@ -2,7 +2,7 @@
 
 import os
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import accumulate
 from pathlib import Path
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from tokgate.pack.formats import check_sizes, map_shard, read_manifest
 
 OPEN_SHARDS = 256  # each holds a file descriptor
+IDS_AT_ONCE = 2**22
 
 
 class Shards:
@@ -46,6 +47,18 @@ class Shards:
 
     def __reduce__(self) -> tuple[type["Shards"], tuple[Path]]:
         return Shards, (self._folder,)
+
+
+def count_ids(folders: Iterable[Path], size: int) -> NDArray[np.int64]:
+    """How often each of `size` ids occurs, in the documents that are not held out."""
+    counts = np.zeros(size, np.int64)
+    for folder in folders:
+        manifest = read_manifest(folder)
+        for shard in manifest.shards:
+            ids, _ = map_shard(folder, manifest, shard)
+            for first in range(0, len(ids), IDS_AT_ONCE):
+                counts += np.bincount(ids[first : first + IDS_AT_ONCE], minlength=size)
+    return counts
 
 
 def read_shards(folder: str | os.PathLike[str]) -> Shards:

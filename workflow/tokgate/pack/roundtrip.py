@@ -3,8 +3,9 @@
 import os
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import regex
@@ -42,6 +43,11 @@ class Roundtrip:
     def passed(self) -> bool:
         """For a lossless tokenizer, view-equal is exact."""
         return self.fault is None and self.view_equal == self.documents
+
+    def row(self, lossless: bool) -> dict[str, Any]:
+        row = asdict(self) | {"first_difference": self.first_difference, "lossless": lossless}
+        del row["declared_difference"], row["undeclared_difference"]
+        return row
 
     def add(self, other: "Roundtrip") -> None:
         for count in ("documents", "tokens", "exact", "view_equal", "ids_stable"):
@@ -149,7 +155,7 @@ def _faults(tokenizer: Tokenizer, folder: Path, manifest: Manifest) -> Iterator[
 
 
 def _in_source_order(folder: Path, manifest: Manifest, faults: list[str]) -> Iterator[Stored]:
-    for number, shard in enumerate(manifest.shards):
+    for shard in manifest.shards:
         try:
             ids, bounds = map_shard(folder, manifest, shard)
         except TokgateError as error:
@@ -157,7 +163,7 @@ def _in_source_order(folder: Path, manifest: Manifest, faults: list[str]) -> Ite
             yield from [None] * shard.documents
             continue
         plain = np.asarray(ids)  # slicing a memmap is slow
-        places = np.argsort(shard_order(manifest, number, shard.documents))
+        places = np.argsort(shard_order(manifest, shard.number, shard.documents))
         for start, end in zip(bounds[places].tolist(), bounds[places + 1].tolist(), strict=True):
             yield plain[start:end].tolist()
 

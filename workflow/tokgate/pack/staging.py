@@ -46,6 +46,7 @@ def stage(
                 row |= {
                     "documents": row["documents"] + len(documents),
                     "bytes": row["bytes"] + size,
+                    "longest": max(row.get("longest", 0), *map(len, documents)),
                 }
                 progress.advance(size / 1e6)
         if not row["documents"]:

@@ -7,6 +7,7 @@ an interrupted run with the same inputs goes on after the last one.
 import hashlib
 import shutil
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import count, pairwise
 from pathlib import Path
@@ -15,19 +16,23 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokgate.atomic import publish, require_folder, scratch_path, write_whole
+from tokgate.atomic import publish, scratch_path, write_whole
 from tokgate.digests import digest, file_sha256, readable_json
 from tokgate.errors import TokgateError
+from tokgate.outputs import require_room
 from tokgate.pack.formats import (
     DTYPES,
-    FORMAT_VERSION,
     HEADER_BYTES,
+    IN_PARTS_VERSION,
     MANIFEST,
+    SHARDS_PER_PART,
     VALIDATION,
     Manifest,
     Shard,
     header,
     index_bytes,
+    read_manifest,
+    split_folders,
 )
 from tokgate.pack.order import Documents, shard_order, split_documents
 from tokgate.progress import Progress, log
@@ -38,7 +43,7 @@ from tokgate.tokenizer.base import Tokenizer
 from tokgate.tokenizer.framing import choose_frame, frame_warnings
 
 TOKENS_PER_WRITE = 2**18
-_OWNED = ("shard_*.bin", "shard_*.idx", f"{VALIDATION}/shard_*", f"{VALIDATION}/{MANIFEST}")
+_WRITTEN = (MANIFEST, "shard_*.bin", "shard_*.idx")
 
 
 class Run(NamedTuple):
@@ -79,11 +84,16 @@ def pack(
     seed: int,
     folder: Path,
     threads: int,
+    part: int | None = None,
 ) -> None:
     """`source_key` must change whenever the documents do."""
     blank = blank_manifest(tokenizer, settings, seed)
-    require_folder(folder)
-    key = digest([FORMAT_VERSION, blank.model_dump(), settings.shard_bytes, source_key])
+    if part is not None:
+        blank.format_version = IN_PARTS_VERSION
+    earlier = _earlier_files(folder)
+    places = ["", f"{VALIDATION}/"] if settings.holdout else [""]
+    require_room(folder, earlier, [p + name for p in places for name in _WRITTEN])
+    key = digest([blank.model_dump(), settings.model_dump(), source_key])
     scratch = scratch_path(folder)
     if not (scratch / key).is_dir():
         shutil.rmtree(scratch, ignore_errors=True)
@@ -93,7 +103,7 @@ def pack(
     try:
         for split, place in splits.items():
             manifest = blank.model_copy(update={"split": split})
-            packer = _Packer(tokenizer, manifest, settings, place, scratch / key / split)
+            packer = _Packer(tokenizer, manifest, settings, place, scratch / key / split, part)
             packer.write(split_documents(documents, manifest), threads)
     except TokgateError:  # bad input would fail again, so there is nothing to resume
         shutil.rmtree(scratch, ignore_errors=True)
@@ -102,8 +112,18 @@ def pack(
         error.filename = error.filename or str(folder)
         raise
     shutil.rmtree(scratch / key)
-    publish(scratch / "shards", folder, MANIFEST, _OWNED)
+    publish(scratch / "shards", folder, MANIFEST, earlier)
     shutil.rmtree(scratch)
+
+
+def _earlier_files(folder: Path) -> set[str]:
+    """Those that the folder's manifest lists. One that is not ours lists none."""
+    names: set[str] = set()
+    with suppress(TokgateError):
+        for place in split_folders(folder):
+            own = read_manifest(place).file_names
+            names.update((place / name).relative_to(folder).as_posix() for name in own)
+    return names
 
 
 class _Packer:
@@ -114,7 +134,10 @@ class _Packer:
         settings: Packing,
         folder: Path,
         receipts: Path,
+        part: int | None,
     ) -> None:
+        self._part = part
+        self._fewest = settings.min_shard_tokens or 0
         self._tokenizer = tokenizer
         self._manifest = manifest
         self._allowed = settings.allowed_special
@@ -133,7 +156,7 @@ class _Packer:
         if shards:
             log.info("going on after %d finished shards", len(shards))
         pending = self._unpacked(batches, sum(shard.documents for shard in shards))
-        runs = self._fill(ordered_map(self._encode, pending, threads))
+        runs = self._folded(self._fill(ordered_map(self._encode, pending, threads)))
         write = partial(self._write_shard, threads=threads)
         shards += ordered_map(write, enumerate(runs, len(shards)), min(threads, 2))
         manifest.shards = shards
@@ -194,13 +217,40 @@ class _Packer:
         if parts:
             yield parts
 
+    def _folded(self, shards: Iterable[list[Run]]) -> Iterator[list[Run]]:
+        """A short shard joins the one before it, or if it is the first, the one after."""
+        if not self._fewest:
+            yield from shards
+            return
+        held: list[Run] = []
+        for parts in shards:
+            if min(_tokens(held), _tokens(parts)) >= self._fewest:
+                yield held
+                held = []
+            held += parts
+        if held and _tokens(held) < self._fewest:
+            raise TokgateError(
+                f"min_shard_tokens: there are only {_tokens(held):,} "
+                f"{'held-out ' * (self._manifest.split == 'val')}tokens"
+                + " of a language in this part; use fewer `parts`"
+                * (self._part is not None)
+            )
+        if held:
+            yield held
+
     def _write_shard(self, item: tuple[int, list[Run]], threads: int) -> Shard:
         number, parts = item
         ids, lengths = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
         parts.clear()
-        order = shard_order(self._manifest, number, len(lengths))
-        starts, lengths = (np.cumsum(lengths) - lengths)[order], lengths[order]
         name = f"shard_{number:05d}"
+        if self._part is not None:
+            if number >= SHARDS_PER_PART:
+                raise TokgateError(
+                    f"a part has over {SHARDS_PER_PART:,} shards; raise `shard_bytes`"
+                )
+            name = f"shard_{self._part:05d}{number:05d}"
+        order = shard_order(self._manifest, int(name.removeprefix("shard_")), len(lengths))
+        starts, lengths = (np.cumsum(lengths) - lengths)[order], lengths[order]
         head = header(self._manifest, len(ids))
         sha256 = hashlib.sha256(head)
         with (self._folder / f"{name}.bin").open("wb") as file:
@@ -219,6 +269,10 @@ class _Packer:
         )
         write_whole(self._receipts / f"{number}.json", shard.model_dump_json().encode())
         return shard
+
+
+def _tokens(runs: Iterable[Run]) -> int:
+    return sum(len(run.ids) for run in runs)
 
 
 def _gathered(

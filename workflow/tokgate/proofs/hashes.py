@@ -13,6 +13,7 @@ from tokgate.progress import Progress
 Remembered = dict[str, list[str]]  # file name -> [status, sha256]
 
 LARGE_FILE = 10**6
+LOCK_SECONDS = 60
 
 
 class Hashes:
@@ -36,6 +37,8 @@ class Hashes:
         entry = known.get(path.name, [])
         if len(entry) == 2 and entry[0] == _summary(status):
             return entry[1]
+        if status.st_size > LARGE_FILE and not _settled(status):
+            time.sleep(_tick(status))  # or the next job would have to read it again
         settled = _settled(status)
         sha256 = file_sha256(path)
         if settled:
@@ -46,11 +49,17 @@ class Hashes:
         return sha256
 
     def save(self) -> None:
-        """Jobs that save at once may lose each other's entries, which only costs a rehash."""
+        """Behind a lock, since the parts of a dataset share its folders."""
+        if not self._new:
+            return
+        from filelock import FileLock
+
         with suppress(OSError):  # results can be checked without the right to write to them
-            for folder, new in self._new.items():
-                entries = canonical(self._read(folder) | new)
-                write_whole(self._file(folder), entries.encode(), contended=True)
+            self._cache.mkdir(parents=True, exist_ok=True)
+            with FileLock(self._cache / "lock", timeout=LOCK_SECONDS):
+                for folder, new in self._new.items():
+                    entries = canonical(self._read(folder) | new)
+                    write_whole(self._file(folder), entries.encode(), contended=True)
         self._new.clear()
 
     def _file(self, folder: Path) -> Path:
@@ -67,7 +76,11 @@ def _summary(status: os.stat_result) -> str:
     return f"{status.st_size} {status.st_ino} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
+def _tick(status: os.stat_result) -> float:
+    """Some file systems keep whole seconds."""
+    return 0.02 if status.st_ctime_ns % 10**9 else 2
+
+
 def _settled(status: os.stat_result) -> bool:
-    """Whether another write would get a later date. Some file systems keep whole seconds."""
-    tick = 0.02 if status.st_ctime_ns % 10**9 else 2
-    return time.time() - status.st_ctime > tick
+    """Whether another write would get a later date."""
+    return time.time() - status.st_ctime > _tick(status)

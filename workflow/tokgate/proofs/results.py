@@ -63,9 +63,9 @@ class Results:
         return list(found)
 
     def files_of(self, recipe: Recipe, patterns: Sequence[str]) -> dict[str, Path]:
-        """The job's outputs, and the files in its folder that match `patterns`, as they are now."""
+        """The job's outputs, and the files that match `patterns`, as they are now."""
         paths = [self.root / output for output in flat(recipe.outputs)]
-        paths += [path for each in patterns for path in (self.root / recipe.result).glob(each)]
+        paths += [path for each in patterns for path in self.root.glob(each)]
         return {str(path.relative_to(self.root)): path for path in paths if path.is_file()}
 
     def describe(self, files: Mapping[str, Path]) -> Files:

@@ -15,6 +15,7 @@ from tokgate.analysis.gate import checked, failures
 from tokgate.analysis.vocabulary import BYTE, MIXED, PARTIAL, SPECIAL, SYMBOL
 from tokgate.atomic import write_whole
 from tokgate.corpus.doubts import corpus_warnings
+from tokgate.pack.blend import MANY_EPOCHS
 from tokgate.report import figures, wording
 from tokgate.report.families import by_family
 from tokgate.report.recommendation import advice, closing_notes
@@ -60,6 +61,7 @@ def render(tables: Tables) -> str:
         checks=CHECKS,
         failed=failures(gate),
         judged=checked(gate).total(),
+        many_epochs=MANY_EPOCHS,
         few=FEW_LANGUAGES,
         languages=[row["language"] for row in first],
         study=[row["language"] for row in first if row["study"]],

@@ -4,14 +4,14 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from tokgate.settings.fields import Count, Flag, Model, Seed, unless
+from tokgate.settings.fields import Count, Flag, Model, Pieces, Seed, unless
 from tokgate.settings.specials import AnySpecials, Reserved, with_reserved
 from tokgate.settings.stages import DEFAULT_SEED
 
 DEFAULT_TARGET_SIZE = 24000  # of `tokgate extend`; a config has to state a size
 HARVEST_KEYS = ("candidate_size", "extra_factor", "character_coverage", "model_type")
 
-_Add = Annotated[Count | None, Flag("Pieces to append, special tokens included.", int)]
+_Add = Annotated[Pieces | None, Flag("Pieces to append, special tokens included.", int)]
 _Split = Annotated[
     Literal["keep", "marks"],
     unless("keep"),
@@ -23,7 +23,7 @@ class Extension(Model):
     """How to extend a tokenizer, whichever tokenizer and text it is."""
 
     add: _Add = None
-    vocab_size: Count | None = None
+    vocab_size: Pieces | None = None
     method: Annotated[Literal["continue", "harvest"], Flag("How to find the pieces.")] = "continue"
     special_tokens: AnySpecials = []
     reserved_tokens: Reserved = 0

@@ -81,6 +81,8 @@ Distinct = AfterValidator(_distinct)
 Names = Annotated[list[Name], Field(min_length=1), Distinct]
 NameSet = Annotated[Names, AfterValidator(sorted)]  # reordering it must not rerun anything
 Count = Annotated[int, Field(gt=0)]
+MAX_PIECES = 2**22
+Pieces = Annotated[int, Field(gt=0, le=MAX_PIECES)]
 Positive = Annotated[float, Field(gt=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32 - 1)]

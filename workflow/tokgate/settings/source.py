@@ -1,21 +1,30 @@
 """Where text comes from and how it is stored."""
 
 import codecs
-from pathlib import PurePosixPath
+import posixpath
+import re
+from collections.abc import Callable, Iterable, Sequence
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from tokgate.digests import digest
-from tokgate.settings.fields import Model, Name, listed
+from tokgate.errors import TokgateError
+from tokgate.settings.fields import Model, Name, listed, unless
 
-Format = Literal["text", "jsonl", "parquet", "csv", "tsv"]
+Format = Literal["text", "jsonl", "parquet", "arrow", "csv", "tsv"]
+Quoting = Literal["standard", "none"]
+COLUMNAR = ("parquet", "arrow")
 
 COMPRESSIONS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".xz": "xz", ".bz2": "bz2"}
 _FORMATS: dict[str, Format] = {
     ".jsonl": "jsonl",
     ".ndjson": "jsonl",
+    ".jsonlines": "jsonl",
+    ".jl": "jsonl",
     ".json": "jsonl",
+    ".arrow": "arrow",
+    ".feather": "arrow",
     ".parquet": "parquet",
     ".pq": "parquet",
     ".csv": "csv",
@@ -23,11 +32,52 @@ _FORMATS: dict[str, Format] = {
 }
 
 
+# The formats that a setting applies to.
+_USED_BY = {
+    "field": {"jsonl", "parquet", "arrow", "csv", "tsv"},
+    "separator": {"text"},
+    "delimiter": {"csv", "tsv"},
+    "quoting": {"csv", "tsv"},
+    "encoding": {"text", "jsonl", "csv", "tsv"},
+    "on_bad_record": {"jsonl", "parquet", "arrow", "csv", "tsv"},
+}
+_SHARD_NUMBER = re.compile(r"[-._]\d+(-of-\d+)?$")
+
+
+def is_web(path: str) -> bool:
+    return path.startswith(("http://", "https://"))
+
+
+def _extensions(path: str) -> tuple[str, str | None]:
+    """That of the format, and the compression. A shard's number may follow either."""
+    name = (path.partition("?")[0] if is_web(path) else path).lower()
+    name = _SHARD_NUMBER.sub("", name)
+    stem, extension = posixpath.splitext(name)
+    if extension not in COMPRESSIONS:
+        return extension, None
+    return posixpath.splitext(_SHARD_NUMBER.sub("", stem))[1], COMPRESSIONS[extension]
+
+
 def format_by_extension(path: str) -> Format:
-    name = PurePosixPath(path.lower())
-    if name.suffix in COMPRESSIONS:
-        name = name.with_suffix("")
-    return _FORMATS.get(name.suffix, "text")
+    return _FORMATS.get(_extensions(path)[0], "text")
+
+
+def compression_of(path: str) -> str | None:
+    return _extensions(path)[1]
+
+
+def require_used(
+    reading: "Reading", keys: Iterable[str], paths: Sequence[str], spelling: Callable[[str], str]
+) -> None:
+    """A setting that none of the files can use shows that they would be misread."""
+    formats = {reading.format or format_by_extension(path) for path in paths}
+    for key in keys:
+        if key in _USED_BY and paths and formats.isdisjoint(_USED_BY[key]):
+            raise TokgateError(
+                f"{spelling(key)} does nothing for {paths[0]}, which is read as "
+                f"{reading.format or format_by_extension(paths[0])}; leave it out, or state the "
+                "`format` (--input-format)"
+            )
 
 
 class Reading(Model):
@@ -38,7 +88,13 @@ class Reading(Model):
     encoding: str = "utf-8"
     separator: Annotated[str, Field(min_length=1)] | None = None
     delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
+    quoting: Annotated[Quoting | None, unless(None)] = None
     on_bad_record: Literal["error", "skip"] = "error"
+
+    @field_validator("separator")
+    @classmethod
+    def _as_lines_are_read(cls, separator: str | None) -> str | None:
+        return separator and separator.replace("\r\n", "\n")
 
     @field_validator("encoding")
     @classmethod

@@ -13,6 +13,10 @@ Dtype = Literal["uint8", "uint16", "int32", "auto"]
 ShardFormat = Literal["megatron", "llmc"]
 Markers = Literal["both", "bos", "eos", "none"]
 
+_Weights = Annotated[dict[Name, Positive], Field(min_length=1)]
+
+MAX_PARTS = 10_000
+EXPORT_FOLDER = "transformers"  # beside a dataset's languages
 DTYPE_CAPACITY = {"uint8": 2**8, "uint16": 2**16, "int32": 2**31}
 
 
@@ -53,7 +57,7 @@ class Content(_Corpus):
 
 class Weights(_Corpus):
     mixture: Literal["weights"]
-    weights: Annotated[dict[Name, Positive], Field(min_length=1)]
+    weights: _Weights
 
 
 CorpusSettings = Annotated[Temperature | Content | Weights, Field(discriminator="mixture")]
@@ -65,6 +69,9 @@ class Packing(Model):
     dtype: Annotated[Dtype, Flag("auto takes the narrowest that fits.")] = "uint16"
     format: Annotated[ShardFormat, Flag("The layout of a shard.")] = "megatron"
     shard_bytes: Annotated[Size, Flag("The most that a shard holds.", str)] = 64 * 2**20
+    min_shard_tokens: Annotated[
+        Count | None, unless(None), Flag("A shard with fewer joins its neighbour.", int)
+    ] = None
     holdout: Annotated[
         float, Field(ge=0, lt=1), Flag("The share of documents to pack apart, under val/.")
     ] = 0.0
@@ -117,6 +124,27 @@ class Dataset(Packing):
     tokenizers: NameSet | None = None
     bytes_per_language: Size | None = None
     gate: bool = True
+    parts: Annotated[Count | None, Field(le=MAX_PARTS), unless(None)] = None
+    weights: Annotated[_Weights | None, unless(None)] = None
+    tokens: Annotated[Size | None, unless(None)] = None
+    data_root: Annotated[str | None, Field(pattern=r"^\S+$"), unless(None)] = None
+    export: Annotated[bool, unless(False)] = False
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.parts and self.bytes_per_language:
+            raise ValueError("`parts` pack all of the text, so leave out `bytes_per_language`")
+        if self.data_root and not self.is_blend:
+            raise ValueError("`data_root` goes with `weights` or `tokens`")
+        if self.weights:
+            self.languages = self.languages or sorted(self.weights)
+            if odd := sorted(self.weights.keys() ^ set(self.languages)):
+                raise ValueError(f"{odd[0]!r} is in only one of `weights` and `languages`")
+        return self
+
+    @property
+    def is_blend(self) -> bool:
+        return bool(self.weights or self.tokens)
 
     @property
     def packing(self) -> Packing:
@@ -137,4 +165,4 @@ class ModelShape(Model):
     parameters: Annotated[Positive, WithJsonSchema({"type": ["number", "string"]})]
     width: Count
     tied: bool = True
-    weights: Annotated[dict[Name, Positive], Field(min_length=1)] | None = None
+    weights: _Weights | None = None

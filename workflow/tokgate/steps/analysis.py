@@ -149,9 +149,15 @@ def _import_record(path: Path) -> dict[str, Any]:
     libraries=("pyarrow", "numpy"),
 )
 def gate(
-    job: Job, study: Study, tables: list[Path], provenance: Path, table: Path, choice: Path
+    job: Job,
+    study: Study,
+    tables: list[Path],
+    provenance: Path,
+    extras: list[Path],
+    table: Path,
+    choice: Path,
 ) -> None:
-    """The `provenance` is only waited for, so that no verdict stands without it."""
+    """The `provenance` and the `extras` are only waited for: no verdict stands without them."""
     found = {path.stem: read_table(path) for path in tables}
     stored = {row["tokenizer"]: row["vocab_size"] for row in found["summary"]}
     sizes = {  # an imported base's size is known only now

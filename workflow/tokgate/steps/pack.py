@@ -1,5 +1,6 @@
 """The steps of rules/pack.smk."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -7,13 +8,18 @@ from tokgate.analysis.checks import CHECKS
 from tokgate.analysis.evidence import Evidence
 from tokgate.analysis.gate import judge, packing_gaps
 from tokgate.analysis.rare_pieces import rare_pieces
+from tokgate.atomic import whole_folder
 from tokgate.config.study import Study
 from tokgate.costs import Cost, Request
+from tokgate.errors import TokgateError
 from tokgate.pack import staging
+from tokgate.pack.blend import write_blend
 from tokgate.pack.dataset import check_dataset, pack_dataset
+from tokgate.pack.formats import read_manifest
+from tokgate.pack.reader import count_ids
 from tokgate.settings.source import Source
 from tokgate.settings.stages import Packing
-from tokgate.steps.estimates import Estimate, folder_bytes
+from tokgate.steps.estimates import Estimate, fixed, folder_bytes
 from tokgate.steps.sources import bytes_on_disk, local_text, text_files
 from tokgate.steps.step import Job, step
 from tokgate.tables import read_table, write_table
@@ -21,25 +27,30 @@ from tokgate.text.files import by_language
 from tokgate.tokenizer.loading import load
 
 FETCHED_BYTES_GUESS = 10**11  # a remote dataset that has no budget, before it is staged
+PER_DOCUMENT_MB = 150  # MB of memory: a document is encoded and decoded whole
 
 
 def _dataset_request(cost: Cost) -> Estimate:
     def estimate(study: Study, wildcards: Any, inputs: Any) -> Request:
         dataset = study.datasets[wildcards.dataset]
+        longest = 0
         if compressed := inputs.get("staged") and folder_bytes(inputs.staged):
             size = 2 * compressed
+            with suppress(TokgateError):  # it is damaged, and about to be rebuilt
+                longest = max(row.get("longest") or 0 for row in read_table(Path(inputs.staged)))
         else:
             size = bytes_on_disk(dataset.text or [], dataset.languages)
             if any(source.remote for source in dataset.text or []):
                 budget = (dataset.bytes_per_language or 0) * len(dataset.languages or [])
                 size += budget or FETCHED_BYTES_GUESS
-        return cost.of(size, min(size, dataset.shard_bytes))
+        request = cost.of(size, min(size, dataset.shard_bytes))
+        return request._replace(memory_mb=request.memory_mb + PER_DOCUMENT_MB * longest / 1e6)
 
     return estimate
 
 
 @step(
-    version=1,
+    version=2,
     libraries=("pyarrow",),
     sources=local_text,
     files=("text/*.parquet",),
@@ -102,12 +113,53 @@ def roundtrip(
     rows = check_dataset(loaded, staged.parent, packed.parent, job.altered, job.threads)
     write_table(table, "roundtrip", [labels | row for row in rows])
     sound = [packed.parent / row["language"] for row in rows if not row["fault"]]
-    write_table(rare, "rare_pieces", [labels | row for row in rare_pieces(loaded, sound)])
+    counts = count_ids(sound, loaded.vocab_size)
+    write_table(rare, "rare_pieces", [labels | row for row in rare_pieces(loaded, counts)])
+
+
+@step(
+    version=1,
+    libraries=("pyarrow",),
+    scattered=("packed/{dataset}/{tokenizer}/*data_path.txt",),
+)
+def blend(
+    job: Job,
+    dataset: str,
+    tokenizer: str,
+    weights: dict[str, float] | None,
+    tokens: int | None,
+    data_root: str | None,
+    packed: Path,
+    table: Path,
+) -> None:
+    languages = [row["language"] for row in read_table(packed)]
+    root = Path(data_root, tokenizer) if data_root else packed.parent
+    if any(map(str.isspace, str(root))):
+        raise TokgateError(f"Megatron cannot take a path with a space, {root}; set `data_root`")
+    rows = write_blend(packed.parent, languages, weights, tokens, root)
+    write_table(table, "blend", [{"dataset": dataset, "tokenizer": tokenizer} | r for r in rows])
+
+
+@step(version=1, encodes=True, files=("*",), estimate=fixed(2000))
+def export(job: Job, packed: Path, meta: Path, config: Path) -> None:
+    from tokgate.tokenizer.export_transformers import files_for_shards
+
+    manifest = read_manifest(packed.parent / read_table(packed)[0]["language"])
+    with whole_folder(config.parent, config.name) as scratch:
+        for name, data in files_for_shards(load(meta.parent), manifest.frame).items():
+            (scratch / name).write_bytes(data)
 
 
 @step(version=1, part_versions={"roundtrip": CHECKS["roundtrip"].version}, libraries=("pyarrow",))
-def pack(job: Job, study: Study, roundtrips: list[Path], records: list[Path], table: Path) -> None:
-    """The `records` are only waited for, since provenance.json names them."""
+def pack(
+    job: Job,
+    study: Study,
+    roundtrips: list[Path],
+    records: list[Path],
+    extras: list[Path],
+    table: Path,
+) -> None:
+    """The `records`, which provenance.json names, and the `extras` are only waited for."""
     found = [row for path in roundtrips for row in read_table(path)]
     rows = judge(Evidence({"roundtrip": found}, set(study.imported)), {}, checks=["roundtrip"])
     write_table(table, "gate", [*rows, *packing_gaps(study.unpacked(study.datasets), [])])

@@ -1,5 +1,6 @@
 """A step: the function behind a rule, and what the workflow has to know about it."""
 
+import glob
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -9,7 +10,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, TypeAdapter
 
-from tokgate.proofs.proof import Files
+from tokgate.proofs.proof import Files, Recipe
 from tokgate.steps.estimates import Estimate, fixed
 
 SMALL_JOB = fixed(600)
@@ -23,6 +24,7 @@ class Job:
     """What a step is told beside its rule's wildcards, inputs, outputs and params."""
 
     threads: int
+    root: Path  # of the results
     cache: Path
     key: str  # changes with anything that shapes the result
     sources: Files  # the hashes of the step's `sources`
@@ -43,6 +45,8 @@ class Step:
     sources: Callable[..., dict[str, Path]] | None = None
     # For a step that writes a folder: patterns for its files beside the rule's outputs.
     files: tuple[str, ...] = ()
+    # Patterns, from the results folder and with the job's wildcards, for its files elsewhere.
+    scattered: tuple[str, ...] = ()
     # If one of those files is altered, the next step reports it, and nothing is rebuilt.
     checked_later: bool = False
     estimate: Estimate = SMALL_JOB
@@ -56,6 +60,11 @@ class Step:
         types = _types(self.function)
         arguments = {name: value for name, value in wildcards.items() if name in types} | {**given}
         self.function(job, **{name: _typed(types[name], v) for name, v in arguments.items()})
+
+    def patterns(self, recipe: Recipe) -> list[str]:
+        """For all its files beside the rule's outputs, from the results folder."""
+        own = [f"{glob.escape(recipe.result)}/{pattern}" for pattern in self.files]
+        return own + [pattern.format_map(recipe.wildcards) for pattern in self.scattered]
 
     def source_files(self, params: Mapping[str, Any]) -> dict[str, Path]:
         if self.sources is None:

@@ -15,8 +15,9 @@ from tokgate.steps.step import Job, OptionalPath, step
 from tokgate.tables import read_table
 from tokgate.text.files import TextFile
 from tokgate.text.parallel import align
+from tokgate.tokenizer.folders import write_folder
 from tokgate.tokenizer.loading import load
-from tokgate.tokenizer.stored import FOLDER_FILES, parse_json, write_folder
+from tokgate.tokenizer.stored import FOLDER_FILES, parse_json
 
 
 def _named_files(settings: AnyFlavor) -> dict[str, Path]:

@@ -22,6 +22,7 @@ class Bad:
     """Stands in for the text of a record that cannot be read."""
 
     reason: str
+    lines: int = 1  # each of which may have been a record of its own
 
 
 RawRow = tuple[int, Any, Any]  # line, text, id
@@ -39,10 +40,9 @@ def gather(file: TextFile, rows: Iterable[RawRow]) -> Iterator[Records]:
                 name, kind = file.reading.field, type(text).__name__
                 reason = text.reason if isinstance(text, Bad) else f"{name!r} is {kind}, not text"
                 raise TokgateError(
-                    f"{file.path}, {'row' if file.format == 'parquet' else 'line'} {line}: "
-                    f"{reason} (`on_bad_record: skip` passes over such records)"
+                    f"{file.line(line)}: {reason} (`on_bad_record: skip` passes over such records)"
                 )
-            skipped += 1
+            skipped += text.lines if isinstance(text, Bad) else 1
             text = ""
         texts.append(text)
         lines.append(line)

@@ -36,17 +36,17 @@ def read_documents(files: Iterable[TextFile], *, warn: bool = True) -> Iterator[
             log.warning("%s: skipped %d records that were null or bad", file.path, skipped)
 
 
-def read_utf8(files: Iterable[TextFile]) -> Iterator[Utf8Batch]:
+def read_utf8(files: Iterable[TextFile], *, warn: bool = True) -> Iterator[Utf8Batch]:
     """The documents of `read_documents`. Lines of plain text never become strings of their own."""
     for file in files:
         if not _is_lines(file):
-            yield from map(Utf8Batch.of, read_documents([file]))
+            yield from map(Utf8Batch.of, read_documents([file], warn=warn))
             continue
         batches = filter(len, map(Utf8Batch.of_lines, line_blocks(file)))
         if first := next(batches, None):
             yield first
             yield from batches
-        else:
+        elif warn:
             _warn_of_no_text(file)
 
 
@@ -55,7 +55,8 @@ def _is_lines(file: TextFile) -> bool:
 
 
 def _warn_of_no_text(file: TextFile) -> None:
-    log.warning("%s holds no text", file.path)
+    if not file.span:
+        log.warning("%s holds no text", file.path)
 
 
 def no_text(files: Iterable[TextFile]) -> TokgateError:

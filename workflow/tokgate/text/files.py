@@ -2,6 +2,7 @@
 
 import glob
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -9,7 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from tokgate.errors import TokgateError, some
-from tokgate.settings.source import Format, Reading, Source, format_by_extension
+from tokgate.settings.source import (
+    COLUMNAR,
+    Format,
+    Reading,
+    Source,
+    compression_of,
+    format_by_extension,
+    require_used,
+)
 
 _GLOB_PARTS = re.compile(r"(\{lang\}|\*\*/|\*|\?|\[[^\]/]+\])")
 _WILDCARDS = {"**/": "(?:.*/)?", "*": "[^/]*", "?": "[^/]"}
@@ -23,6 +32,9 @@ class TextFile:
     reading: Reading
     version: str = ""  # changes when the file does
     whole: bool = False  # trainers take its documents whole, not line by line
+    copy: str | None = None  # the temporary file that holds what a pipe gave
+    # Only the lines or row groups that begin within these bytes; see `can_be_cut`.
+    span: tuple[int, int] | None = None
 
     @property
     def remote(self) -> bool:
@@ -31,6 +43,20 @@ class TextFile:
     @property
     def format(self) -> Format:
         return self.reading.format or format_by_extension(self.path)
+
+    @property
+    def can_be_cut(self) -> bool:
+        """Whether a reader can start in the middle of it."""
+        by_line = self.format == "jsonl" or (self.format == "text" and not self.reading.separator)
+        is_plain = by_line and self.reading.encoding == "utf-8"
+        return (is_plain or self.format == "parquet") and not compression_of(self.path)
+
+    def line(self, number: int) -> str:
+        """For a message."""
+        if self.format in COLUMNAR:
+            return f"{self.path}, row {number}"
+        after = f" after byte {self.span[0]:,}" if self.span and self.span[0] else ""
+        return f"{self.path}, line {number}{after}"
 
 
 def local_file(path: Path | str, reading: Reading, language: str = "") -> TextFile:
@@ -45,7 +71,15 @@ def local_file(path: Path | str, reading: Reading, language: str = "") -> TextFi
 
 def listed_files(source: Source, listing: Mapping[str, Any]) -> list[TextFile]:
     """The files of a remote source, from what `list_remote` found."""
-    return [TextFile(reading=source, **entry) for entry in listing["files"]]
+    return _suiting(source, [TextFile(reading=source, **entry) for entry in listing["files"]])
+
+
+def _suiting(source: Source, files: list[TextFile]) -> list[TextFile]:
+    """Only the keys whose neglect would change the text are refused; the others may be shared."""
+    keys = [key for key in ("separator", "delimiter", "quoting") if getattr(source, key)]
+    keys += ["field"] * (source.field != Reading().field)
+    require_used(source, keys, [file.path for file in files], "`{}`".format)
+    return files
 
 
 def local_paths(pattern: str) -> list[str]:
@@ -61,7 +95,9 @@ def local_files(source: Source) -> list[TextFile]:
     assert source.path is not None
     pattern = str(Path(source.path).expanduser())
     languages = languages_of(source, pattern, local_paths(pattern))
-    return [local_file(path, source, language) for path, language in languages.items()]
+    if pipes := [path for path in languages if Path(path).is_fifo()]:
+        raise TokgateError(f"{pipes[0]} is a pipe, and a source is read more than once")
+    return _suiting(source, [local_file(path, source, name) for path, name in languages.items()])
 
 
 def languages_of(source: Source, pattern: str, paths: Iterable[str]) -> dict[str, str]:
@@ -105,7 +141,8 @@ def by_language(files: Iterable[TextFile]) -> dict[str, list[TextFile]]:
 def one_per_language(files: Sequence[TextFile]) -> dict[str, list[TextFile]]:
     """Each file as a language of its own. Files with the same name are told apart by position."""
     names = [file.language for file in files]
-    unique = [f"{name}-{i}" if names.count(name) > 1 else name for i, name in enumerate(names, 1)]
+    counts = Counter(names)
+    unique = [f"{name}-{i}" if counts[name] > 1 else name for i, name in enumerate(names, 1)]
     if len(set(unique)) < len(unique):
         unique = [f"{name}-{i}" for i, name in enumerate(names, 1)]
     return {name: [file] for name, file in zip(unique, files, strict=True)}

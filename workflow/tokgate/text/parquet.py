@@ -19,19 +19,28 @@ def open_parquet(file: TextFile, metadata: Any = None) -> Iterator[Any]:
     with streams.open_bytes(file) as stream:
         try:
             parquet = pq.ParquetFile(stream, metadata=metadata, pre_buffer=False)
-            if (name := file.reading.field) not in (names := parquet.schema_arrow.names):
-                raise TokgateError(f"{file.path}: no column {name!r} among {names}; set `field`")
+            require_column(file, parquet.schema_arrow.names)
             yield parquet
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
             raise TokgateError(f"{file.path}: not a whole Parquet file ({error})") from error
 
 
+def require_column(file: TextFile, names: list[str]) -> None:
+    if (name := file.reading.field) not in names:
+        raise TokgateError(f"{file.path}: no column {name!r} among {names}; set `field`")
+
+
 def parquet_rows(file: TextFile, with_ids: bool) -> Iterator[RawRow]:
     with open_parquet(file) as parquet:
-        first = 1
-        for group in range(parquet.num_row_groups):
-            yield from group_rows(file, parquet, group, first, with_ids)
-            first += parquet.metadata.row_group(group).num_rows
+        groups = [*map(parquet.metadata.row_group, range(parquet.num_row_groups))]
+        total = sum(layout.total_byte_size for layout in groups) + 1
+        start, stop = file.span or (0, file.size + 1)
+        first, before = 1, 0
+        for group, layout in enumerate(groups):
+            # Its share of the file stands for its offset, which some writers leave out.
+            if start <= file.size * before // total < stop:
+                yield from group_rows(file, parquet, group, first, with_ids)
+            first, before = first + layout.num_rows, before + layout.total_byte_size
 
 
 def group_rows(
@@ -53,11 +62,16 @@ def group_rows(
         use_threads=False,
     )
     for batch in batches:
-        texts = batch.column(name).to_pylist()
-        if batch.nbytes > streams.RECORD_LIMIT:
-            for row, text in enumerate(texts, first):
-                if isinstance(text, str) and len(text) > streams.RECORD_LIMIT:
-                    raise streams.too_long(f"{file.path}, row {row}")
-        ids = batch.column("id").to_pylist() if has_ids else [None] * len(texts)
-        yield from zip(range(first, first + len(texts)), texts, ids, strict=True)
-        first += len(texts)
+        yield from batch_rows(file, batch, first, has_ids)
+        first += batch.num_rows
+
+
+def batch_rows(file: TextFile, batch: Any, first: int, with_ids: bool) -> Iterator[RawRow]:
+    texts = batch.column(file.reading.field).to_pylist()
+    if batch.nbytes > streams.RECORD_LIMIT:
+        for row, text in enumerate(texts, first):
+            if isinstance(text, str) and len(text) > streams.RECORD_LIMIT:
+                raise streams.too_long(file.line(row))
+    has_ids = with_ids and "id" in batch.schema.names
+    ids = batch.column("id").to_pylist() if has_ids else [None] * len(texts)
+    return zip(range(first, first + len(texts)), texts, ids, strict=True)

@@ -2,13 +2,17 @@
 
 import csv
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from tokgate.errors import TokgateError
+from tokgate.progress import log
 from tokgate.text import streams
 from tokgate.text.batches import Bad, RawRow, Records, gather
 from tokgate.text.files import TextFile
+
+_NO_QUOTING = "if quotes are part of the text, set `quoting` (--quoting) to none"
 
 
 def read_records(file: TextFile, *, with_ids: bool = False) -> Iterator[Records]:
@@ -18,6 +22,10 @@ def read_records(file: TextFile, *, with_ids: bool = False) -> Iterator[Records]
         from tokgate.text.parquet import parquet_rows
 
         return gather(file, parquet_rows(file, with_ids))
+    if file.format == "arrow":
+        from tokgate.text.arrow import arrow_rows
+
+        return gather(file, arrow_rows(file, with_ids))
     return gather(file, _json_rows(file) if file.format == "jsonl" else _csv_rows(file))
 
 
@@ -35,13 +43,12 @@ def _separated(file: TextFile) -> Iterator[Records]:
     assert separator is not None
     held: list[str] = []  # the open document, but for `tail`, where a separator may have begun
     tail = ""
-    held_bytes = 0
-    line = 1
+    held_bytes, line, found = 0, 1, False
     for block in streams.line_blocks(file):
         *texts, rest = (tail + block).split(separator)
         if texts:
             texts[0] = "".join([*held, texts[0]])
-            held, held_bytes = [], 0
+            held, held_bytes, found = [], 0, True
             lines = []
             for text in texts:
                 lines.append(line)
@@ -52,6 +59,11 @@ def _separated(file: TextFile) -> Iterator[Records]:
         held_bytes += len(held[-1].encode())
         if held_bytes > streams.RECORD_LIMIT:
             raise streams.too_long(f"{file.path}, line {line}")
+    if not found and re.search(r"\\[nrtf0]", separator):
+        raise TokgateError(
+            f"{file.path} never has the separator {separator}, whose backslash is taken as it "
+            "stands; in a shell write it as $'\\n\\n', and in YAML in double quotes"
+        )
     yield Records(["".join([*held, tail]).removesuffix("\n")], [line])
 
 
@@ -80,20 +92,37 @@ def _json_record(raw: str, name: str) -> tuple[Any, Any]:
     return text, record.get("id")
 
 
+def _csv_lines(file: TextFile, delimiter: str) -> Iterator[str]:
+    """TSV is written both with quoting and without, and a file does not say which."""
+    in_doubt = delimiter == "\t" and file.reading.quoting is None
+    for batch in _lines(file):
+        for line, text in zip(batch.lines, batch.texts, strict=True):
+            if in_doubt and (text.startswith('"') or '\t"' in text):
+                in_doubt = False
+                log.warning(
+                    f"{file.line(line)}: a cell begins with a quote, so it loses its quotes and "
+                    f"may take in later lines; {_NO_QUOTING}, and otherwise to standard"
+                )
+            yield text + "\n"
+
+
 def _csv_rows(file: TextFile) -> Iterator[RawRow]:
     name = file.reading.field
     delimiter = file.reading.delimiter or ("\t" if file.format == "tsv" else ",")
     csv.field_size_limit(streams.RECORD_LIMIT)
-    lines = (text + "\n" for batch in _lines(file) for text in batch.texts)
-    reader = csv.reader(lines, delimiter=delimiter, strict=True)
+    quoting: Any = csv.QUOTE_NONE if file.reading.quoting == "none" else csv.QUOTE_MINIMAL
+    reader = csv.reader(
+        _csv_lines(file, delimiter), delimiter=delimiter, strict=True, quoting=quoting
+    )
     header: list[str] = []
     while True:
         line = reader.line_num + 1
         try:
             row = next(reader, None)
         except csv.Error as error:
-            hint = "check the quotes, the line endings and `delimiter`"
-            yield line, Bad(f"broken {file.format.upper()} ({error}); {hint}"), None
+            hint = f"check the line endings and `delimiter`; {_NO_QUOTING}"
+            reason = f"broken {file.format.upper()} ({error}); {hint}"
+            yield line, Bad(reason, reader.line_num + 1 - line), None
             continue
         if row is None:
             return
@@ -108,6 +137,7 @@ def _csv_rows(file: TextFile) -> Iterator[RawRow]:
                     "(a semicolon, say)"
                 )
         elif len(row) != len(header):
-            yield line, Bad(f"{len(row)} cells, but the header has {len(header)}"), None
+            reason = f"{len(row)} cells, but the header has {len(header)}"
+            yield line, Bad(reason, reader.line_num + 1 - line), None
         else:
             yield line, row[header.index(name)], row[header.index("id")] if "id" in header else None

@@ -3,38 +3,57 @@
 import io
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar, cast
 
 import fsspec
 
 from tokgate.errors import TokgateError, describe
-from tokgate.hub import refusal
+from tokgate.hub import refusal, seconds_to_wait
 from tokgate.progress import log
-from tokgate.settings.source import Source
+from tokgate.settings.source import Source, is_web
 from tokgate.text.files import TextFile, languages_of
+from tokgate.text.web import web_files
 
 Result = TypeVar("Result")
 
 RETRY_SECONDS = (1, 4)  # on top of the hub client's own backoff
+MAX_TOLD_SECONDS = 1800  # of waiting for one request, as a rate limit asks
+FIRST_READ, LARGEST_READ = 2**20, 2**25
+EXTRAS = {
+    "http": "http",
+    "https": "http",
+    "s3": "s3",
+    "gs": "gcs",
+    "gcs": "gcs",
+    "az": "azure",
+    "abfs": "azure",
+}
 _PINNED = re.compile(r"hf://(?:(dataset|space)s/)?([^/]+/[^/@]+)@([0-9a-f]{40})/(.+)")
+_whole_files: dict[str, bytes] = {}  # the last one, since each row group opens its file anew
 
 
 def retried(url: str, action: Callable[[], Result]) -> Result:
-    waits = iter(RETRY_SECONDS)
+    waits, waited = iter(RETRY_SECONDS), 0
     while True:
         try:
             return action()
         except TokgateError:
             raise
+        except ImportError as error:
+            extra = EXTRAS.get(url.partition("://")[0])
+            advice = f"pip install 'tokgate[{extra}]'" if extra else describe(error)
+            raise TokgateError(f"{url}: its driver is not installed: {advice}") from None
         except Exception as error:  # each fsspec backend has exceptions of its own
-            if advice := refusal(error):
-                raise TokgateError(f"{url}: {advice}") from None
-            wait = next(waits, None)
-            if wait is None or isinstance(error, FileNotFoundError | ImportError | ValueError):
+            if refused := refusal(error):
+                raise TokgateError(f"{url}: {refused}") from None
+            waited += (told := seconds_to_wait(error)) or 0
+            wait = told if told and waited <= MAX_TOLD_SECONDS else next(waits, None)
+            if wait is None or isinstance(error, FileNotFoundError | ValueError):
                 raise TokgateError(f"{url}: could not be fetched: {describe(error)}") from None
-            log.info("%s: %s; trying again", url, describe(error))
+            log.info("%s: %s; trying again in %d s", url, describe(error), wait)
             time.sleep(wait)
 
 
@@ -48,20 +67,24 @@ def list_remote(source: Source) -> dict[str, Any]:
         revision = None
         if url.startswith("hf://") and not url.startswith("hf://buckets/"):
             pattern, revision = _pinned(system, pattern)
-        found = system.glob(pattern.replace("{lang}", "*"), detail=True)
-        names = sorted(name for name, entry in found.items() if entry["type"] == "file")
+        found = web_files(system, source) if is_web(url) else _stored_files(system, source, pattern)
         files = [
-            {
-                "path": system.unstrip_protocol(name),
-                "size": found[name]["size"],
-                "language": language,
-                "version": revision or _version(found[name]),
-            }
-            for name, language in languages_of(source, pattern, names).items()
+            {"path": path, "size": facts["size"], "language": language}
+            | {"version": revision or _version(facts)}
+            for path, language, facts in found
         ]
         return {"path": url, "revision": revision, "files": files}
 
     return retried(url, listing)
+
+
+def _stored_files(
+    system: Any, source: Source, pattern: str
+) -> Iterator[tuple[str, str, dict[str, Any]]]:
+    found = system.glob(pattern.replace("{lang}", "*"), detail=True)
+    names = sorted(name for name, entry in found.items() if entry["type"] == "file")
+    for name, language in languages_of(source, pattern, names).items():
+        yield system.unstrip_protocol(name), language, found[name]
 
 
 def _pinned(system: Any, pattern: str) -> tuple[str, str | None]:
@@ -85,11 +108,17 @@ def open_remote(file: TextFile) -> BinaryIO:
 
 
 class _RemoteFile(io.RawIOBase):
-    """Fetches exactly the bytes asked for, or fails."""
+    """Gives exactly the bytes asked for, or fails.
+
+    Parquet is fetched as it is asked for. Other formats are read straight through, so they are
+    fetched ahead, ever further: the hub allows only so many requests.
+    """
 
     def __init__(self, file: TextFile) -> None:
         self._file = file
         self._position = 0
+        self._ahead = 0 if file.format == "parquet" else FIRST_READ
+        self._held, self._held_from = b"", 0
 
     def readable(self) -> bool:
         return True
@@ -102,18 +131,31 @@ class _RemoteFile(io.RawIOBase):
         return self._position
 
     def readinto(self, buffer: Any) -> int:
-        wanted = min(len(buffer), self._file.size - self._position)
-        if wanted <= 0:
-            return 0
-        buffer[:wanted] = retried(self._file.path, lambda: self._fetch(wanted))
-        self._position += wanted
+        wanted = max(min(len(buffer), self._file.size - self._position), 0)
+        done = 0
+        while done < wanted:
+            if not 0 <= self._position - self._held_from < len(self._held):
+                retried(self._file.path, partial(self._fetch, wanted - done))
+            start = self._position - self._held_from
+            data = memoryview(self._held)[start : start + wanted - done]
+            buffer[done : done + len(data)] = data
+            done, self._position = done + len(data), self._position + len(data)
         return wanted
 
-    def _fetch(self, wanted: int) -> bytes:
-        data = _read_range(self._file.path, self._position, self._position + wanted)
-        if len(data) != wanted:
-            raise OSError(f"got {len(data)} of {wanted} bytes")
-        return data
+    def _fetch(self, wanted: int) -> None:
+        url, start, size = self._file.path, self._position, self._file.size
+        needed_end = self._file.span[1] if self._file.span else size
+        end = min(start + max(wanted, min(self._ahead, needed_end - start)), size)
+        data = _whole_files.get(url) or _read_range(url, start, end)
+        if len(data) == size > end - start:  # a server without ranges sends all of it
+            start, end = 0, size
+            if self._file.format == "parquet":
+                _whole_files.clear()
+                _whole_files[url] = data
+        if len(data) != end - start:
+            raise OSError(f"got {len(data)} of {end - start} bytes")
+        self._held, self._held_from = data, start
+        self._ahead = min(2 * self._ahead, LARGEST_READ)
 
 
 def _read_range(url: str, start: int, end: int) -> bytes:

@@ -3,16 +3,17 @@
 import codecs
 import lzma
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 
 from tokgate.errors import TokgateError
-from tokgate.settings.source import COMPRESSIONS
+from tokgate.settings.source import compression_of
 from tokgate.text.files import TextFile
+from tokgate.text.signatures import LFS_POINTER_BYTES, require_no_pointer, require_text
 
 BLOCK_BYTES = 2**20
 RECORD_LIMIT = 256 * 2**20
@@ -34,8 +35,11 @@ def open_bytes(file: TextFile) -> Iterator[BinaryIO]:
 
             stream = stack.enter_context(open_remote(file))
         else:
-            stream = stack.enter_context(Path(file.path).open("rb"))
-        compression = COMPRESSIONS.get(PurePosixPath(file.path).suffix.lower())
+            stream = stack.enter_context(Path(file.copy or file.path).open("rb"))
+        if 0 < file.size <= LFS_POINTER_BYTES and stream.seekable():
+            require_no_pointer(file.path, stream.read())
+            stream.seek(0)
+        compression = compression_of(file.path)
         if compression is None:
             yield stream
             return
@@ -51,22 +55,52 @@ def open_bytes(file: TextFile) -> Iterator[BinaryIO]:
 def decoded(file: TextFile) -> Iterator[str]:
     """The file's text as written, but for a byte order mark, in blocks cut anywhere."""
     with open_bytes(file) as stream:
-        yield from decoded_stream(stream, file.path, file.reading.encoding)
+        blocks = _span_blocks(stream, *file.span) if file.span else _blocks(stream)
+        from_the_start = not (file.span and file.span[0])
+        yield from _decoded(blocks, file.path, file.line, file.reading.encoding, from_the_start)
 
 
 def decoded_stream(stream: BinaryIO, name: str, encoding: str) -> Iterator[str]:
+    return _decoded(_blocks(stream), name, lambda line: f"{name}, line {line}", encoding, True)
+
+
+def _blocks(stream: BinaryIO) -> Iterator[bytes]:
+    return iter(lambda: stream.read(BLOCK_BYTES), b"")
+
+
+def _span_blocks(stream: BinaryIO, start: int, stop: int) -> Iterator[bytes]:
+    """The lines that begin at `start` or later, and before `stop`."""
+    at = stream.seek(max(start - 1, 0))
+    skipping = start > 0
+    for block in _blocks(stream):
+        begin = block.find(b"\n") + 1 if skipping else 0
+        end = block.find(b"\n", max(stop - 1 - at, 0)) + 1
+        at += len(block)
+        if skipping and not begin:
+            continue
+        skipping = False
+        if data := block[begin : end or None]:
+            yield data
+        if end:
+            return
+
+
+def _decoded(
+    blocks: Iterator[bytes], name: str, where: Callable[[int], str], encoding: str, at_start: bool
+) -> Iterator[str]:
     decoder = codecs.getincrementaldecoder(encoding)()
     line = 1
-    at_start = True
     while True:
-        data = stream.read(BLOCK_BYTES)
+        data = next(blocks, b"")
+        if at_start:
+            require_text(name, data)
         try:
             text = decoder.decode(data, final=not data)
         except UnicodeError as error:
             if isinstance(error, UnicodeDecodeError):
                 line += error.object.count(b"\n", 0, error.start)
             raise TokgateError(
-                f"{name}, line {line}: this is not {encoding} text; save it as UTF-8, "
+                f"{where(line)}: this is not {encoding} text; save it as UTF-8, "
                 "or set `encoding` (--encoding), for example to utf-16 or latin-1"
             ) from None
         if not data and not text:
@@ -84,20 +118,25 @@ def _newlines(data: bytes) -> int:
 def line_blocks(file: TextFile) -> Iterator[str]:
     """Whole lines, each ending in `\\n`. A line ends at `\\n` or `\\r\\n` and nowhere else."""
     held: list[str] = []
-    held_bytes = 0
-    line = 1
+    held_bytes, line = 0, 1
+    first_returns = 0  # within the first line
     for text in decoded(file):
         end = text.rfind("\n") + 1
         if held_bytes + (text.find("\n") if end else len(text)) > RECORD_LIMIT:
-            raise too_long(f"{file.path}, line {line}")
+            raise too_long(file.line(line))
         if end:
             block = "".join([*held, text[:end]])
-            yield block.replace("\r\n", "\n") if "\r" in block else block
+            block = block.replace("\r\n", "\n") if "\r" in block else block
+            if line == 1 and file.reading.format is None:  # a stated format vouches for the line
+                first_returns = block.count("\r", 0, block.find("\n"))
+            yield block
             held, held_bytes = [], 0
             line += text.count("\n")
         held.append(text[end:])
         held_bytes += len(held[-1].encode())
-    if last := "".join(held):
-        if line == 1 and last.count("\r") > 1:
-            raise TokgateError(f"{file.path}: its lines end in CR alone; save it with LF or CRLF")
+    last = "".join(held)
+    is_one_line = line + bool(last) == 2 and not (file.span and file.span[0])
+    if is_one_line and first_returns + last.count("\r") > 1:
+        raise TokgateError(f"{file.path}: its lines end in CR alone; save it with LF or CRLF")
+    if last:
         yield last + "\n"

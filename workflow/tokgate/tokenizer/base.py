@@ -18,8 +18,9 @@ from tokgate.errors import TokgateError
 from tokgate.text.utf8 import Utf8Batch
 from tokgate.threads import ordered_map, usable_cores
 from tokgate.tokenizer.chat import chat_parts
+from tokgate.tokenizer.folders import write_folder
 from tokgate.tokenizer.markers import only_ends_documents, resolve_roles
-from tokgate.tokenizer.stored import MAPPING, Stored, describing_files, mapping_file, write_folder
+from tokgate.tokenizer.stored import MAPPING, Stored, describing_files, mapping_file
 
 Allowed = Literal["none", "none_raise", "all"] | Collection[str]
 Ids = Iterable[int] | NDArray[np.integer[Any]]

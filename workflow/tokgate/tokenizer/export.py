@@ -34,8 +34,7 @@ def export(
         raise TokgateError("--markers goes with --format transformers")
     if renumber and target != "regex-bpe":
         raise TokgateError("--renumber goes with --format regex-bpe")
-    source = Path(tokenizer.stored.origin).resolve()
-    if source in (path.resolve(), (path / "tokenizer.json").resolve()) or (path / META).exists():
+    if (path / META).exists() or path.resolve() == Path(tokenizer.stored.origin).resolve():
         raise TokgateError(f"{path} holds a tokenizer that the export would overwrite")
     if target == "transformers":
         if stale := [name for name in _OVERRULING if (path / name).exists()]:

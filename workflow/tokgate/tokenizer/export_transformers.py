@@ -25,6 +25,7 @@ from tokgate.tokenizer.tokenizer_json import JsonTokenizer
 
 # Paths of the machine that saved the original, and what the export states anew.
 _NOT_CARRIED = ("name_or_path", "auto_map", "backend", "is_local", "vocab_size")
+_FILES = ("tokenizer.json", HUB_CONFIG, MAPPING)
 
 
 def transformers_files(tokenizer: Tokenizer, markers: Markers | None = None) -> dict[str, bytes]:
@@ -50,6 +51,20 @@ def transformers_files(tokenizer: Tokenizer, markers: Markers | None = None) -> 
         MAPPING: tokenizer.mapping_file(),
         HUB_CONFIG: readable_json(config),
     }
+
+
+def files_for_shards(tokenizer: Tokenizer, frame: Frame) -> dict[str, bytes]:
+    """For a model that trains on documents within `frame`: a prompt begins as those do."""
+    if frame == tokenizer.frame and _says_how_to_mark(tokenizer, SideFiles(tokenizer.stored)):
+        return transformers_files(tokenizer)
+    files = transformers_files(tokenizer, "none")
+    document, config, mapping = (json.loads(files[name]) for name in _FILES)
+    document["post_processor"] = _template(tokenizer, Frame(frame.before, []))
+    for role, ids in zip(("bos", "eos"), frame, strict=True):
+        for index in ids:
+            config[f"{role}_token"], mapping[f"{role}_id"] = tokenizer.special_names[index], index
+    text = json.dumps(document, ensure_ascii=False).encode()
+    return dict(zip(_FILES, (text, readable_json(config), readable_json(mapping)), strict=True))
 
 
 def _document(tokenizer: Tokenizer, side: SideFiles) -> dict[str, Any]:

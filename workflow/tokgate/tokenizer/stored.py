@@ -4,12 +4,10 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field
 
-from tokgate.atomic import whole_folder
 from tokgate.digests import readable_json
 from tokgate.errors import TokgateError
 
@@ -134,13 +132,3 @@ def describing_files(
 def mapping_file(roles: Roles, only_ends_documents: bool = False) -> bytes:
     ids = {f"{role}_id": value for role, value in roles.items()}
     return readable_json({**ids, "markers": "eos"} if only_ends_documents else ids)
-
-
-def write_folder(folder: Path, files: Mapping[str, bytes], *, clear: bool = False) -> None:
-    """Replace the tokenizer in `folder`. Unless `clear`, the user's other files there stay."""
-    leftovers: tuple[str, ...] = ("*",) if clear else ()
-    if (folder / META).is_file() and b'"format_version"' in (folder / META).read_bytes():
-        leftovers += FOLDER_FILES  # ours, perhaps of another flavor
-    with whole_folder(folder, META, leftovers) as scratch:
-        for name in sorted(files, key=lambda name: name == META):
-            (scratch / name).write_bytes(files[name])

@@ -1,14 +1,17 @@
 """Running SentencePiece's trainer, and turning its model into a tokenizer's files."""
 
 import io
+import os
 import re
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import sentencepiece
 
 from tokgate.errors import TokgateError
-from tokgate.progress import Progress, heartbeat
+from tokgate.progress import Progress, heartbeat, log
 from tokgate.text.documents import no_text, training_lines
 from tokgate.text.files import TextFile
 from tokgate.tokenizer.spm import SentencePieceTokenizer, parse_model, vocab_listing
@@ -49,9 +52,9 @@ def run_trainer(files: Sequence[TextFile], seed: int, options: dict[str, Any]) -
     defaults = {
         "input_sentence_size": 10_000_000,
         "shuffle_input_sentence": True,
-        "train_extremely_large_corpus": True,
         "minloglevel": 2,
     }
+    _warn_of_ignored(options)
     written = io.BytesIO()
     sentencepiece.set_random_generator_seed(seed)
     try:
@@ -64,6 +67,28 @@ def run_trainer(files: Sequence[TextFile], seed: int, options: dict[str, Any]) -
     if failures:
         raise failures[0]
     return parse_model(written.getvalue(), "the trained model")
+
+
+def _warn_of_ignored(options: Mapping[str, Any]) -> None:
+    """SentencePiece says so only on standard error, so it is started once without text."""
+    with tempfile.TemporaryFile() as said:
+        terminal = os.dup(2)
+        os.dup2(said.fileno(), 2)
+        try:
+            with suppress(RuntimeError, ValueError, OSError):  # it has no text
+                sentencepiece.SentencePieceTrainer.train(
+                    sentence_iterator=iter(()),
+                    model_writer=io.BytesIO(),
+                    **{**options, "minloglevel": 1},
+                )
+        finally:
+            os.dup2(terminal, 2)
+            os.close(terminal)
+        said.seek(0)
+        for warning in re.findall(
+            r"(?m)^W\d.*?\] (?:--)?(.*)", said.read().decode(errors="replace")
+        ):
+            log.warning("options: SentencePiece says: %s", warning)
 
 
 class AlphabetTooLargeError(TokgateError):

@@ -10,12 +10,15 @@ import numpy as np
 import regex
 from numpy.typing import NDArray
 
+from tokgate.errors import TokgateError
 from tokgate.kernels.classes import CONTINUATION, NUMBER, class_table
 from tokgate.kernels.counting import Bytes, Ints, WordTable, add_words, rehash, word_keys
 from tokgate.kernels.scanning import SCANNERS, classify, scan
 from tokgate.progress import Progress
 from tokgate.text.documents import texts_of
 from tokgate.threads import ordered_map
+
+PATTERN_SECONDS = 5  # for a line, and for each million characters of it
 
 _ONCE_EACH = np.empty(0, np.int64)
 
@@ -169,6 +172,14 @@ def _count_matches(block: str, pattern: str, keep_newlines: bool) -> Words:
     counts: Counter[str] = Counter()
     for line in texts_of(block):
         line += "\n" * keep_newlines
-        cuts = [0, *(cut for match in compiled.finditer(line) for cut in match.span()), len(line)]
+        seconds = PATTERN_SECONDS * (1 + len(line) // 10**6)
+        try:
+            matches = compiled.finditer(line, timeout=seconds)
+            cuts = [0, *(cut for match in matches for cut in match.span()), len(line)]
+        except TimeoutError:
+            raise TokgateError(
+                f"split: the pattern takes over {seconds} s on the text {line[:40]!r}; "
+                "rewrite it so that it does not backtrack"
+            ) from None
         counts.update(line[start:end] for start, end in pairwise(cuts))
     return Words.of({word.encode(): count for word, count in counts.items() if word})

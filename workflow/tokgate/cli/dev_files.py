@@ -1,0 +1,47 @@
+"""Checking that `--dev` has the same text in each language, in the order of `--input`."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from tokgate.errors import TokgateError
+from tokgate.progress import log
+from tokgate.text.documents import lines_of, training_blocks
+from tokgate.text.files import TextFile
+
+UNEQUAL_LINES = 1.05  # only a file's total counts, so a few other line breaks do no harm
+
+
+def dev_blocks(inputs: Sequence[TextFile], dev: Sequence[TextFile]) -> list[list[str]]:
+    _require_same_order(inputs, dev)
+    texts = [list(training_blocks(file)) for file in dev]
+    lines = [sum(len(lines_of(block)) for block in blocks) for blocks in texts]
+    for file, count in zip(dev, lines, strict=True):
+        if count and lines[0] and count != lines[0]:
+            message = (
+                f"{file.path} has {count:,} lines of text and {dev[0].path} has {lines[0]:,}; "
+                "unless the --dev files say the same thing, the wrong language is favoured"
+            )
+            if max(count, lines[0]) > UNEQUAL_LINES * min(count, lines[0]):
+                raise TokgateError(message)
+            log.warning("%s", message)
+    return texts
+
+
+def _require_same_order(inputs: Sequence[TextFile], dev: Sequence[TextFile]) -> None:
+    of_inputs = _own_words(inputs)
+    for at, words in enumerate(_own_words(dev)):
+        alike = [place for place, theirs in enumerate(of_inputs) if words & theirs]
+        if alike and at not in alike:
+            raise TokgateError(
+                f"--dev has {dev[at].path} in the place of {inputs[at].path}, but its name goes "
+                f"with {inputs[alike[0]].path}; give both lists in the same order"
+            )
+
+
+def _own_words(files: Sequence[TextFile]) -> list[set[str]]:
+    """The words that only one of the paths has, such as a language's code."""
+    words = [set(re.findall(r"[^\W\d_]{2,}", file.path.lower())) for file in files]
+    counts = Counter(word for own in words for word in own)
+    formats = {"txt", "jsonl", "json", "csv", "tsv", "parquet", "arrow", "gz", "zst", "xz", "bz"}
+    return [{word for word in own if counts[word] == 1} - formats for own in words]

@@ -1,0 +1,78 @@
+"""What a command may write over. Every command writes inside `claimed`.
+
+An output never replaces or deletes an input, and has one writer at a time. In a folder, only the
+files that the command's own earlier record lists may go. `atomic` asks before it touches a file.
+"""
+
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+
+from tokgate.errors import TokgateError
+
+_inputs: ContextVar[frozenset[tuple[int, int]]] = ContextVar("inputs", default=frozenset())
+
+
+@contextmanager
+def claimed(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> Iterator[None]:
+    """Inputs are known by their inodes, so no link or other spelling hides one."""
+    token = _inputs.set(frozenset(_identity(p) for p in inputs if p and p.is_file()))
+    try:
+        with ExitStack() as stack:
+            for path in filter(None, outputs):
+                require_not_input([path])
+                if path.is_file() or path.is_dir() or not path.exists():  # not a device or a pipe
+                    stack.enter_context(_only_writer(path))
+            yield
+    finally:
+        _inputs.reset(token)
+
+
+def require_not_input(paths: Iterable[Path]) -> None:
+    for path in paths if _inputs.get() else ():
+        if path.is_file() and _identity(path) in _inputs.get():
+            raise TokgateError(f"{path} is one of the inputs, and would be overwritten")
+
+
+def require_room(folder: Path, earlier: Collection[str], patterns: Iterable[str]) -> None:
+    """Before any work. The `earlier` files will go, and the new ones match the `patterns`."""
+    require_folder(folder)
+    in_the_way = sorted(path for pattern in patterns for path in folder.glob(pattern))
+    require_not_input([*(folder / name for name in earlier), *in_the_way])
+    for path in in_the_way:
+        if path.relative_to(folder).as_posix() not in earlier:
+            raise not_ours(path)
+
+
+def not_ours(path: Path) -> TokgateError:
+    return TokgateError(f"{path} was not written by this command; move it, or give another output")
+
+
+def require_folder(path: Path) -> None:
+    if path.exists() and not path.is_dir():
+        raise TokgateError(f"{path} is a file; give a folder")
+
+
+def _identity(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_dev, status.st_ino
+
+
+@contextmanager
+def _only_writer(output: Path) -> Iterator[None]:
+    """The system lets go of the lock when its process ends, however that happens."""
+    from filelock import FileLock, Timeout
+
+    path = output.resolve()
+    path = path.parent / f".{path.name}.lock"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(path).acquire(blocking=False)
+    except Timeout:
+        raise TokgateError(f"{output} is being written by another process") from None
+    with held:
+        try:
+            yield
+        finally:
+            path.unlink(missing_ok=True)

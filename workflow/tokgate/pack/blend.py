@@ -1,0 +1,64 @@
+"""A packed dataset as a Megatron blend: each language's weight, spread over its shards."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePath
+
+from tokgate.atomic import write_whole
+from tokgate.pack.formats import VALIDATION, read_manifest
+from tokgate.progress import log
+from tokgate.tables import Row
+
+DATA_PATH, VALID_DATA_PATH = "data_path.txt", "valid_data_path.txt"
+MANY_EPOCHS = 4
+MAX_PREFIXES = 32766  # Megatron numbers them in an int16
+
+
+def write_blend(
+    folder: Path,
+    languages: Sequence[str],
+    weights: Mapping[str, float] | None,
+    tokens: int | None,
+    root: PurePath,
+) -> list[Row]:
+    """`root` is where training will find `folder`.
+
+    Without weights, all languages get equal epochs. Without `tokens`, the scarcest gets one.
+    """
+    manifests = {language: read_manifest(folder / language) for language in languages}
+    available = {language: manifest.tokens for language, manifest in manifests.items()}
+    stated = weights or available
+    shares = {language: stated[language] / sum(stated.values()) for language in languages}
+    total = tokens or min(available[language] / shares[language] for language in languages)
+    write_whole(folder / DATA_PATH, _prefixes(folder, "", shares, root))
+    (folder / VALID_DATA_PATH).unlink(missing_ok=True)
+    if manifests[languages[0]].holdout:
+        write_whole(folder / VALID_DATA_PATH, _prefixes(folder, VALIDATION, shares, root))
+    rows = []
+    for language, share in shares.items():
+        drawn = round(share * total)
+        epochs = drawn / max(available[language], 1)
+        if epochs > MANY_EPOCHS:
+            log.warning(f"{folder}: the blend repeats {language} {epochs:,.1f} times")
+        row = {"language": language, "weight": share, "tokens_available": available[language]}
+        rows.append(row | {"tokens_drawn": drawn, "epochs": epochs})
+    return rows
+
+
+def _prefixes(folder: Path, split: str, shares: Mapping[str, float], root: PurePath) -> bytes:
+    lines = []
+    for language, share in shares.items():
+        manifest = read_manifest(folder / language / split)
+        if not manifest.tokens:
+            log.warning(f"{folder / language / split} is empty, so its blend goes without it")
+        place = root / language / split
+        lines += [
+            f"{share * shard.tokens / manifest.tokens:.10g} {place / shard.name}\n"
+            for shard in manifest.shards
+            if shard.tokens
+        ]
+    if len(lines) > MAX_PREFIXES:
+        log.warning(
+            f"{folder}: Megatron blends at most {MAX_PREFIXES:,} shards, and there are "
+            f"{len(lines):,}; raise `shard_bytes`"
+        )
+    return "".join(lines).encode()

@@ -1,0 +1,126 @@
+"""The steps of rules/parts.smk."""
+
+import json
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from tokgate.analysis.rare_pieces import rare_pieces
+from tokgate.atomic import write_whole
+from tokgate.config.study import Study
+from tokgate.costs import Cost, Request
+from tokgate.digests import canonical
+from tokgate.pack import parts as in_parts
+from tokgate.pack.consumers import warn_of_shard_sizes
+from tokgate.pack.dataset import totals
+from tokgate.pack.planning import divide, stored_bytes
+from tokgate.pack.writer import check_settings
+from tokgate.progress import log
+from tokgate.settings.source import Reading, Source
+from tokgate.settings.stages import Packing
+from tokgate.steps.estimates import fixed
+from tokgate.steps.sources import text_files
+from tokgate.steps.step import Job, step
+from tokgate.tables import write_table
+from tokgate.text.files import TextFile
+from tokgate.tokenizer.loading import load
+
+UNBALANCED = 2  # times the mean part
+PART_COST = Cost(1000, 10, 4)  # for a stored MB, which may be four of text
+
+
+@step(version=1, estimate=fixed(1500))
+def plan(
+    job: Job, text: list[Source], languages: list[str], parts: int, records: list[Path], plan: Path
+) -> None:
+    """A local source's record is only waited for: it changes when a file does."""
+    listings = [path for source, path in zip(text, records, strict=True) if not source.local]
+    files = [file for file in text_files(text, listings, languages) if file.language in languages]
+    divided = divide(sorted(files, key=lambda file: file.language), parts)
+    sizes = [*map(stored_bytes, divided)]
+    if max(sizes) > UNBALANCED * sum(sizes) / parts:
+        log.warning(
+            f"dataset {plan.stem}: one of {parts} parts has {max(sizes) / sum(sizes):.0%} of the "
+            "bytes, since only Parquet and uncompressed lines can be cut; split the files"
+        )
+    entries = [[_entry(file) for file in part] for part in divided]
+    write_whole(plan, canonical({"largest": max(sizes), "parts": entries}).encode())
+
+
+def _entry(file: TextFile) -> dict[str, Any]:
+    """Without a local file's date, so that the plan has the same bytes anywhere."""
+    reading = file.reading.model_dump(exclude_defaults=True, include=set(Reading.model_fields))
+    return vars(replace(file, version=file.version * file.remote)) | {"reading": reading}
+
+
+@cache
+def _largest_part(plan: str, changed: float) -> int:
+    return int(json.loads(Path(plan).read_bytes())["largest"])
+
+
+def _part_request(study: Study, wildcards: Any, inputs: Any) -> Request:
+    """One thread: parts use more cores better than threads do."""
+    plan, size = Path(inputs.plan), 0
+    with suppress(OSError, ValueError, KeyError):  # it is asked again once there is a plan
+        size = _largest_part(str(plan), plan.stat().st_mtime)
+    return PART_COST.of(size, min(4 * size, study.datasets[wildcards.dataset].shard_bytes))
+
+
+@step(
+    version=1,
+    libraries=("pyarrow",),
+    encodes=True,
+    scattered=("packed/{dataset}/{tokenizer}/*/**/shard_{part}?????.*",),
+    estimate=_part_request,
+)
+def part(
+    job: Job,
+    dataset: str,
+    tokenizer: str,
+    part: int,
+    packing: Packing,
+    seed: int,
+    plan: Path,
+    meta: Path,
+    receipt: Path,
+) -> None:
+    files = [
+        TextFile(**entry | {"reading": Reading(**entry["reading"])})
+        for entry in json.loads(plan.read_bytes())["parts"][part]
+    ]
+    loaded, folder = load(meta.parent), job.root / "packed" / dataset / tokenizer
+    if not part:  # the others would only repeat its warnings
+        check_settings(loaded, packing)
+    work = job.cache / "parts" / dataset / tokenizer / str(part) / job.key
+    done = in_parts.pack_part(loaded, files, packing, seed, part, folder, work)
+    write_whole(receipt, done.model_dump_json().encode())
+
+
+@step(
+    version=1,
+    libraries=("pyarrow",),
+    files=("**/manifest.json", "*/shard_?????.*"),  # the second are strays: no part writes them
+    estimate=fixed(2000),
+)
+def gather(
+    job: Job,
+    dataset: str,
+    tokenizer: str,
+    packing: Packing,
+    receipts: list[Path],
+    meta: Path,
+    table: Path,
+    roundtrip: Path,
+    rare: Path,
+) -> None:
+    loaded, labels = load(meta.parent), {"dataset": dataset, "tokenizer": tokenizer}
+    each = (in_parts.Receipt.model_validate_json(path.read_bytes()) for path in receipts)
+    results, counts = in_parts.gather(each, table.parent, loaded.vocab_size)
+    rows = [{"language": name} | result.row(loaded.lossless) for name, result in results.items()]
+    write_table(roundtrip, "roundtrip", [labels | row for row in rows])
+    write_table(rare, "rare_pieces", [labels | row for row in rare_pieces(loaded, counts)])
+    warn_of_shard_sizes([table.parent / name for name in results], packing)
+    sizes = [{"language": name} | totals(table.parent / name) for name in results]
+    write_table(table, "packed", [labels | row for row in sizes])

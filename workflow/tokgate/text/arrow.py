@@ -1,0 +1,30 @@
+"""Reading the text column of an Arrow file or stream, as `datasets` saves them."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from tokgate.errors import TokgateError
+from tokgate.text import streams
+from tokgate.text.batches import RawRow
+from tokgate.text.files import TextFile
+from tokgate.text.parquet import batch_rows, require_column
+
+FILE_MAGIC = b"ARROW1\0\0"
+
+
+def arrow_rows(file: TextFile, with_ids: bool) -> Iterator[RawRow]:
+    with streams.open_bytes(file) as stream:
+        try:
+            is_file = stream.read(len(FILE_MAGIC)) == FILE_MAGIC
+            stream.seek(0)
+            options = pa.ipc.IpcReadOptions(use_threads=False)
+            reader = (pa.ipc.open_file if is_file else pa.ipc.open_stream)(stream, options=options)
+            require_column(file, reader.schema.names)
+            batches = map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader
+            first = 1
+            for batch in batches:
+                yield from batch_rows(file, batch, first, with_ids)
+                first += batch.num_rows
+        except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+            raise TokgateError(f"{file.path}: not a whole Arrow file ({error})") from error
