@@ -4,7 +4,7 @@ SLOWER := slow or shared or hub or browser
 TORCH := torch==2.13.0  # not among the pins, since its CPU and CUDA builds need different packages
 MAKEFLAGS += --jobs=2  # the environments install side by side
 
-.PHONY: demo test test-all test-lowest lint bench
+.PHONY: demo test test-all test-long test-lowest lint bench
 
 demo: .venv/.installed
 	$(BIN)/tokgate run
@@ -15,8 +15,12 @@ test: .venv/.dev-installed
 
 # The rest. The tests of the tokenizer interface run again: transformers holds tokenizers at 0.23.
 test-all: .venv/.dev-installed .venv-peers/.installed
-	$(BIN)/pytest -n 2 --dist loadfile -m "($(SLOWER)) and not peers"
-	.venv-peers/bin/pytest -n 2 -m "peers or interface"
+	$(BIN)/pytest -n 2 --dist loadfile -m "($(SLOWER)) and not (peers or long)"
+	.venv-peers/bin/pytest -n 2 -m "(peers or interface) and not long"
+
+test-long: .venv/.dev-installed .venv-peers/.installed
+	$(BIN)/pytest -n 2 -m "long and not peers"
+	.venv-peers/bin/pytest -n 2 -m "long and peers"
 
 test-lowest:
 	uv venv --quiet --clear --python 3.11 .venv-lowest

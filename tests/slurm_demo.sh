@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs the demo on a real one-node Slurm and locally, and compares the results byte for byte.
+# Runs the demo, with a dataset in parts, on a real one-node Slurm and locally, and compares the bytes.
 # Opt-in: it needs root, Debian's slurm-wlm, munge and iproute2, and the environment of `make test`.
 # Slurm lives in network, mount and process namespaces of its own, so nothing outlasts the script.
 set -euo pipefail
@@ -51,8 +51,18 @@ done
 
 cd "$work/cluster"
 tokgate init
+echo "datasets: {big: {parts: 4, holdout: 0.05, tokenizers: [bpe_destarved]}}" >> config/config.yaml
+cp -r config "$work/local"
+
+# One part is killed, and has to run again by itself.
+(
+    until victim=$(pgrep --newest --full 'tokgate job part .*/00001.log'); do sleep 0.1; done
+    kill -KILL "$victim"
+    touch "$work/killed"
+) &
 tokgate run --profile profiles/slurm --slurm-status-command squeue --slurm-no-account \
     --slurm-init-seconds-before-status-checks 2 --seconds-between-status-checks 2
+test -e "$work/killed"
 submitted=$(grep -c _slurm_rpc_submit_batch_job "$work/slurmctld.log")
 
 cd "$work/local"

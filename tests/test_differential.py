@@ -110,7 +110,13 @@ def beside_tokenizers(compare, path):
     compare.check(
         "plain ids", compare.ids(), lambda texts: encode(texts, True), compare.text_became_a_marker
     )
-    compare.decoding(decode, cause=lambda *row: compare.name == "whitespace")  # one space a part
+    if compare.name == "whitespace":  # one space a part, of which tokenizers 1.x keeps the first
+        compare.decoding(
+            lambda ids, skip: decode(ids, skip).removeprefix(" "),
+            cause=lambda text, ours, theirs: ours.replace(" ", "") == theirs.replace(" ", ""),
+        )
+    else:
+        compare.decoding(decode)
     [marked], [bare] = encode(["a"], marked=True), encode(["a"])
     before, after = compare.tokenizer.frame
     assert marked in (bare, before + bare, bare + after, before + bare + after)

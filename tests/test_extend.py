@@ -216,6 +216,7 @@ def on_ntrex(cli, base, language, *flags):
         (T5, "deu", ["protect"], 13850, 0.02),
     ],
 )
+@pytest.mark.long
 def test_pretrained_bases(cli, model, language, flags, most_tokens, most_drift):
     row = on_ntrex(cli, model, language, *flags)
     assert row["tokens_after"] <= most_tokens

@@ -122,6 +122,7 @@ def eval_tokens(cli, base, language, *flags):
         ("smollm2", "deu", 15196, None),
     ],
 )
+@pytest.mark.long
 def test_as_few_tokens_as_the_peer(cli, name, language, peer, with_marks):
     """The figures are taidopurason/tokenizer-extension's, on the same text."""
     tokens, messages = eval_tokens(cli, HUB[name], language)

@@ -68,6 +68,7 @@ def in_transformers(cli, base, size):
 @pytest.mark.peers
 @pytest.mark.shared
 @pytest.mark.hub
+@pytest.mark.long
 def test_xlmr(cli):
     ours, theirs = in_transformers(cli, HUB["xlmr"], 100)
     assert ours.encode("Hello world", True) == theirs.encode("Hello world") == [0, 35378, 8999, 2]

@@ -137,6 +137,7 @@ def study_repositories():
 
 
 @pytest.mark.shared
+@pytest.mark.long
 def test_the_full_study_with_its_sizes_turned_down(tmp_path):
     config = yaml.safe_load((ROOT / "config/study.yaml").read_text()) | {"vocab_size": 8192}
     for corpus in config["corpora"].values():

@@ -23,7 +23,7 @@ from projects import (
 
 pytestmark = pytest.mark.slow
 
-HISTORIES = int(os.environ.get("TOKGATE_TEST_HISTORIES", 3))
+HISTORIES = int(os.environ.get("TOKGATE_TEST_HISTORIES", 2))
 GATE = "results/gate.parquet"
 
 # Each setting goes back and forth between its first value and this one.

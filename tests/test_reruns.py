@@ -141,7 +141,7 @@ def test_a_library_version(project, tmp_path):
     write_lines(
         tmp_path / "site/tokenizers-9.dist-info/METADATA", ["Name: tokenizers", "Version: 9"]
     )
-    expected = tokenizers("pa") - {"train/pa"} | ENDING
+    expected = tokenizers("pa", "ext") - {"train/pa"} | ENDING  # a base may be a tokenizer.json
     assert planned(project, PYTHONPATH=str(tmp_path / "site")) == expected
 
 

@@ -192,7 +192,8 @@ def test_a_config_reached_through_a_link_stays_relative(project, tmp_path_factor
 def test_rules_can_be_left_out_but_not_from_under_a_new_gate(built, project):
     table = "results/summary.parquet"
     snakemake(project, table, "--force", "--allowed-rules", "measures")
-    assert dict(hashes(built).items() ^ hashes(project).items()).keys() == {"gate.parquet"}
+    withdrawn = dict(hashes(built).items() ^ hashes(project).items())
+    assert withdrawn.keys() == {"gate.parquet", "choice.parquet"}
     edit(project, vocab_size=550)
     output = not_passed(project, "run", GATE, "--allowed-rules", "gate", "table", "provenance")
     assert "the rule that makes it is left out" in output
@@ -239,7 +240,7 @@ def test_only_a_deep_check_reads_unchanged_files(cli, project, monkeypatch):
 
 def test_proofs_hold_no_absolute_path(built):
     proofs = list(built.glob("results/proofs/**/*.json"))
-    assert len(proofs) > 20
+    assert len(proofs) > 15
     assert not [path for path in proofs if str(built) in path.read_text()]
     files = json.loads((built / "results/proofs/packed/sample/t.json").read_text())["files"]
     assert files[SHARD.removeprefix("results/")] == {

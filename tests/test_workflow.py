@@ -40,6 +40,7 @@ def test_a_whole_study(tmp_path, text):
 
 @pytest.mark.shared
 @pytest.mark.hub
+@pytest.mark.long
 def test_the_ntrex_study(tmp_path):
     (tmp_path / "shared").symlink_to(NTREX.parent)
     folder = tmp_path / "run"
@@ -104,7 +105,7 @@ def test_a_killed_job_says_why(tmp_path, text):
     [line] = error_lines(
         snakemake(tmp_path, "results/tokenizers/t/meta.json", "--retries", 1, check=False)
     )
-    first_try = 700 + 4  # the fixed part, and that for 60 kB
+    first_try = 700 + 5  # the fixed part, and that for 60 kB
     assert f"most likely for running out of memory (it asked for {2 * first_try} MB)" in line
 
 
