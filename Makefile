@@ -26,7 +26,7 @@ test-lowest:
 	uv venv --quiet --clear --python 3.11 .venv-lowest
 	uv pip install --quiet --python .venv-lowest --resolution lowest-direct -e '.[demo,http,piece]'
 	uv pip install --quiet --python .venv-lowest hypothesis pytest pytest-xdist tiktoken tokenization-scorer
-	.venv-lowest/bin/pytest -n 2 -m "not ($(SLOWER) or peers)"
+	.venv-lowest/bin/pytest -n 2 -m "not ($(SLOWER) or peers)" -k "not no_pool"  # pyarrow 18 has its own
 
 lint: .venv/.dev-installed
 	$(BIN)/ruff check .

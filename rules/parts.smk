@@ -20,6 +20,7 @@ rule plan:
         text=lambda w: dataset(w).text,
         languages=lambda w: dataset(w).languages,
         parts=lambda w: dataset(w).parts,
+        min_shard_tokens=lambda w: dataset(w).min_shard_tokens,
     shell:
         flow.run(steps.parts.plan)
 

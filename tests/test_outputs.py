@@ -75,6 +75,17 @@ def test_an_input_is_never_an_output(refused, commands, tmp_path):
         assert "is one of the inputs" in refused(*words)
 
 
+@pytest.mark.parametrize(
+    ("flags", "side"), [(["tiktoken"], "m.json"), (["regex-bpe", "--renumber"], "m.ids.json")]
+)
+def test_the_file_beside_an_export_is_not_a_strangers(cli, refused, commands, flags, side):
+    command = ["export", "--tokenizer", "T", "--output", "m", "--format", *flags]
+    cli(*command)
+    cli(*command)
+    Path(side).write_text('{"mine": 1}')
+    assert f"{side} was not written by this command" in refused(*command)
+
+
 def test_a_comparison_replaces_only_its_own_files(cli, refused, commands):
     command = ["compare", "--tokenizer", "T", "--parallel", "e{lang}.txt", "--output", "out"]
     cli(*command)

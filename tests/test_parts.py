@@ -65,7 +65,7 @@ def test_a_blend_by_hand(cli, tmp_path, trained, text, capfd):
         flags = ["--input", text / split / f"{language}.txt", "--shard-bytes", 9000]
         cli("pack", "--tokenizer", trained("bpe"), *flags, "--holdout", 0.2, "--output", language)
     english, arabic = (read_manifest(tmp_path / language) for language in ("en", "ar"))
-    found = write_blend(tmp_path, ["ar", "en"], {"ar": 1, "en": 3}, 20 * arabic.tokens, tmp_path)
+    found = write_blend(tmp_path, ["ar", "en"], {"ar": 1, "en": 3}, 20 * arabic.tokens, "s3://b")
     assert [(row["weight"], row["tokens_drawn"]) for row in found] == [
         (0.25, 5 * arabic.tokens),
         (0.75, 15 * arabic.tokens),
@@ -74,11 +74,11 @@ def test_a_blend_by_hand(cli, tmp_path, trained, text, capfd):
     pairs = dict(line.split()[::-1] for line in read_lines(tmp_path / "data_path.txt"))
     expected = {f"en/{s.name}": 0.75 * s.tokens / english.tokens for s in english.shards}
     assert len(expected) > 2
-    assert {name.removeprefix(f"{tmp_path}/"): float(w) for name, w in pairs.items()} == (
+    assert {name.removeprefix("s3://b/"): float(w) for name, w in pairs.items()} == (
         pytest.approx(expected | {"ar/shard_00000": 0.25})
     )
-    assert read_lines(tmp_path / "valid_data_path.txt")[0] == f"0.25 {tmp_path}/ar/val/shard_00000"
-    found = write_blend(tmp_path, ["ar", "en"], {"ar": 1, "en": 3}, None, tmp_path)
+    assert read_lines(tmp_path / "valid_data_path.txt")[0] == "0.25 s3://b/ar/val/shard_00000"
+    found = write_blend(tmp_path, ["ar", "en"], {"ar": 1, "en": 3}, None, ".")
     assert max(row["epochs"] for row in found) == 1
 
 
@@ -129,6 +129,8 @@ def test_a_dataset_in_parts(tmp_path, text):
     assert json.loads((folder / "transformers/tokenizer_config.json").read_text())["eos_token"]
 
     clean = packed(tmp_path)
+    (folder / "en/val/shard_0009900000.bin").write_bytes(b"stray")
+    assert "shard_0009900000.bin is new" in tokgate(tmp_path, "gate", status=1).stdout
     next(folder.glob("*/shard_00002*.bin")).write_bytes(b"cut")
     assert "out of date" in tokgate(tmp_path, "gate", status=1).stdout
     assert {job for job in planned(tmp_path) if "part/" in job} == {"part/big/t/00002"}
@@ -137,6 +139,10 @@ def test_a_dataset_in_parts(tmp_path, text):
 
     write_config(tmp_path, edited(config, datasets__big__weights__en=5))
     assert not [job for job in planned(tmp_path) if job.startswith(("part/", "gather/"))]
+    unasked = {f"datasets__big__{key}": None for key in ("weights", "tokens", "export")}
+    write_config(tmp_path, edited(config, **unasked))
+    tokgate(tmp_path, "run", "pack")
+    assert {path.name for path in folder.iterdir()} == {*STUDY, "packed.parquet"}
     write_config(tmp_path, edited(config, datasets={"big": {"parts": 2}}))
     tokgate(tmp_path, "run", "pack")
     listed = {

@@ -1,17 +1,20 @@
 """Limits and faults of servers, against stand-ins on loopback."""
 
 import gzip
+import json
 import random
+import sys
 import threading
-import time
 from collections import Counter
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 
+from projects import call
 from sampletext import write_lines
-from stand_in_hub import REVISION, Hub, parquet_bytes
+from stand_in_hub import Hub, parquet_bytes
 from tokgate import TokgateError
 from tokgate.settings.source import Source
 from tokgate.text import remote
@@ -25,53 +28,55 @@ def read(path, **keys):
     return {f.language: [t for batch in read_documents([f]) for t in batch] for f in files}
 
 
-@pytest.fixture
-def waits(monkeypatch):
-    found = []
-    monkeypatch.setattr(time, "sleep", found.append)
-    return found
+# In a process of its own, since the hub's client takes its address when it is imported.
+READ = """
+import json, sys, time, test_services
+from tokgate import TokgateError
+time.sleep = (waits := []).append
+try:
+    found = test_services.read(sys.argv[1])
+except TokgateError as error:
+    found = str(error)
+print(json.dumps([found, waits]))
+"""
 
 
 @pytest.fixture
-def hub(monkeypatch):
-    from huggingface_hub import HfFileSystem, constants, hf_api
+def hub(tmp_path):
+    """`hub.read(name)` gives the texts or the error, and the seconds of each wait."""
+
+    def read_apart(name):
+        command = [sys.executable, "-c", READ, f"hf://datasets/a/b/{name}"]
+        done = call(Path(__file__).parent, command, **server.environment(tmp_path))
+        return json.loads(done.stdout.splitlines()[-1])
 
     with Hub({"a/b": {"en.txt": b"one\n"}}) as server:
-        for name, value in server.environment("unused").items():
-            monkeypatch.setenv(name, value)
-        template = server.url + "/{repo_id}/resolve/{revision}/{filename}"
-        monkeypatch.setattr(constants, "ENDPOINT", server.url)
-        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-        monkeypatch.setattr(hf_api.api, "endpoint", server.url)
-        HfFileSystem.clear_instance_cache()
+        server.read = read_apart
         yield server
-    HfFileSystem.clear_instance_cache()
 
 
 def test_a_compressed_file_takes_few_requests(hub):
     lines = [random.Random(n).randbytes(500).hex() for n in range(12000)]
     hub.repositories["a/b"]["de.txt.gz"] = gzip.compress("\n".join(lines).encode(), 1)
-    assert read("hf://datasets/a/b/{lang}.txt.gz") == {"de": lines}
+    assert hub.read("{lang}.txt.gz")[0] == {"de": lines}
     assert hub.requests["de.txt.gz"] == 3  # of 1, 2 and 4 MiB
 
 
-def test_the_file_servers_refusal_is_retried_and_the_hubs_is_explained(hub, waits):
+def test_the_file_servers_refusal_is_retried_and_the_hubs_is_explained(hub):
     faults = ["moved"]
     hub.fault = lambda path: faults.pop() if faults and path == "en.txt" else None
-    assert read("hf://datasets/a/b/{lang}.txt") == {"en": ["one"]}
+    assert hub.read("{lang}.txt")[0] == {"en": ["one"]}
     assert not faults
     scope = 403, {"X-Error-Message": "Please enable access to public gated repositories"}
     hub.fault = lambda path: scope if path == "en.txt" else None
-    with pytest.raises(TokgateError, match=r"enable access to public.*check what your HF_TOKEN"):
-        read(f"hf://datasets/a/b@{REVISION}/{{lang}}.txt")
+    assert 'gated repositories"; check what your HF_TOKEN' in hub.read("{lang}.txt")[0]
 
 
 @pytest.mark.parametrize("headers", [{"Retry-After": "120"}, {"RateLimit": '"api";r=0;t=120'}])
-def test_a_listing_waits_as_it_is_told(hub, waits, headers):
+def test_a_listing_waits_as_it_is_told(hub, headers):
     faults = [(429, headers)] * 3
     hub.fault = lambda path: faults.pop() if faults and path == "tree" else None
-    assert read("hf://datasets/a/b/{lang}.txt") == {"en": ["one"]}
-    assert waits == [121] * 3
+    assert hub.read("{lang}.txt") == [{"en": ["one"]}, [121] * 3]
 
 
 @pytest.fixture

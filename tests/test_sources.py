@@ -10,7 +10,6 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from fsspec.compression import zstd
 
 from sampletext import write_lines
 from tokgate import TokgateError
@@ -19,6 +18,7 @@ from tokgate.text import streams
 from tokgate.text.documents import read_documents, shorten
 from tokgate.text.files import local_files
 from tokgate.text.parallel import align, read_sides
+from tokgate.text.streams import zstd
 from trainers import plain
 
 DOCUMENTS = ['naïve, "quoted"', " two\u2028lines\x0cin one\x85 ", "a\rb", "中文"]
@@ -163,6 +163,9 @@ def test_arrow(tmp_path, writer):
     assert read(tmp_path, "a.arrow", sink.getvalue()) == DOCUMENTS
     with pytest.raises(TokgateError, match="is Arrow; set `format`"):
         read(tmp_path, "a.txt", sink.getvalue())
+    if writer is pa.ipc.new_stream:
+        with pytest.raises(TokgateError, match="goes on after its end marker"):
+            read(tmp_path, "two.arrow", sink.getvalue() * 2)
     with pytest.raises(TokgateError, match="not a whole Arrow file"):
         read(tmp_path, "b.arrow", sink.getvalue()[:-30])
 
@@ -204,3 +207,16 @@ def test_a_key_that_would_do_nothing_is_refused(tmp_path):
     path = write_lines(tmp_path / "a.data", ['{"body": "a"}'])
     with pytest.raises(TokgateError, match=r"`field` does nothing for .*a\.data, which is read as"):
         local_files(Source(path=str(path), language="a", field="body"))
+
+
+@pytest.mark.parametrize(
+    ("data", "reading", "warning"),
+    [
+        (JSONL, {}, "looks like JSON Lines"),
+        ("a\rb\rc\nd\re\n", {}, "line 1 has 2 CRs"),
+        ("one line\nand another\n", {"separator": "<end>"}, "'<end>' is not in every file"),
+    ],
+)
+def test_a_doubtful_reading_gets_a_warning(tmp_path, logged, data, reading, warning):
+    read(tmp_path, "a.txt", data, **reading)
+    assert warning in logged.text

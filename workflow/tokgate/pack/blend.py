@@ -1,7 +1,7 @@
 """A packed dataset as a Megatron blend: each language's weight, spread over its shards."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path, PurePath
+from pathlib import Path
 
 from tokgate.atomic import write_whole
 from tokgate.pack.formats import VALIDATION, read_manifest
@@ -18,7 +18,7 @@ def write_blend(
     languages: Sequence[str],
     weights: Mapping[str, float] | None,
     tokens: int | None,
-    root: PurePath,
+    root: str,
 ) -> list[Row]:
     """`root` is where training will find `folder`.
 
@@ -44,15 +44,15 @@ def write_blend(
     return rows
 
 
-def _prefixes(folder: Path, split: str, shares: Mapping[str, float], root: PurePath) -> bytes:
+def _prefixes(folder: Path, split: str, shares: Mapping[str, float], root: str) -> bytes:
     lines = []
     for language, share in shares.items():
         manifest = read_manifest(folder / language / split)
         if not manifest.tokens:
             log.warning(f"{folder / language / split} is empty, so its blend goes without it")
-        place = root / language / split
+        place = f"{root}/{Path(language, split)}"
         lines += [
-            f"{share * shard.tokens / manifest.tokens:.10g} {place / shard.name}\n"
+            f"{share * shard.tokens / manifest.tokens:.10g} {place}/{shard.name}\n"
             for shard in manifest.shards
             if shard.tokens
         ]

@@ -51,6 +51,8 @@ def pack_part(
     ):  # no manifest may name a mix of old and new
         for old in (*folder.glob(f"*/{pattern}"), *folder.glob(f"*/{VALIDATION}/{pattern}")):
             old.unlink(missing_ok=True)
+    for old in folder.glob("*data_path.txt"):  # which Megatron reads in a manifest's place
+        old.unlink(missing_ok=True)
     receipt, counts = Receipt(), np.zeros(tokenizer.vocab_size, np.int64)
     for language, own in by_language(files).items():
         documents, place = partial(read_utf8, own), work / language

@@ -11,12 +11,13 @@ from itertools import pairwise
 from tokgate.text.files import TextFile
 
 SLIVER = 0.02  # of a part; a cut this near a file's end moves there, and leaves no tiny shard
+BYTES_PER_TOKEN = 10  # more than any usual text has
 
 
-def divide(files: Sequence[TextFile], parts: int) -> list[list[TextFile]]:
+def divide(files: Sequence[TextFile], parts: int, fewest_tokens: int = 0) -> list[list[TextFile]]:
     """A file that cannot be cut goes to the part that holds its middle. A part may be empty."""
     total = max(sum(file.size for file in files), 1)
-    sliver = SLIVER * total / parts
+    sliver = max(SLIVER * total / parts, BYTES_PER_TOKEN * fewest_tokens)
     found: list[list[TextFile]] = [[] for _ in range(parts)]
     before = 0
     for file in files:

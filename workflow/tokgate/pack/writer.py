@@ -103,7 +103,9 @@ def pack(
     try:
         for split, place in splits.items():
             manifest = blank.model_copy(update={"split": split})
-            packer = _Packer(tokenizer, manifest, settings, place, scratch / key / split, part)
+            packer = _Packer(
+                tokenizer, manifest, settings, place, scratch / key / split, folder.name, part
+            )
             packer.write(split_documents(documents, manifest), threads)
     except TokgateError:  # bad input would fail again, so there is nothing to resume
         shutil.rmtree(scratch, ignore_errors=True)
@@ -134,9 +136,10 @@ class _Packer:
         settings: Packing,
         folder: Path,
         receipts: Path,
+        name: str,
         part: int | None,
     ) -> None:
-        self._part = part
+        self._name, self._part = name, part
         self._fewest = settings.min_shard_tokens or 0
         self._tokenizer = tokenizer
         self._manifest = manifest
@@ -230,9 +233,9 @@ class _Packer:
             held += parts
         if held and _tokens(held) < self._fewest:
             raise TokgateError(
-                f"min_shard_tokens: there are only {_tokens(held):,} "
+                f"min_shard_tokens: {self._name} has only {_tokens(held):,} "
                 f"{'held-out ' * (self._manifest.split == 'val')}tokens"
-                + " of a language in this part; use fewer `parts`"
+                + " in this part; use fewer `parts`"
                 * (self._part is not None)
             )
         if held:

@@ -16,6 +16,7 @@ from tokgate.config.study import Study
 from tokgate.digests import readable_json
 from tokgate.libraries import library_version
 from tokgate.steps.estimates import fixed
+from tokgate.steps.pack import remove_unasked_extras
 from tokgate.steps.step import Job, OptionalPath, step
 from tokgate.tables import read_table, write_table
 from tokgate.text.parallel import load_parallel
@@ -158,6 +159,7 @@ def gate(
     choice: Path,
 ) -> None:
     """The `provenance` and the `extras` are only waited for: no verdict stands without them."""
+    remove_unasked_extras(study, job.root)
     found = {path.stem: read_table(path) for path in tables}
     stored = {row["tokenizer"]: row["vocab_size"] for row in found["summary"]}
     sizes = {  # an imported base's size is known only now

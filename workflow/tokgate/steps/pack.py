@@ -1,5 +1,6 @@
 """The steps of rules/pack.smk."""
 
+import shutil
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,12 +14,12 @@ from tokgate.config.study import Study
 from tokgate.costs import Cost, Request
 from tokgate.errors import TokgateError
 from tokgate.pack import staging
-from tokgate.pack.blend import write_blend
+from tokgate.pack.blend import DATA_PATH, VALID_DATA_PATH, write_blend
 from tokgate.pack.dataset import check_dataset, pack_dataset
 from tokgate.pack.formats import read_manifest
 from tokgate.pack.reader import count_ids
 from tokgate.settings.source import Source
-from tokgate.settings.stages import Packing
+from tokgate.settings.stages import EXPORT_FOLDER, Packing
 from tokgate.steps.estimates import Estimate, fixed, folder_bytes
 from tokgate.steps.sources import bytes_on_disk, local_text, text_files
 from tokgate.steps.step import Job, step
@@ -133,8 +134,8 @@ def blend(
     table: Path,
 ) -> None:
     languages = [row["language"] for row in read_table(packed)]
-    root = Path(data_root, tokenizer) if data_root else packed.parent
-    if any(map(str.isspace, str(root))):
+    root = f"{data_root.rstrip('/')}/{tokenizer}" if data_root else str(packed.parent)
+    if any(map(str.isspace, root)):
         raise TokgateError(f"Megatron cannot take a path with a space, {root}; set `data_root`")
     rows = write_blend(packed.parent, languages, weights, tokens, root)
     write_table(table, "blend", [{"dataset": dataset, "tokenizer": tokenizer} | r for r in rows])
@@ -150,6 +151,16 @@ def export(job: Job, packed: Path, meta: Path, config: Path) -> None:
             (scratch / name).write_bytes(data)
 
 
+def remove_unasked_extras(study: Study, root: Path) -> None:
+    """A blend or an export that the config no longer has must not lie beside passing shards."""
+    for name, tokenizer in study.packs(study.datasets):
+        dataset, folder = study.datasets[name], root / "packed" / name / tokenizer
+        for file in () if dataset.is_blend else ("blend.parquet", DATA_PATH, VALID_DATA_PATH):
+            (folder / file).unlink(missing_ok=True)
+        if not dataset.export and EXPORT_FOLDER not in (dataset.languages or ()):
+            shutil.rmtree(folder / EXPORT_FOLDER, ignore_errors=True)
+
+
 @step(version=1, part_versions={"roundtrip": CHECKS["roundtrip"].version}, libraries=("pyarrow",))
 def pack(
     job: Job,
@@ -160,6 +171,7 @@ def pack(
     table: Path,
 ) -> None:
     """The `records`, which provenance.json names, and the `extras` are only waited for."""
+    remove_unasked_extras(study, job.root)
     found = [row for path in roundtrips for row in read_table(path)]
     rows = judge(Evidence({"roundtrip": found}, set(study.imported)), {}, checks=["roundtrip"])
     write_table(table, "gate", [*rows, *packing_gaps(study.unpacked(study.datasets), [])])

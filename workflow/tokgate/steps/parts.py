@@ -33,12 +33,18 @@ PART_COST = Cost(1000, 10, 4)  # for a stored MB, which may be four of text
 
 @step(version=1, estimate=fixed(1500))
 def plan(
-    job: Job, text: list[Source], languages: list[str], parts: int, records: list[Path], plan: Path
+    job: Job,
+    text: list[Source],
+    languages: list[str],
+    parts: int,
+    min_shard_tokens: int | None,
+    records: list[Path],
+    plan: Path,
 ) -> None:
     """A local source's record is only waited for: it changes when a file does."""
     listings = [path for source, path in zip(text, records, strict=True) if not source.local]
     files = [file for file in text_files(text, listings, languages) if file.language in languages]
-    divided = divide(sorted(files, key=lambda file: file.language), parts)
+    divided = divide(sorted(files, key=lambda file: file.language), parts, min_shard_tokens or 0)
     sizes = [*map(stored_bytes, divided)]
     if max(sizes) > UNBALANCED * sum(sizes) / parts:
         log.warning(
@@ -101,7 +107,7 @@ def part(
 @step(
     version=1,
     libraries=("pyarrow",),
-    files=("**/manifest.json", "*/shard_?????.*"),  # the second are strays: no part writes them
+    files=("**/manifest.json", "**/shard_*"),  # so that a stray shard counts; the parts hashed them
     estimate=fixed(2000),
 )
 def gather(

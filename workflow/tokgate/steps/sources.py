@@ -6,7 +6,8 @@ from collections.abc import Collection, Sequence
 from functools import cache
 from pathlib import Path
 
-from tokgate.errors import TokgateError
+from tokgate.errors import TokgateError, some
+from tokgate.progress import log
 from tokgate.settings.source import Source
 from tokgate.text.files import TextFile, listed_files, local_files, require_languages
 
@@ -24,6 +25,9 @@ def text_files(
             files += local_files(Source(path=path, codes=source.codes, exclude=source.exclude))
         else:
             files += local_files(source)
+    counts = Counter((file.path, file.reading.field) for file in files)
+    if twice := [path for (path, _), count in counts.items() if count > 1]:
+        log.warning("several sources match %s, whose text then counts twice", some(twice))
     require_languages(needed, (file.language for file in files), sources)
     return files
 

@@ -1,16 +1,19 @@
 """Reading the text column of an Arrow file or stream, as `datasets` saves them."""
 
 from collections.abc import Iterator
+from typing import BinaryIO
 
 import pyarrow as pa
 
 from tokgate.errors import TokgateError
+from tokgate.progress import log
 from tokgate.text import streams
 from tokgate.text.batches import RawRow
 from tokgate.text.files import TextFile
 from tokgate.text.parquet import batch_rows, require_column
 
 FILE_MAGIC = b"ARROW1\0\0"
+END_MARKER = b"\xff\xff\xff\xff\0\0\0\0"
 
 
 def arrow_rows(file: TextFile, with_ids: bool) -> Iterator[RawRow]:
@@ -26,5 +29,16 @@ def arrow_rows(file: TextFile, with_ids: bool) -> Iterator[RawRow]:
             for batch in batches:
                 yield from batch_rows(file, batch, first, with_ids)
                 first += batch.num_rows
+            if not is_file:
+                _check_end(file, stream)
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
             raise TokgateError(f"{file.path}: not a whole Arrow file ({error})") from error
+
+
+def _check_end(file: TextFile, stream: BinaryIO) -> None:
+    """Arrow stops at a stream's end marker, or without one wherever the file does."""
+    stream.seek(stream.tell() - len(END_MARKER))
+    if stream.read(len(END_MARKER)) != END_MARKER:
+        log.warning("%s has no end marker, so it may have been cut short", file.path)
+    elif stream.read(1):
+        raise TokgateError(f"{file.path} goes on after its end marker; keep each stream in a file")

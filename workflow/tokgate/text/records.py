@@ -4,6 +4,7 @@ import csv
 import json
 import re
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 from tokgate.errors import TokgateError
@@ -64,7 +65,15 @@ def _separated(file: TextFile) -> Iterator[Records]:
             f"{file.path} never has the separator {separator}, whose backslash is taken as it "
             "stands; in a shell write it as $'\\n\\n', and in YAML in double quotes"
         )
+    if not found and any("\n" in part for part in held):
+        _warn_of_unmatched(separator)
     yield Records(["".join([*held, tail]).removesuffix("\n")], [line])
+
+
+@cache
+def _warn_of_unmatched(separator: str) -> None:
+    """Once, since a folder may have thousands of files with one document each."""
+    log.warning("the separator %r is not in every file; such a file is one document", separator)
 
 
 def _json_rows(file: TextFile) -> Iterator[RawRow]:

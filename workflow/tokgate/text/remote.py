@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, TypeVar, cast
 
 import fsspec
+from fsspec.utils import glob_translate
 
 from tokgate.errors import TokgateError, describe
 from tokgate.hub import refusal, seconds_to_wait
@@ -81,7 +82,14 @@ def list_remote(source: Source) -> dict[str, Any]:
 def _stored_files(
     system: Any, source: Source, pattern: str
 ) -> Iterator[tuple[str, str, dict[str, Any]]]:
-    found = system.glob(pattern.replace("{lang}", "*"), detail=True)
+    wild = pattern.replace("{lang}", "*")
+    if str(source.path).startswith("hf://") and (first := re.search(r"[*?\[]", wild)):
+        # Before 1.0, the hub client's `glob` takes a failed request for an empty folder.
+        below = system.find(wild[: first.start()].rpartition("/")[0], detail=True)
+        matches = re.compile(glob_translate(wild)).match
+        found = {name: facts for name, facts in below.items() if matches(name)}
+    else:
+        found = system.glob(wild, detail=True)
     names = sorted(name for name, entry in found.items() if entry["type"] == "file")
     for name, language in languages_of(source, pattern, names).items():
         yield system.unstrip_protocol(name), language, found[name]

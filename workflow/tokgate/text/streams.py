@@ -1,19 +1,33 @@
 """From a file's bytes to text, in blocks of bounded size."""
 
+import bz2
 import codecs
+import gzip
 import lzma
+import re
+import sys
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from tokgate.errors import TokgateError
+from tokgate.progress import log
 from tokgate.settings.source import compression_of
 from tokgate.text.files import TextFile
 from tokgate.text.signatures import LFS_POINTER_BYTES, require_no_pointer, require_text
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+_OPENERS: dict[str, Any] = {"gzip": gzip.open, "zstd": zstd.open, "xz": lzma.open, "bz2": bz2.open}
+
+_JSON_OBJECT = re.compile(r'\{\s*"[^"]*"\s*:')
 
 BLOCK_BYTES = 2**20
 RECORD_LIMIT = 256 * 2**20
@@ -43,10 +57,8 @@ def open_bytes(file: TextFile) -> Iterator[BinaryIO]:
         if compression is None:
             yield stream
             return
-        from fsspec.compression import compr, zstd
-
         try:
-            yield stack.enter_context(compr[compression](stream, mode="rb"))
+            yield stack.enter_context(_OPENERS[compression](stream))
         except (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
             message = f"{file.path}: the {compression} data is cut short or damaged ({error})"
             raise TokgateError(message) from error
@@ -128,7 +140,13 @@ def line_blocks(file: TextFile) -> Iterator[str]:
             block = "".join([*held, text[:end]])
             block = block.replace("\r\n", "\n") if "\r" in block else block
             if line == 1 and file.reading.format is None:  # a stated format vouches for the line
-                first_returns = block.count("\r", 0, block.find("\n"))
+                first = block[: block.find("\n")]
+                first_returns = first.count("\r")
+                if file.format == "text" and _JSON_OBJECT.match(first):
+                    log.warning(
+                        f"{file.path} looks like JSON Lines, but is read as plain text; "
+                        "state its `format` (--input-format)"
+                    )
             yield block
             held, held_bytes = [], 0
             line += text.count("\n")
@@ -138,5 +156,7 @@ def line_blocks(file: TextFile) -> Iterator[str]:
     is_one_line = line + bool(last) == 2 and not (file.span and file.span[0])
     if is_one_line and first_returns + last.count("\r") > 1:
         raise TokgateError(f"{file.path}: its lines end in CR alone; save it with LF or CRLF")
+    if first_returns > 1:
+        log.warning(f"{file.line(1)} has {first_returns:,} CRs, which do not end a line")
     if last:
         yield last + "\n"

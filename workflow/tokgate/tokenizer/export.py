@@ -10,6 +10,7 @@ import regex
 from tokgate.atomic import whole_file, whole_folder
 from tokgate.digests import readable_json
 from tokgate.errors import TokgateError
+from tokgate.outputs import not_ours, require_not_input
 from tokgate.settings.stages import Markers
 from tokgate.tokenizer.base import Tokenizer
 from tokgate.tokenizer.bytelevel import COVERING_PATTERNS, PATTERNS
@@ -24,6 +25,8 @@ ByteLevel = JsonTokenizer | RegexBpeTokenizer
 
 # Another tokenizer's files in a checkpoint's folder, which transformers would read beside ours.
 _OVERRULING = (CHAT_TEMPLATE, SPECIAL_TOKENS, ADDED_TOKENS)
+# What an earlier export wrote beside its file: tiktoken's settings, or a map of ids.
+_SIDE_FILE = regex.compile(rb'(?s)\{.*"pat_str".*"special_tokens".*|\{("\d+": \d+(, )?)+\}')
 
 
 def export(
@@ -67,6 +70,10 @@ def export(
         beside = json.dumps(dict(sorted(ids.items()))).encode() if renumber else b""
     side = path.with_name(path.name.removesuffix(".json") + suffix)
     side = side.with_name(side.name + ".json") if side == path else side
+    if beside and side.exists():
+        require_not_input([side])
+        if not _SIDE_FILE.fullmatch(side.read_bytes()):
+            raise not_ours(side)
     with whole_file(path) as scratch:
         scratch.write_bytes(data)
         if beside:
