@@ -16,6 +16,7 @@ include: "rules/corpus.smk"
 include: "rules/train.smk"
 include: "rules/pack.smk"
 include: "rules/parts.smk"
+include: "rules/trial.smk"
 include: "rules/analysis.smk"
 include: "rules/report.smk"
 

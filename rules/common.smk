@@ -3,6 +3,7 @@
 
 TABLES = ("mixtures", "packed", "roundtrip", "rare_pieces")
 TABLES += ("blend",) * any(study.datasets[name].is_blend for name in study.gated)
+TABLES += ("trials",) * bool(study.trials)
 
 IN_PARTS = one_of(name for name, each in study.datasets.items() if each.parts)
 IN_ONE_JOB = one_of(name for name, each in study.datasets.items() if not each.parts)
@@ -16,10 +17,12 @@ wildcard_constraints:
     dataset=one_of(study.datasets),
     domain=one_of(study.domains),
     part="[0-9]{5}",
+    seed="[1-9][0-9]*",
     source="[0-9a-f]+",
     split=one_of(study.splits),
     table=one_of(TABLES),
     tokenizer=one_of(study.tokenizers),
+    trial=one_of(study.trials),
 
 
 def path(output, **wildcards):
@@ -56,6 +59,10 @@ def location(wildcards):
 
 def dataset(wildcards):
     return study.datasets[wildcards.dataset]
+
+
+def trial(wildcards):
+    return study.trials[wildcards.trial]
 
 
 def premiums_if_needed(wildcards):
@@ -109,6 +116,13 @@ def parts_of_table(wildcards):
         return expand(rules.corpus.output.manifest, corpus=study.corpora)
     if wildcards.table == "blend":
         return blends(study.gated)
+    if wildcards.table == "trials":
+        return [
+            path(rules.trial.output.table, trial=name, tokenizer=tokenizer, seed=seed)
+            for name, each in study.trials.items()
+            for tokenizer in each.tokenizers
+            for seed in range(1, each.seeds + 1)
+        ]
     outputs = {"packed": PACKED, "roundtrip": ROUNDTRIP, "rare_pieces": RARE}
     return each_pack(outputs[wildcards.table], study.gated)
 

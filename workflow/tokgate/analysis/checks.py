@@ -4,11 +4,13 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import product
 from statistics import fmean
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
+from tokgate.analysis import losses
 from tokgate.analysis.evidence import Evidence
 from tokgate.analysis.statistics import Estimate
 from tokgate.errors import TokgateError
@@ -17,6 +19,7 @@ from tokgate.settings.stages import Contrast
 from tokgate.tables import Row
 
 HIGH_END_NOTE = "with replicates, the limit applies to the high end of the interval"
+LOSSY_NOTE = "; a lossy tokenizer's loss is not comparable"
 DEFLATED_NOTE = "the candidate has more <unk> than the baseline, which deflates its count"
 
 
@@ -175,6 +178,31 @@ def _contrast_rows(contrast: Contrast, evidence: Evidence) -> Iterator[Row]:
         passed = (ratio.ci_low or 0) >= (contrast.min_ratio or 0) and not deflated
         unlisted = language not in (contrast.languages or ())
         yield _judged(row | ratio._asdict(), contrast.min_ratio, passed, unlisted)
+
+
+@check(
+    comparison="a high end of at most",
+    remedy="The candidate is not shown to make as good a model. If only the interval's high end is "
+    "over the limit, give the trial more seeds.",
+)
+def loss_ratio(evidence: Evidence, limit: float | None) -> Iterator[Row]:
+    """The candidate's bits per byte over the baseline's. Each contrast has a limit of its own."""
+    trials: dict[str, list[Row]] = {}
+    for row in evidence.tables.get("trials", []):
+        trials.setdefault(row["trial"], []).append(row)
+    for (trial, rows), contrast in product(trials.items(), evidence.contrasts):
+        sides = contrast.candidate, contrast.baseline
+        own = [row for row in rows if row["tokenizer"] in sides]
+        if {row["tokenizer"] for row in own} != set(sides):
+            continue
+        sound = all(row["lossless"] for row in own)
+        note = f"trial {trial}, {own[0]['parameters']:,} parameters" + LOSSY_NOTE * (not sound)
+        scored = {row["language"] for row in own if row["text"] == "eval"}
+        for language in sorted(scored.intersection(contrast.languages or ())):
+            ratio = losses.loss_ratio(*(losses.by_seed(own, name, [language]) for name in sides))
+            row = {"tokenizer": sides[0], "baseline": sides[1], "language": language, "note": note}
+            passed = sound and (ratio.ci_high or ratio.value) <= (contrast.max_loss_ratio or 0)
+            yield _judged(row | ratio._asdict(), contrast.max_loss_ratio, passed)
 
 
 @check(

@@ -11,7 +11,7 @@ from tokgate.config.families import Member, expand, first_replicates, paired, re
 from tokgate.config.shorthand import name_domains, take_sizes
 from tokgate.flavors.flavor import Context, Trained
 from tokgate.flavors.registry import AnyFlavor
-from tokgate.settings.fields import Model, Name, Names, Pieces, Seed, require_known
+from tokgate.settings.fields import Model, Name, Names, Pieces, Seed, require_known, unless
 from tokgate.settings.source import Source, Sources
 from tokgate.settings.stages import (
     DEFAULT_SEED,
@@ -25,6 +25,7 @@ from tokgate.settings.stages import (
     Weights,
     replicate_name,
 )
+from tokgate.settings.trial import Trial
 
 MAX_REPLICATES = 100
 
@@ -53,6 +54,7 @@ class Study(Model):
             "sample": Dataset.model_validate({"bytes_per_language": "10MB", "dtype": "auto"})
         }
     )
+    trials: Annotated[dict[Name, Trial], unless({})] = {}
     gate: Gate = Field(default_factory=Gate)
     offline_nodes: bool = Field(default=False, exclude=True)  # where jobs run shapes no result
 
@@ -78,11 +80,12 @@ class Study(Model):
             self._expand(sizes)
         elif sizes or self.members.keys() != self.tokenizers.keys():
             raise ValueError("members: tokgate writes this key itself; leave it out")
-        for key in "tokenizers", "members", "datasets", "corpora", "domains":
+        for key in "tokenizers", "members", "datasets", "corpora", "domains", "trials":
             setattr(self, key, dict(sorted(getattr(self, key).items())))
         for name in sorted(self.tokenizers, key=self._count_bases):  # each after its base
             self.tokenizers[name].resolve(self.context_of(name))
         self._resolve_datasets()
+        self._resolve_trials()
         self._resolve_gate()
         if self.model and self.model.weights:
             require_known(self.model.weights, self.languages, "model.weights", "languages")
@@ -238,6 +241,32 @@ class Study(Model):
                         what = f"special tokens of {tokenizer}"
                         require_known([token], specials, f"{key}.{role}", what)
 
+    def _resolve_trials(self) -> None:
+        for name, trial in self.trials.items():
+            key = f"trials.{name}"
+            require_known([trial.dataset], self.datasets, f"{key}.dataset", "datasets")
+            dataset = self.datasets[trial.dataset]
+            if dataset.markers in ("bos", "none"):
+                raise ValueError(
+                    f"{key}.dataset: a trial needs a marker at the end of each document"
+                )
+            if dataset.is_blend:
+                raise ValueError(
+                    f"{key}.dataset: it is a blend, and a trial takes all documents alike"
+                )
+            packed = dataset.tokenizers or []
+            named = trial.tokenizers or packed
+            trial.tokenizers = sorted({m for n in named for m in first_replicates(n, self.members)})
+            require_known(trial.tokenizers, packed, f"{key}.tokenizers", "dataset's tokenizers")
+
+    def _require_trial(self, contrast: Contrast, key: str) -> None:
+        both = {contrast.baseline, contrast.candidate}
+        if not any(both <= set(trial.tokenizers or ()) for trial in self.trials.values()):
+            raise ValueError(
+                f"{key}: no trial has both {contrast.baseline} and {contrast.candidate}"
+            )
+        require_known(contrast.languages or (), self.languages, key, "languages that trials score")
+
     def _resolve_gate(self) -> None:
         contrasts: list[Contrast] = []
         for index, contrast in enumerate(self.gate.contrasts):
@@ -249,6 +278,8 @@ class Study(Model):
                 require_known(contrast.languages, self.languages, f"{key}.languages", "languages")
             contrasts += paired(contrast, self.members, self.size_of)
         self.gate.contrasts = contrasts
+        for contrast in (each for each in contrasts if each.max_loss_ratio):
+            self._require_trial(contrast, "gate.contrasts: max_loss_ratio")
 
     def languages_needed(self) -> dict[str, list[str]]:
         """The languages that `text` must hold, by the key that asks for them."""

@@ -1,5 +1,6 @@
 """Faults of a study that show only beside its files. They are refused before any job starts."""
 
+import importlib.util
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -26,6 +27,8 @@ def check_study(
     may_fetch: bool,
 ) -> None:
     """`datasets`, `listings` (by source) and tokenizers' `folders` are those that the run needs."""
+    if study.trials and not importlib.util.find_spec("torch"):
+        raise TokgateError("trials: they need torch; pip install 'tokgate[trial]'")
     for key, languages in study.languages_needed().items():
         _check_sources(f"text (for {key})", study.text or [], languages)
     for split, sources in study.splits.items():

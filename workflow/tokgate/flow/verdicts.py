@@ -25,7 +25,9 @@ def show_verdict(gate: Path, *, deep: bool = False) -> bool:
         return passed
     if found := outdated(gate, deep):
         print_out_of_date(gate, found)
-    return not found and print_verdict(gate, config=str(Origin.recorded(gate.parent)))
+        return False
+    has_trials = "trials.parquet" in Results(gate.parent).upstream(gate.name)
+    return print_verdict(gate, str(Origin.recorded(gate.parent)), has_trials)
 
 
 def outdated(gate: Path, deep: bool = False) -> list[str]:

@@ -32,6 +32,15 @@ def _draws(batch: Utf8Batch, seen: int, manifest: Manifest) -> NDArray[np.float6
     return uniform_for(sums, [manifest.seed, "holdout"])
 
 
+def source_order(manifest: Manifest) -> NDArray[np.int64]:
+    """For each document in the order of the source, its place among all the shards' documents."""
+    places, first = [np.empty(0, np.int64)], 0
+    for shard in manifest.shards:
+        places.append(first + np.argsort(shard_order(manifest, shard.number, shard.documents)))
+        first += shard.documents
+    return np.concatenate(places)
+
+
 def shard_order(manifest: Manifest, number: int, documents: int) -> NDArray[np.int64]:
     """Place p of shard `number` holds the shard's order[p]-th document in source order."""
     return permutation([manifest.seed, manifest.split, number], documents)

@@ -60,9 +60,13 @@ def _legend(axes: Axes, labels: Sequence[str]) -> None:
     axes.legend(lines, labels, loc="upper left", bbox_to_anchor=(1.01, 1))
 
 
+def _looks() -> Iterator[dict[str, Any]]:
+    return cycle([{"color": colour, "marker": mark} for mark in MARKERS for colour in COLOURS])
+
+
 def _families(choice: Sequence[Row]) -> Iterator[tuple[list[Row], dict[str, Any]]]:
     """Each family's rows by size, and its look. The legend names them, so no label overprints."""
-    looks = cycle([{"color": colour, "marker": mark} for mark in MARKERS for colour in COLOURS])
+    looks = _looks()
     for _, rows in groupby(choice, lambda row: row["family"]):
         yield list(rows), next(looks)
 
@@ -116,6 +120,23 @@ def compute_against_size(choice: Sequence[Row]) -> Plot:
         _ticks(axes, {row["vocab_size"] for row in choice}, "{:,}")
 
     return Plot(draw, _height(choice))
+
+
+def loss_against_compute(ranked: Sequence[Row]) -> Plot:
+    """Of one trial. A bar is the range over its seeds."""
+
+    def draw(axes: Axes) -> None:
+        for own, look in zip(ranked, _looks(), strict=False):
+            flops, means = own["flops"] / 1e12, own["means"]
+            axes.vlines(flops, min(means), max(means), color=look["color"], alpha=0.5)
+            fill = look["color"] if own["lossless"] else "white"
+            axes.plot(flops, sum(means) / len(means), **look, markerfacecolor=fill, linewidth=0)
+        _legend(axes, [own["tokenizer"] + " (lossy)" * (not own["lossless"]) for own in ranked])
+        axes.set(xlabel=f"Training TFLOP, at {ranked[0]['parameters']:,} parameters")
+        axes.set(ylabel="Bits per byte (lower is better)")
+        axes.margins(0.1)
+
+    return Plot(draw, max(3.0, 0.22 * len(ranked) + 0.5))
 
 
 def _ticks(axes: Axes, values: Collection[float], form: str) -> None:

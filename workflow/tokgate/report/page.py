@@ -16,7 +16,7 @@ from tokgate.analysis.vocabulary import BYTE, MIXED, PARTIAL, SPECIAL, SYMBOL
 from tokgate.atomic import write_whole
 from tokgate.corpus.doubts import corpus_warnings
 from tokgate.pack.blend import MANY_EPOCHS
-from tokgate.report import figures, wording
+from tokgate.report import figures, trials, wording
 from tokgate.report.families import by_family
 from tokgate.report.recommendation import advice, closing_notes
 from tokgate.report.scale import RatioScale
@@ -58,6 +58,7 @@ def render(tables: Tables) -> str:
         replicates=replicates,
         doubts=_doubts(tables["mixtures"], replicates > 1),
         scale=RatioScale.of([row for row in gate if row["check"] == "token_ratio"]),
+        trial_words=trials,
         checks=CHECKS,
         failed=failures(gate),
         judged=checked(gate).total(),

@@ -11,6 +11,7 @@ from tokgate.analysis.checks import CHECKS
 from tokgate.analysis.gate import checked, failures
 from tokgate.report.families import by_family
 from tokgate.report.recommendation import advice
+from tokgate.report.trials import findings
 from tokgate.report.wording import (
     DEFLATED,
     all_caveats,
@@ -49,14 +50,17 @@ def _print(
     console.print(table)
 
 
-def print_verdict(path: Path, config: str | None = None) -> bool:
+def print_verdict(path: Path, config: str | None = None, has_trials: bool = False) -> bool:
     """Whether every check passed. `config` is what the results were checked against."""
     gate = read_table(path, "gate")
     tables = {"gate": gate}
     beside = (
-        path.with_name(f"{kind}.parquet") for kind in ("fertility", "summary", "domains", "choice")
+        path.with_name(f"{kind}.parquet")
+        for kind in ("fertility", "summary", "domains", "choice", "trials")
     )
     tables |= {table.stem: read_table(table) for table in beside if table.exists()}
+    if not has_trials:  # an earlier config's table may still lie there
+        tables.pop("trials", None)
     if path.name == "gate.parquet" and tables.keys() >= {"fertility", "summary"}:
         print_tables(tables)
     console = _console()
@@ -145,6 +149,12 @@ def print_tables(tables: Tables, *, every_language: bool = False) -> None:
         )
     for each in advice(tables.get("choice", [])):
         _console().print(f"\n{each.headline}")
+    trials = tables.get("trials", [])
+    for name in dict.fromkeys(row["trial"] for row in trials):
+        own = [row for row in trials if row["trial"] == name]
+        _console().print(
+            f"Trial {name}, {own[0]['parameters']:,} parameters. {next(findings(own))}"
+        )
 
 
 def print_domains(rows: Sequence[Row]) -> None:

@@ -66,7 +66,7 @@ def with_interval(value: float, low: float | None, high: float | None, digits: i
 
 
 def interval(row: Row) -> str:
-    digits = 3 if row["check"] == "gini" else 2
+    digits = 3 if row["check"] in ("gini", "loss_ratio") else 2
     return with_interval(row["value"], row["ci_low"], row["ci_high"], digits)
 
 

@@ -156,6 +156,7 @@ class Contrast(Model):
     candidate: Name
     languages: NameSet | None = None
     min_ratio: Positive | None = None
+    max_loss_ratio: Annotated[Positive | None, unless(None)] = None
 
 
 class ModelShape(Model):

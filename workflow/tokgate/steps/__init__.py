@@ -1,6 +1,6 @@
 """The code that the rules run: a module for each file in `rules/`, a function for each rule."""
 
-from tokgate.steps import analysis, corpus, pack, parts, report, text, train
+from tokgate.steps import analysis, corpus, pack, parts, report, text, train, trial
 from tokgate.steps.step import STEPS
 
-__all__ = ["STEPS", "analysis", "corpus", "pack", "parts", "report", "text", "train"]
+__all__ = ["STEPS", "analysis", "corpus", "pack", "parts", "report", "text", "train", "trial"]

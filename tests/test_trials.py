@@ -1,0 +1,242 @@
+"""Trials. Those that train need torch, which .venv-peers has."""
+
+import importlib.util
+import math
+from collections import Counter
+
+import numpy as np
+import pytest
+
+import tokgate as package
+from projects import (
+    edited,
+    new_project,
+    planned,
+    rows,
+    small_config,
+    tiny_config,
+    tokgate,
+    write_config,
+)
+from sampletext import read_lines, write_lines
+from tokgate.analysis import gate
+from tokgate.analysis.evidence import Evidence
+from tokgate.config.study import Study
+from tokgate.flow.refusals import check_study
+from tokgate.report.trials import findings
+from tokgate.settings.fields import validate
+from tokgate.settings.stages import Contrast
+from tokgate.settings.trial import Training
+from tokgate.tokenizer.base import Frame
+from tokgate.trial.documents import Documents, schedule
+from tokgate.trial.rows import UNSCORED, scoring_rows, training_rows
+
+BOTH, END = Frame([1], [2]), Frame([], [2])
+SMALL = {"width": 32, "layers": 1, "context": 32, "steps": 60}
+
+
+@pytest.mark.parametrize("frame", [BOTH, END])
+@pytest.mark.parametrize("context", [2, 3, 8, 99])
+def test_each_token_is_a_target_once_and_follows_its_input(frame, context):
+    bodies = [range(10, 11), range(20, 47), range(50, 55)]
+    documents = [np.array([*frame.before, *body, 2]) for body in bodies]
+    alone = [row for document in documents for row in scoring_rows(document, frame, context)]
+    for found in training_rows(documents, frame, context), alone:
+        pairs = [p for row in found for p in zip(*row, strict=True) if p[1] != UNSCORED]
+        assert [target for _, target in pairs] == [i for body in bodies for i in (*body, 2)]
+        opening = (frame.before or frame.after)[0]
+        assert [given for given, _ in pairs] == [i for body in bodies for i in (opening, *body)]
+        assert max(len(row.inputs) for row in found) <= context
+
+
+@pytest.fixture
+def shards(cli, tmp_path, trained, text):
+    def of(name, *flags, source=text / "train/en.txt"):
+        cli("pack", "--tokenizer", trained(name), "--input", source, "--output", name, *flags)
+        return package.load(trained(name)), [tmp_path / name]
+
+    return of
+
+
+def test_each_step_has_the_same_documents_and_no_eval_text(shards, text, tmp_path):
+    clean, (one, two, *_) = read_lines(text / "train/en.txt"), read_lines(text / "eval/en.txt")
+    source = write_lines(tmp_path / "a.txt", [*clean, one, f"within {two} a line"])
+    seen = []
+    for name, size in ("bpe", "9kB"), ("unigram", "5kB"):
+        tokenizer, folders = shards(name, "--shard-bytes", size, source=source)
+        documents = Documents(folders, tokenizer)
+        steps, dropped = schedule(documents, [one, two], Training(steps=7), 1)
+        seen.append([[*map(documents.text, step)] for step in steps])
+        assert dropped == 2
+    assert seen[0] == seen[1]
+    assert Counter(line for step in seen[0] for line in step) == Counter(clean)
+    with pytest.raises(package.TokgateError, match="too little text: 100 steps need 1,000"):
+        schedule(documents, [], Training(steps=100, documents_per_step=10), 1)
+
+
+def made_up(**losses):
+    """The first tokenizer takes the least compute."""
+    facts = {"trial": "t", "text": "eval", "language": "en", "lossless": True}
+    facts |= {"parameters": 1000, "embedding_parameters": 10}
+    return [
+        facts | {"tokenizer": name, "seed": seed, "bits_per_byte": loss, "flops": flops}
+        for flops, (name, own) in enumerate(losses.items(), 1)
+        for seed, loss in enumerate(own)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("cheap", "dear", "said", "passed"),
+    [
+        (
+            [2.2, 2.31, 2.25],
+            [2.0, 2.1, 2.05],
+            "token counts disagree: cheap needs 9.9% more",
+            False,
+        ),
+        ([2.0, 2.1, 2.05], [2.2, 2.31, 2.25], "token counts agree", True),
+        ([2.0, 2.2, 2.05], [2.1, 2.1, 2.1], "Within the noise", False),
+        ([2.0], [2.1], "One seed cannot tell", True),
+    ],
+)
+def test_what_the_report_and_the_gate_make_of_it(cheap, dear, said, passed):
+    found = made_up(cheap=cheap, dear=dear)
+    assert said in next(findings(found))
+    contrast = Contrast(baseline="dear", candidate="cheap", languages=["en"], max_loss_ratio=1.02)
+    evidence = Evidence({"trials": found}, set(), contrasts=[contrast])
+    [row] = gate.judge(evidence, {}, ["loss_ratio"])
+    assert (row["passed"], "1,000 parameters" in row["note"]) == (passed, True)
+    found[0]["lossless"] = False
+    assert not gate.judge(evidence, {}, ["loss_ratio"])[0]["passed"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"trials": {"t": {"dataset": "gone"}}}, "trials.t.dataset: 'gone' is not among"),
+        ({"trials": {"t": {"width": 100}}}, "multiple of 32"),
+        ({"trials": {"t": {}}, "datasets__sample__markers": "bos"}, "marker at the end"),
+        ({"trials": {"t": {}}, "datasets__sample__tokens": 9}, "is a blend"),
+        (
+            {"trials": {"t": {"tokenizers": ["pa"]}}, "datasets__sample__tokenizers": ["uni"]},
+            "'pa' is not among the dataset's",
+        ),
+        (
+            {"gate__contrasts": [{"baseline": "uni", "candidate": "pa", "max_loss_ratio": 1}]},
+            "no trial has both uni and pa",
+        ),
+    ],
+)
+def test_refusals(changes, message):
+    with pytest.raises(package.TokgateError, match=message):
+        validate(Study, edited(small_config(), **changes))
+
+
+def test_without_torch_the_extra_is_named(monkeypatch):
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    with pytest.raises(package.TokgateError, match=r"tokgate\[trial\]"):
+        check_study(validate(Study, small_config() | {"trials": {"t": {}}}), [], {}, {}, False)
+
+
+@pytest.mark.peers
+def test_bits_by_hand(monkeypatch):
+    """After any id, 0 has a half, the end marker a quarter, and 1 and 3 an eighth each."""
+    import torch
+
+    from tokgate.trial import loop
+
+    odds = torch.tensor([4.0, 1, 2, 1]).log()
+    monkeypatch.setattr(loop, "logits", lambda _, ids: odds.expand(*ids.shape, 4))
+    documents = [np.array([1, 0, 0, 3, 2]), np.array([1, 0, 2])]
+    for context in 2, 9:
+        found = loop.bits({"embeddings": odds}, documents, BOTH, context)
+        assert found == pytest.approx((1 + 1 + 3 + 2) + (1 + 2))
+
+
+@pytest.mark.peers
+def test_a_uniform_model_scores_what_its_tokens_imply(shards, text, monkeypatch, tmp_path):
+    from tokgate.trial import loop
+    from tokgate.trial.running import run_trial
+
+    def forget(weights, *_):
+        weights["embeddings"].zero_()
+        return 10
+
+    monkeypatch.setattr(loop, "train", forget)
+    (tokenizer, folders), lines = shards("bpe"), read_lines(text / "eval/ar.txt")
+    [row] = run_trial(tokenizer, folders, {"ar": lines}, {}, Training(**SMALL), 1, tmp_path / "c")
+    bits = (len(tokenizer.encode_flat(lines).ids) + len(lines)) * math.log2(700)
+    assert row["bits_per_byte"] == pytest.approx(bits / len("".join(lines).encode()), rel=1e-6)
+    assert row["bits_per_sentence"] == pytest.approx(bits / len(lines), rel=1e-6)
+    assert row["flops"] == 6 * (12 * 32**2 + 32 * 700) * 10
+
+
+@pytest.mark.peers
+def test_the_decoder_is_causal_and_starts_alike():
+    import torch
+
+    from tokgate.trial.decoder import initial_weights, logits
+
+    settings = Training(width=64)
+    one, other = (initial_weights(settings, size, 1) for size in (50, 90))
+    assert all(torch.equal(one[name], other[name]) for name in one if name != "embeddings")
+    assert sum(t.numel() for t in one.values()) == settings.parameters + 50 * 64
+    first, second, swapped = logits(one, torch.tensor([[3, 4, 5, 6], [3, 4, 5, 7], [4, 3, 5, 6]]))
+    assert torch.equal(first[:3], second[:3])
+    assert not torch.allclose(first[3], swapped[3], atol=1e-6)
+
+
+@pytest.mark.peers
+def test_training_resumes_diverges_and_fails_its_control(shards, text, tmp_path, monkeypatch):
+    from tokgate.trial import loop
+    from tokgate.trial.running import run_trial
+
+    (tokenizer, folders), ids, calls = shards("none"), Documents.ids, []
+
+    def run(**changes):
+        sentences, settings = {"en": read_lines(text / "eval/en.txt")}, Training(**SMALL | changes)
+        [row] = run_trial(tokenizer, folders, sentences, {}, settings, 1, tmp_path / "checkpoint")
+        return row["bits_per_byte"]
+
+    def shuffled(self, number):
+        found = ids(self, number)
+        np.random.default_rng(number).shuffle(found[1:-1])
+        return found
+
+    def interrupted(*arguments):
+        calls.append(1)
+        if len(calls) == 40:
+            raise KeyboardInterrupt
+        return training_rows(*arguments)
+
+    clean = run()
+    with monkeypatch.context() as patch:
+        patch.setattr(Documents, "ids", shuffled)
+        assert run() > 1.05 * clean
+    with pytest.raises(package.TokgateError, match="the loss diverged"):
+        run(learning_rate=50)
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(loop, "training_rows", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        run()
+    assert (run(), len(calls)) == (clean, 61)
+
+
+@pytest.mark.peers
+def test_a_trial_in_the_workflow(tmp_path, text):
+    config = edited(
+        tiny_config(),
+        tokenizers__u={"flavor": "unigram", "corpus": "c"},
+        domains={"other": {"path": "data/dev/no.txt"}},
+        datasets={"sample": {"bytes_per_language": "20kB", "holdout": 0.1}},
+        trials={"small": SMALL | {"seeds": 1}},
+        gate={"contrasts": [{"baseline": "t", "candidate": "u", "max_loss_ratio": 0.5}]},
+    )
+    new_project(tmp_path, text, config)
+    assert "FAILED loss_ratio (u against t, en)" in tokgate(tmp_path, "run", status=1).stdout
+    kinds = Counter(row["text"] for row in rows(tmp_path, "trials"))
+    assert kinds == {"eval": 6, "holdout": 6, "domain": 2}
+    assert "a model of 12,288 parameters" in (tmp_path / "results/report.html").read_text()
+    write_config(tmp_path, edited(config, trials__small__seeds=2))
+    jobs = {job for job in planned(tmp_path) if job.startswith("trial/")}
+    assert jobs == {"trial/small/t/2", "trial/small/u/2"}

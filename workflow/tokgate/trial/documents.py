@@ -1,0 +1,114 @@
+"""The documents of each step, and those that are scored. They are the same for every tokenizer."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from tokgate.errors import TokgateError
+from tokgate.pack.formats import VALIDATION, read_manifest
+from tokgate.pack.order import source_order
+from tokgate.pack.reader import read_shards
+from tokgate.seeding import permutation
+from tokgate.settings.trial import Training
+from tokgate.text.leaks import LeakFinder, long_enough
+from tokgate.tokenizer.base import Frame, Tokenizer
+from tokgate.trial.rows import Ids
+
+MAX_TOKENS_PER_STEP = 2**22
+MAX_SCORED_BYTES = 10**6  # of a domain, or of a language's holdout
+
+
+class Scored(NamedTuple):
+    text: str  # eval, domain or holdout
+    name: str
+    documents: list[Ids]
+    bytes: int
+
+
+class Documents:
+    """Some folders' documents, in the order of their sources and not of their shards."""
+
+    def __init__(self, folders: Sequence[Path], tokenizer: Tokenizer) -> None:
+        manifests = [*map(read_manifest, folders)]
+        self.frame, self.tokens = manifests[0].frame, sum(each.tokens for each in manifests)
+        self._tokenizer = tokenizer
+        self._shards, self._orders = [*map(read_shards, folders)], [*map(source_order, manifests)]
+        self._firsts = np.cumsum([0, *map(len, self._shards)])
+
+    def __len__(self) -> int:
+        return int(self._firsts[-1])
+
+    def ids(self, number: int) -> Ids:
+        at = int(np.searchsorted(self._firsts, number, side="right")) - 1
+        return np.array(self._shards[at][self._orders[at][number - self._firsts[at]]], np.int64)
+
+    def text(self, number: int) -> str:
+        body = self.ids(number)[len(self.frame.before) : -len(self.frame.after)]
+        return self._tokenizer.decode(body, skip_special_tokens=False)
+
+
+def schedule(
+    documents: Documents, held_out: Iterable[str], settings: Training, seed: object
+) -> tuple[list[list[int]], int]:
+    """Each step's documents, and how many were passed over for their `held_out` text."""
+    steps, per_step = settings.steps, settings.documents_per_step
+    if not per_step and documents.tokens > MAX_TOKENS_PER_STEP * steps:
+        raise TokgateError("the dataset is too large to take whole; give `documents_per_step`")
+    wanted = steps * per_step if per_step else len(documents)
+    order, is_clean = permutation(seed, len(documents)), _Clean(held_out)
+    kept: list[int] = []
+    dropped = 0
+    for number in map(int, order):
+        if len(kept) == wanted:
+            break
+        if is_clean(documents.text(number)):
+            kept.append(number)
+        else:
+            dropped += 1
+    if len(kept) < steps * (per_step or 1):
+        raise TokgateError(
+            f"too little text: {steps:,} steps need {steps * (per_step or 1):,} documents, "
+            f"and the dataset has {len(kept):,}; no document is used twice"
+        )
+    return [part.tolist() for part in np.array_split(kept, steps)], dropped
+
+
+class _Clean:
+    """Whether a document is without held-out text, as a corpus with `decontaminate` is."""
+
+    def __init__(self, held_out: Iterable[str]) -> None:
+        self._whole = {text.strip() for text in held_out}
+        lines = (line for text in self._whole for line in text.split("\n"))
+        self._finder = LeakFinder(long_enough(lines))
+
+    def __call__(self, text: str) -> bool:
+        return text.strip() not in self._whole and not self._finder.found_in([text.encode()])
+
+
+def encoded(
+    kind: str, texts: Mapping[str, Sequence[str]], tokenizer: Tokenizer, frame: Frame
+) -> Iterator[Scored]:
+    for name, own in texts.items():
+        lists = tokenizer.encode_batch(own)
+        documents = [np.array([*frame.before, *ids, *frame.after], np.int64) for ids in lists]
+        yield Scored(kind, name, documents, sum(len(text.encode()) for text in own))
+
+
+def first_texts(texts: Iterable[str]) -> list[str]:
+    """As many as reach MAX_SCORED_BYTES."""
+    found, size = [], 0
+    for text in texts:
+        found.append(text)
+        if (size := size + len(text.encode())) >= MAX_SCORED_BYTES:
+            break
+    return found
+
+
+def holdout_texts(folders: Iterable[Path], tokenizer: Tokenizer) -> dict[str, list[str]]:
+    found = {}
+    for folder in (folder for folder in folders if read_manifest(folder).holdout):
+        if len(documents := Documents([folder / VALIDATION], tokenizer)):
+            found[folder.name] = first_texts(map(documents.text, range(len(documents))))
+    return found

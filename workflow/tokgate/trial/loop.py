@@ -1,0 +1,94 @@
+"""Training the decoder, and scoring held-out text with it."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from statistics import fmean
+
+import torch
+from torch.nn import functional
+
+from tokgate.atomic import whole_file
+from tokgate.errors import TokgateError
+from tokgate.progress import Progress, log
+from tokgate.settings.trial import Training
+from tokgate.tokenizer.base import Frame
+from tokgate.trial.decoder import Weights, logits
+from tokgate.trial.rows import UNSCORED, Ids, Row, scoring_rows, stacked, training_rows
+
+LOGITS_AT_ONCE = {"cpu": 2**21, "cuda": 2**28}  # on a CPU, few enough to stay in its cache
+WARMUP, LAST_RATE = 0.05, 0.1  # shares of the steps, and of the learning rate
+CHECKPOINT_SECONDS = 60
+
+
+def train(
+    weights: Weights,
+    documents_at: Callable[[int], list[Ids]],
+    frame: Frame,
+    settings: Training,
+    checkpoint: Path,
+) -> int:
+    """Changes the `weights`, and gives the tokens seen. It goes on from a `checkpoint`."""
+    tensors = [tensor.requires_grad_() for tensor in weights.values()]
+    optimizer = torch.optim.AdamW(tensors, betas=(0.9, 0.95), weight_decay=0.1, fused=True)
+    history: list[tuple[int, float]] = []  # each step's tokens and mean loss
+    if checkpoint.exists():
+        values, state, history = torch.load(checkpoint, map_location="cpu")
+        for tensor, value in zip(tensors, values, strict=True):
+            tensor.detach().copy_(value)
+        optimizer.load_state_dict(state)
+        log.info("going on after step %d", len(history))
+    progress, saved = Progress("training", "steps", settings.steps), time.monotonic()
+    progress.advance(len(history))
+    for step in range(len(history), settings.steps):
+        rows = training_rows(documents_at(step), frame, settings.context)
+        tokens, loss = sum(int((row.targets != UNSCORED).sum()) for row in rows), 0.0
+        for nats in _losses(weights, rows, settings.context):
+            (nats / tokens).backward()
+            loss += nats.item() / tokens
+        if not math.isfinite(loss):
+            raise _diverged(f"it is {loss} at step {step + 1}")
+        torch.nn.utils.clip_grad_norm_(tensors, 1.0)
+        optimizer.param_groups[0]["lr"] = settings.learning_rate * _rate(step, settings.steps)
+        optimizer.step()
+        optimizer.zero_grad()
+        history.append((tokens, loss))
+        progress.advance(1)
+        if time.monotonic() - saved >= CHECKPOINT_SECONDS:
+            with whole_file(checkpoint) as scratch:
+                torch.save((tensors, optimizer.state_dict(), history), scratch)
+            saved = time.monotonic()
+    last = fmean(loss for _, loss in history[-1 - settings.steps // 10 :])
+    if last > math.log(len(weights["embeddings"])):
+        raise _diverged(f"at {last:.3g} nats a token, it ends worse than guessing")
+    return sum(tokens for tokens, _ in history)
+
+
+def _diverged(how: str) -> TokgateError:
+    return TokgateError(f"the loss diverged: {how}; lower `learning_rate`, or take more `steps`")
+
+
+def _rate(step: int, steps: int) -> float:
+    """Up in a line, and down along a cosine."""
+    falling = LAST_RATE + (1 - LAST_RATE) * (1 + math.cos(math.pi * step / steps)) / 2
+    return min((step + 1) / (WARMUP * steps), 1) * falling
+
+
+def _losses(weights: Weights, rows: Sequence[Row], context: int) -> Iterator[torch.Tensor]:
+    """Sums in nats, over a few rows at a time."""
+    table = weights["embeddings"]
+    at_once = max(LOGITS_AT_ONCE[table.device.type] // (context * len(table)), 1)
+    for first in range(0, len(rows), at_once):
+        batch = stacked(rows[first : first + at_once])
+        inputs, targets = (torch.from_numpy(array).to(table.device) for array in batch)
+        found = logits(weights, inputs).flatten(0, 1)
+        yield functional.cross_entropy(found, targets.flatten(), reduction="sum")
+
+
+def bits(weights: Weights, documents: Sequence[Ids], frame: Frame, context: int) -> float:
+    """Of all the documents' tokens and end markers."""
+    rows = [row for document in documents for row in scoring_rows(document, frame, context)]
+    rows.sort(key=lambda row: len(row.inputs))  # for less padding
+    with torch.no_grad():
+        return math.fsum(nats.item() for nats in _losses(weights, rows, context)) / math.log(2)
