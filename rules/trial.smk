@@ -20,5 +20,6 @@ rule trial:
         training=lambda w: trial(w).training,
         study_seed=study.seed,
         languages=study.languages,
+        scored=lambda w: study.scored_in(trial(w)),
     shell:
         flow.run(steps.trial.trial)

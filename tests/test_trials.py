@@ -23,12 +23,12 @@ from tokgate.analysis import gate
 from tokgate.analysis.evidence import Evidence
 from tokgate.config.study import Study
 from tokgate.flow.refusals import check_study
-from tokgate.report.trials import findings
+from tokgate.report.trials import findings, summary
 from tokgate.settings.fields import validate
 from tokgate.settings.stages import Contrast
 from tokgate.settings.trial import Training
 from tokgate.tokenizer.base import Frame
-from tokgate.trial.documents import Documents, schedule
+from tokgate.trial.documents import Documents, beginning, encoded, holdouts, schedule
 from tokgate.trial.rows import UNSCORED, scoring_rows, training_rows
 
 BOTH, END = Frame([1], [2]), Frame([], [2])
@@ -65,22 +65,59 @@ def test_each_step_has_the_same_documents_and_no_eval_text(shards, text, tmp_pat
     for name, size in ("bpe", "9kB"), ("unigram", "5kB"):
         tokenizer, folders = shards(name, "--shard-bytes", size, source=source)
         documents = Documents(folders, tokenizer)
-        steps, dropped = schedule(documents, [one, two], Training(steps=7), 1)
+        steps, dropped = schedule(documents, [one, two], {clean[0]}, Training(steps=7), 1)
         seen.append([[*map(documents.text, step)] for step in steps])
         assert dropped == 2
     assert seen[0] == seen[1]
-    assert Counter(line for step in seen[0] for line in step) == Counter(clean)
+    assert Counter(line for step in seen[0] for line in step) == Counter(clean) - Counter(
+        {clean[0]: len(clean)}
+    )
     with pytest.raises(package.TokgateError, match="too little text: 100 steps need 1,000"):
-        schedule(documents, [], Training(steps=100, documents_per_step=10), 1)
+        schedule(documents, [], [], Training(steps=100, documents_per_step=10), 1)
+
+
+def test_a_lossy_tokenizer_does_not_train_on_eval_text(cli, text, tmp_path):
+    sentence = "A sentence with a ligature, ﬁ, and a wide Ａ in it."
+    source = write_lines(tmp_path / "a.txt", [*read_lines(text / "train/en.txt"), sentence])
+    flags = "--input", source, "--output"
+    cli("train", "unigram", "--vocab-size", 400, "--normalization", "nmt_nfkc", *flags, "lossy")
+    cli("pack", "--tokenizer", "lossy", *flags, "shards")
+    documents = Documents([tmp_path / "shards"], package.load(tmp_path / "lossy"))
+    assert schedule(documents, [sentence], [], Training(steps=1), 1)[1] == 1
+
+
+def test_scored_text_has_the_special_tokens_of_training(shards, tmp_path):
+    lines = [f"a <pad> and {number}" for number in range(40)]
+    flags = "--allowed-special", "all", "--holdout", 0.5
+    tokenizer, folders = shards("bpe", *flags, source=write_lines(tmp_path / "a.txt", lines))
+    [held] = holdouts(folders, tokenizer)
+    [domain] = encoded("domain", {"chat": held.texts}, Documents(folders, tokenizer))
+    assert set(held.texts) < set(lines)
+    for stored, again in zip(held.documents, domain.documents, strict=True):
+        assert tokenizer.pad_token_id in stored
+        assert stored.tolist() == again.tolist()
+
+
+def test_a_long_domain_is_cut():
+    assert beginning(["abc", "é" * 10**6, "more"]) == ["abc", "é" * 499_998]
+
+
+def study_of(rows):
+    """The first tokenizer needs the fewest tokens, though its trial takes the most compute."""
+    names = dict.fromkeys(row["tokenizer"] for row in rows)
+    choice = [
+        {"tokenizer": name, "flops_per_sentence": None, "tokens_per_sentence": tokens}
+        for tokens, name in enumerate(names, 20)
+    ]
+    return {"trials": rows, "choice": choice}
 
 
 def made_up(**losses):
-    """The first tokenizer takes the least compute."""
     facts = {"trial": "t", "text": "eval", "language": "en", "lossless": True}
-    facts |= {"parameters": 1000, "embedding_parameters": 10}
+    facts |= {"parameters": 1000, "embedding_parameters": 10, "tokens_seen": 5}
     return [
-        facts | {"tokenizer": name, "seed": seed, "bits_per_byte": loss, "flops": flops}
-        for flops, (name, own) in enumerate(losses.items(), 1)
+        facts | {"tokenizer": name, "seed": seed, "bits_per_byte": loss, "flops": 9 - at}
+        for at, (name, own) in enumerate(losses.items(), 1)
         for seed, loss in enumerate(own)
     ]
 
@@ -101,13 +138,33 @@ def made_up(**losses):
 )
 def test_what_the_report_and_the_gate_make_of_it(cheap, dear, said, passed):
     found = made_up(cheap=cheap, dear=dear)
-    assert said in next(findings(found))
+    tables = study_of(found)
+    assert said in next(findings(found, tables))
     contrast = Contrast(baseline="dear", candidate="cheap", languages=["en"], max_loss_ratio=1.02)
-    evidence = Evidence({"trials": found}, set(), contrasts=[contrast])
+    evidence = Evidence(tables, set(), contrasts=[contrast])
     [row] = gate.judge(evidence, {}, ["loss_ratio"])
     assert (row["passed"], "1,000 parameters" in row["note"]) == (passed, True)
+
+    leak = {"tokenizer": "cheap", "language": "en", "split": "eval", "sentences": 99, "leaked": 1}
+    leaky = Evidence(tables | {"leaks": [leak]}, set(), contrasts=[contrast])
+    [row] = gate.judge(leaky, {}, ["loss_ratio"])
+    assert (row["passed"], "cheap has seen eval sentences" in row["note"]) == (False, True)
+    assert next(findings(found, leaky.tables)).startswith("No sound comparison")
+
     found[0]["lossless"] = False
     assert not gate.judge(evidence, {}, ["loss_ratio"])[0]["passed"]
+    assert summary(found)[-1]["tokenizer"] == "cheap"
+
+
+def test_every_tokenizer_gets_a_finding():
+    found = made_up(a=[2.0, 2.1], b=[2.1, 2.0], c=[2.2, 2.0], d=[3.0, 3.15])
+    lines = [line.split(" needs ")[0] for line in findings(found, study_of(found))]
+    assert lines == [
+        "Within the noise: b",
+        "Of these, the token counts favour a.",
+        "Not clearly worse: c",
+        "Clearly worse: d",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -115,6 +172,17 @@ def test_what_the_report_and_the_gate_make_of_it(cheap, dear, said, passed):
     [
         ({"trials": {"t": {"dataset": "gone"}}}, "trials.t.dataset: 'gone' is not among"),
         ({"trials": {"t": {"width": 100}}}, "multiple of 32"),
+        ({"trials": {"t": {"width": 32_000}}}, "the limit is 2,000,000,000"),
+        ({"trials": {"t": {}}, "datasets__sample__gate": False}, "`gate: false`"),
+        ({"trials": {"t": {}}, "datasets__sample__languages": ["no"]}, "none of the study's"),
+        (
+            {
+                "trials": {"t": {}},
+                "datasets__sample__languages": ["en"],
+                "gate__contrasts": [{"baseline": "uni", "candidate": "pa", "max_loss_ratio": 1}],
+            },
+            "not among the languages that its trials train on",
+        ),
         ({"trials": {"t": {}}, "datasets__sample__markers": "bos"}, "marker at the end"),
         ({"trials": {"t": {}}, "datasets__sample__tokens": 9}, "is a blend"),
         (
@@ -228,15 +296,23 @@ def test_a_trial_in_the_workflow(tmp_path, text):
         tiny_config(),
         tokenizers__u={"flavor": "unigram", "corpus": "c"},
         domains={"other": {"path": "data/dev/no.txt"}},
-        datasets={"sample": {"bytes_per_language": "20kB", "holdout": 0.1}},
+        datasets={
+            "sample": {"bytes_per_language": "20kB", "holdout": 0.1, "languages": ["en", "ar"]}
+        },
         trials={"small": SMALL | {"seeds": 1}},
-        gate={"contrasts": [{"baseline": "t", "candidate": "u", "max_loss_ratio": 0.5}]},
+        gate={
+            "contrasts": [
+                {"baseline": "t", "candidate": "u", "max_loss_ratio": 0.5, "languages": ["en"]}
+            ]
+        },
     )
     new_project(tmp_path, text, config)
     assert "FAILED loss_ratio (u against t, en)" in tokgate(tmp_path, "run", status=1).stdout
     kinds = Counter(row["text"] for row in rows(tmp_path, "trials"))
-    assert kinds == {"eval": 6, "holdout": 6, "domain": 2}
+    assert kinds == {"eval": 4, "holdout": 4, "domain": 2}
     assert "a model of 12,288 parameters" in (tmp_path / "results/report.html").read_text()
+    assert "trial_small.pdf" in tokgate(tmp_path, "tables").stdout
+    assert (tmp_path / "results/tables/trials.md").read_text().count("| small | 12,288 |") == 10
     write_config(tmp_path, edited(config, trials__small__seeds=2))
     jobs = {job for job in planned(tmp_path) if job.startswith("trial/")}
     assert jobs == {"trial/small/t/2", "trial/small/u/2"}

@@ -19,7 +19,7 @@ from tokgate.settings.stages import Contrast
 from tokgate.tables import Row
 
 HIGH_END_NOTE = "with replicates, the limit applies to the high end of the interval"
-LOSSY_NOTE = "; a lossy tokenizer's loss is not comparable"
+LOSSY_NOTE = "a lossy tokenizer's loss is not comparable"
 DEFLATED_NOTE = "the candidate has more <unk> than the baseline, which deflates its count"
 
 
@@ -183,7 +183,7 @@ def _contrast_rows(contrast: Contrast, evidence: Evidence) -> Iterator[Row]:
 @check(
     comparison="a high end of at most",
     remedy="The candidate is not shown to make as good a model. If only the interval's high end is "
-    "over the limit, give the trial more seeds.",
+    "over the limit, give the trial more seeds. If eval sentences leaked, set `decontaminate`.",
 )
 def loss_ratio(evidence: Evidence, limit: float | None) -> Iterator[Row]:
     """The candidate's bits per byte over the baseline's. Each contrast has a limit of its own."""
@@ -195,13 +195,17 @@ def loss_ratio(evidence: Evidence, limit: float | None) -> Iterator[Row]:
         own = [row for row in rows if row["tokenizer"] in sides]
         if {row["tokenizer"] for row in own} != set(sides):
             continue
-        sound = all(row["lossless"] for row in own)
-        note = f"trial {trial}, {own[0]['parameters']:,} parameters" + LOSSY_NOTE * (not sound)
+        size = f"trial {trial}, {own[0]['parameters']:,} parameters"
         scored = {row["language"] for row in own if row["text"] == "eval"}
         for language in sorted(scored.intersection(contrast.languages or ())):
             ratio = losses.loss_ratio(*(losses.by_seed(own, name, [language]) for name in sides))
-            row = {"tokenizer": sides[0], "baseline": sides[1], "language": language, "note": note}
-            passed = sound and (ratio.ci_high or ratio.value) <= (contrast.max_loss_ratio or 0)
+            doubts = [] if all(row["lossless"] for row in own) else [LOSSY_NOTE]
+            doubts += [
+                note for name in sides for note in evidence.leak_notes(name, [name], [language])
+            ]
+            row = {"tokenizer": sides[0], "baseline": sides[1], "language": language}
+            row["note"] = "; ".join([size, *doubts])
+            passed = not doubts and (ratio.ci_high or ratio.value) <= (contrast.max_loss_ratio or 0)
             yield _judged(row | ratio._asdict(), contrast.max_loss_ratio, passed)
 
 

@@ -126,13 +126,20 @@ class Evidence:
         if rows[0]["lossless"] != rows[1]["lossless"]:
             notes.append("lossy against lossless")
         for name in one, other:
-            leaky = {
-                row["language"]: None
-                for each in self.replicates[name]
-                for row in self.leaks(each)
-                if row["split"] == "eval" and row["leaked"] >= LEAKY * row["sentences"]
-                if row["language"] in languages
-            }
-            if leaky:
-                notes.append(f"{name} has seen eval sentences of {some(list(leaky))} in training")
+            notes += self.leak_notes(name, self.replicates[name], languages)
         return [f"confounded: {note}" for note in notes]
+
+    def leak_notes(
+        self, name: str, replicates: Iterable[str], languages: Collection[str]
+    ) -> list[str]:
+        """One note, if any of the `replicates` has seen too many of these languages' sentences."""
+        leaky = {
+            row["language"]: None
+            for each in replicates
+            for row in self.leaks(each)
+            if row["split"] == "eval" and row["leaked"] >= LEAKY * row["sentences"]
+            if row["language"] in languages
+        }
+        if not leaky:
+            return []
+        return [f"{name} has seen eval sentences of {some(list(leaky))} in training"]

@@ -6,7 +6,7 @@ from typing import Literal
 
 from tokgate.atomic import whole_folder
 from tokgate.errors import TokgateError
-from tokgate.flow.verdicts import outdated
+from tokgate.flow.verdicts import has_trials, outdated
 from tokgate.outputs import claimed, require_room
 from tokgate.report.markup import FORMATS
 from tokgate.report.publishing import publishable
@@ -33,7 +33,7 @@ def tables(
     output = output or results / "tables"
     earlier = _earlier_files(output)
     again = [name for name, (suffix, _) in FORMATS.items() if f"choice{suffix}" in earlier]
-    files = publishable(results, {format, *again})
+    files = publishable(results, {format, *again}, has_trials(results / "gate.parquet"))
     with claimed([output], []), whole_folder(output, LISTING, map(glob.escape, earlier)) as scratch:
         require_room(output, earlier, map(glob.escape, files))
         for name, data in files.items():

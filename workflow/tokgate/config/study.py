@@ -254,18 +254,29 @@ class Study(Model):
                 raise ValueError(
                     f"{key}.dataset: it is a blend, and a trial takes all documents alike"
                 )
+            if not dataset.gate:
+                raise ValueError(f"{key}.dataset: it has `gate: false`, and the gate needs trials")
+            if not self.scored_in(trial):
+                raise ValueError(f"{key}.dataset: it has none of the study's languages")
             packed = dataset.tokenizers or []
             named = trial.tokenizers or packed
             trial.tokenizers = sorted({m for n in named for m in first_replicates(n, self.members)})
             require_known(trial.tokenizers, packed, f"{key}.tokenizers", "dataset's tokenizers")
 
+    def scored_in(self, trial: Trial) -> list[str]:
+        """The study's languages that its models are trained on."""
+        packed = self.datasets[trial.dataset].languages or ()
+        return [language for language in self.languages if language in packed]
+
     def _require_trial(self, contrast: Contrast, key: str) -> None:
         both = {contrast.baseline, contrast.candidate}
-        if not any(both <= set(trial.tokenizers or ()) for trial in self.trials.values()):
+        trials = [each for each in self.trials.values() if both <= set(each.tokenizers or ())]
+        if not trials:
             raise ValueError(
                 f"{key}: no trial has both {contrast.baseline} and {contrast.candidate}"
             )
-        require_known(contrast.languages or (), self.languages, key, "languages that trials score")
+        scored = sorted({language for each in trials for language in self.scored_in(each)})
+        require_known(contrast.languages or (), scored, key, "languages that its trials train on")
 
     def _resolve_gate(self) -> None:
         contrasts: list[Contrast] = []

@@ -26,8 +26,12 @@ def show_verdict(gate: Path, *, deep: bool = False) -> bool:
     if found := outdated(gate, deep):
         print_out_of_date(gate, found)
         return False
-    has_trials = "trials.parquet" in Results(gate.parent).upstream(gate.name)
-    return print_verdict(gate, str(Origin.recorded(gate.parent)), has_trials)
+    return print_verdict(gate, str(Origin.recorded(gate.parent)), has_trials(gate))
+
+
+def has_trials(gate: Path) -> bool:
+    """Whether the trials.parquet beside it is its own, and not an earlier config's."""
+    return _has_records(gate) and "trials.parquet" in Results(gate.parent).upstream(gate.name)
 
 
 def outdated(gate: Path, deep: bool = False) -> list[str]:

@@ -59,6 +59,7 @@ def render(tables: Tables) -> str:
         doubts=_doubts(tables["mixtures"], replicates > 1),
         scale=RatioScale.of([row for row in gate if row["check"] == "token_ratio"]),
         trial_words=trials,
+        tables=tables,
         checks=CHECKS,
         failed=failures(gate),
         judged=checked(gate).total(),

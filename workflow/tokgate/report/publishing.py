@@ -7,7 +7,7 @@ from pathlib import Path
 from tokgate.analysis.evidence import Evidence
 from tokgate.analysis.statistics import Estimate, over_replicates
 from tokgate.errors import TokgateError
-from tokgate.report import figures
+from tokgate.report import figures, trials
 from tokgate.report.families import by_family
 from tokgate.report.markup import FORMATS, Table
 from tokgate.report.page import grouped
@@ -20,13 +20,14 @@ _KINDS = ("gate", "choice", "summary", "sentences", "domains", "convergence", "r
 MAX_PLOTTED_CONTRASTS = 100
 
 
-def publishable(results: Path, forms: Iterable[str]) -> dict[str, bytes]:
+def publishable(results: Path, forms: Iterable[str], has_trials: bool = False) -> dict[str, bytes]:
     """Files by name."""
     if missing := [kind for kind in _KINDS if not (results / f"{kind}.parquet").exists()]:
         raise TokgateError(
             f"{results} has no {missing[0]}.parquet; run the workflow, or `compare --parallel`"
         )
     tables = {kind: read_table(results / f"{kind}.parquet", kind) for kind in _KINDS}
+    tables["trials"] = read_table(results / "trials.parquet", "trials") if has_trials else []
     record = results / "provenance.json"
     seed = json.loads(record.read_bytes())["config"]["seed"] if record.exists() else DEFAULT_SEED
     found = [each for each in _tables(Evidence(tables, set(), seed=seed)) if each[1].rows]
@@ -70,6 +71,21 @@ def _tables(evidence: Evidence) -> Iterator[tuple[str, Table]]:
     ]
     columns = "baseline", "candidate", "language", "ratio", "caveats"
     yield "contrasts", Table(columns, contrasts, (0, 0, 0, 3, 0))
+    yield "trials", _trials(tables["trials"])
+
+
+def _trials(rows: list[Row]) -> Table:
+    cells = [
+        (
+            *(trial, own["parameters"], own["tokenizer"], own["flops"] / 1e12, text, language),
+            *(over_replicates(losses), "" if own["lossless"] else "lossy, so not comparable"),
+        )
+        for trial, runs in grouped(rows, "trial").items()
+        for own in trials.summary(runs)
+        for (text, language), losses in own["cells"].items()
+    ]
+    columns = "trial", "parameters", "tokenizer", "tflop", "text", "language", "bits_per_byte"
+    return Table((*columns, "caveats"), cells, (0, 0, 0, 3, 0, 0, 3, 0))
 
 
 def _choice(rows: list[Row]) -> Table:
@@ -112,3 +128,5 @@ def _plots(tables: Tables) -> Iterator[tuple[str, figures.Plot]]:
     for kind, plot in ("convergence", figures.converging), ("rounds", figures.rounds):
         for name, rows in grouped(tables[kind], "tokenizer").items():
             yield f"{kind}_{name.replace('/', '_')}", plot(rows)
+    for name, rows in grouped(tables["trials"], "trial").items():
+        yield f"trial_{name}", figures.loss_against_compute(trials.summary(rows))

@@ -56,10 +56,10 @@ def print_verdict(path: Path, config: str | None = None, has_trials: bool = Fals
     tables = {"gate": gate}
     beside = (
         path.with_name(f"{kind}.parquet")
-        for kind in ("fertility", "summary", "domains", "choice", "trials")
+        for kind in ("fertility", "summary", "domains", "choice", "leaks", "extension", "trials")
     )
     tables |= {table.stem: read_table(table) for table in beside if table.exists()}
-    if not has_trials:  # an earlier config's table may still lie there
+    if not has_trials:
         tables.pop("trials", None)
     if path.name == "gate.parquet" and tables.keys() >= {"fertility", "summary"}:
         print_tables(tables)
@@ -153,7 +153,7 @@ def print_tables(tables: Tables, *, every_language: bool = False) -> None:
     for name in dict.fromkeys(row["trial"] for row in trials):
         own = [row for row in trials if row["trial"] == name]
         _console().print(
-            f"Trial {name}, {own[0]['parameters']:,} parameters. {next(findings(own))}"
+            f"Trial {name}, {own[0]['parameters']:,} parameters. {next(findings(own, tables))}"
         )
 
 

@@ -3,20 +3,29 @@
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
+from tokgate.analysis.evidence import Evidence
 from tokgate.analysis.losses import by_seed, loss_ratio
-from tokgate.tables import Row
+from tokgate.analysis.statistics import Estimate
+from tokgate.tables import Row, Tables
 
 
 def summary(rows: Sequence[Row]) -> list[Row]:
-    """A row for each tokenizer, the best first. `cells` are by text and language, for each seed."""
+    """A row for each tokenizer: the best first, the lossy last.
+
+    Its `cells` are by text and language, with a figure for each seed.
+    """
     found: dict[str, Row] = {}
     for row in rows:
-        own = found.setdefault(row["tokenizer"], row | {"cells": {}, "all_flops": []})
+        own = found.setdefault(
+            row["tokenizer"], row | {"cells": {}, "all_flops": [], "all_tokens": []}
+        )
         own["cells"].setdefault((row["text"], row["language"]), []).append(row["bits_per_byte"])
         own["all_flops"].append(row["flops"])
+        own["all_tokens"].append(row["tokens_seen"])
     for name, own in found.items():
         own |= {"means": by_seed(rows, name).tolist(), "flops": fmean(own["all_flops"])}
-    return sorted(found.values(), key=lambda own: fmean(own["means"]))
+        own["tokens_seen"] = round(fmean(own["all_tokens"]))
+    return sorted(found.values(), key=lambda own: (not own["lossless"], fmean(own["means"])))
 
 
 def spread(values: Sequence[float]) -> str:
@@ -24,22 +33,41 @@ def spread(values: Sequence[float]) -> str:
     return f"{fmean(values):.3f}{ends}"
 
 
-def findings(rows: Sequence[Row]) -> Iterator[str]:
-    """Whether the tokenizer that costs the least compute also made the best model."""
-    ranked = [own for own in summary(rows) if own["lossless"]]
+def findings(rows: Sequence[Row], tables: Tables) -> Iterator[str]:
+    """First, whether the tokenizer that the study's token counts favour made the best model."""
+    ranked = [own["tokenizer"] for own in summary(rows) if own["lossless"]]
     if len(ranked) < 2:
         yield "There are not two lossless tokenizers to compare."
         return
-    best, cheapest = ranked[0], min(ranked, key=lambda own: own["flops"])
-    other = ranked[1] if cheapest is best else cheapest
-    ratio, low, high = loss_ratio(*(by_seed(rows, own["tokenizer"]) for own in (other, best)))
-    gap = f"{other['tokenizer']} needs {ratio - 1:.1%} more bits per byte than {best['tokenizer']}"
-    if low is None or high is None:
-        yield f"One seed cannot tell a difference from noise: {gap}."
-    elif low <= 1:
-        yield f"Within the noise: {gap} (95% interval {low - 1:+.1%} to {high - 1:+.1%})."
+    costs = {
+        row["tokenizer"]: row["flops_per_sentence"] or row["tokens_per_sentence"]
+        for row in tables["choice"]
+    }
+    (best, *rest), cheapest = ranked, min(ranked, key=costs.__getitem__)
+    ratios = {name: loss_ratio(by_seed(rows, name), by_seed(rows, best)) for name in rest}
+    evidence, scored = Evidence(tables, set()), {r["language"] for r in rows if r["text"] == "eval"}
+    leaks = {name: evidence.leak_notes(name, [name], scored) for name in ranked}
+
+    other = rest[0] if cheapest == best else cheapest
+    ratio = ratios.pop(other)
+    if leaks[best] or leaks[other]:
+        standing = "No sound comparison, since eval sentences leaked"
+    elif ratio.ci_low is None:
+        standing = "One seed cannot tell a difference from noise"
+    elif ratio.ci_low <= 1:
+        standing = "Within the noise"
     else:
-        verb = "agree" if cheapest is best else "disagree"
-        interval = f"95% interval {low - 1:+.1%} to {high - 1:+.1%}"
-        yield f"The trial and the token counts {verb}: {gap} ({interval})."
-    yield f"By token counts, {cheapest['tokenizer']} takes the least compute."
+        standing = f"The trial and the token counts {'agree' if cheapest == best else 'disagree'}"
+    yield f"{standing}: {_gap(other, best, ratio)}."
+    yield f"Of these, the token counts favour {cheapest}."
+    for name, each in ratios.items():
+        is_close = each.ci_low is None or each.ci_low <= 1
+        yield f"{'Not clearly' if is_close else 'Clearly'} worse: {_gap(name, best, each)}."
+    yield from (f"Confounded: {note}." for notes in leaks.values() for note in notes)
+
+
+def _gap(name: str, best: str, ratio: Estimate) -> str:
+    gap = f"{name} needs {ratio.value - 1:.1%} more bits per byte than {best}"
+    if ratio.ci_low is None or ratio.ci_high is None:
+        return gap
+    return f"{gap} (95% interval {ratio.ci_low - 1:+.1%} to {ratio.ci_high - 1:+.1%})"

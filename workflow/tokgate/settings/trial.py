@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from tokgate.settings.fields import Count, Model, Name, NameSet, Positive
 
 HEAD_WIDTH = 32
+MAX_PARAMETERS = 2 * 10**9  # more than one device can train in float32
 
 
 class Training(Model):
@@ -22,9 +23,14 @@ class Training(Model):
     threads: Count = 1  # the figures depend on this, so it does not follow the cores
 
     @model_validator(mode="after")
-    def _whole_heads(self) -> Self:
+    def _possible_shape(self) -> Self:
         if self.width % HEAD_WIDTH:
             raise ValueError(f"`width` must be a multiple of {HEAD_WIDTH}, the width of a head")
+        if self.parameters > MAX_PARAMETERS:
+            raise ValueError(
+                f"`width` and `layers` make {self.parameters:,} parameters; "
+                f"the limit is {MAX_PARAMETERS:,}"
+            )
         return self
 
     @property

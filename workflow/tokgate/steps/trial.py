@@ -38,6 +38,7 @@ def trial(
     training: Training,
     study_seed: int,
     languages: list[str],
+    scored: list[str],
     packed: Path,
     verified: Path,
     meta: Path,
@@ -51,10 +52,11 @@ def trial(
     if fault := next(filter(None, (row["fault"] for row in read_table(verified))), None):
         raise TokgateError(fault)
     work = job.cache / "trials" / trial / tokenizer / str(seed)
+    sentences = load_parallel(eval, languages)
     rows = run_trial(
         load(meta.parent),
         [packed.parent / row["language"] for row in read_table(packed)],
-        load_parallel(eval, languages),
+        {language: sentences[language] for language in scored},
         {path.stem: [row["text"] for row in read_table(path)] for path in domains},
         training,
         [study_seed, "trial", seed],

@@ -1,6 +1,6 @@
 """The documents of each step, and those that are scored. They are the same for every tokenizer."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from tokgate.pack.reader import read_shards
 from tokgate.seeding import permutation
 from tokgate.settings.trial import Training
 from tokgate.text.leaks import LeakFinder, long_enough
-from tokgate.tokenizer.base import Frame, Tokenizer
+from tokgate.tokenizer.base import Tokenizer
 from tokgate.trial.rows import Ids
 
 MAX_TOKENS_PER_STEP = 2**22
@@ -24,7 +24,7 @@ class Scored(NamedTuple):
     text: str  # eval, domain or holdout
     name: str
     documents: list[Ids]
-    bytes: int
+    texts: Sequence[str]
 
 
 class Documents:
@@ -33,7 +33,7 @@ class Documents:
     def __init__(self, folders: Sequence[Path], tokenizer: Tokenizer) -> None:
         manifests = [*map(read_manifest, folders)]
         self.frame, self.tokens = manifests[0].frame, sum(each.tokens for each in manifests)
-        self._tokenizer = tokenizer
+        self.allowed_special, self.tokenizer = manifests[0].allowed_special, tokenizer
         self._shards, self._orders = [*map(read_shards, folders)], [*map(source_order, manifests)]
         self._firsts = np.cumsum([0, *map(len, self._shards)])
 
@@ -46,27 +46,34 @@ class Documents:
 
     def text(self, number: int) -> str:
         body = self.ids(number)[len(self.frame.before) : -len(self.frame.after)]
-        return self._tokenizer.decode(body, skip_special_tokens=False)
+        return self.tokenizer.decode(body, skip_special_tokens=False)
 
 
 def schedule(
-    documents: Documents, held_out: Iterable[str], settings: Training, seed: object
+    documents: Documents,
+    held_out: Iterable[str],
+    holdout: Container[str],
+    settings: Training,
+    seed: object,
 ) -> tuple[list[list[int]], int]:
-    """Each step's documents, and how many were passed over for their `held_out` text."""
+    """Each step's documents, and how many were passed over for their `held_out` text.
+
+    Copies of the `holdout`'s documents are passed over too. Most datasets have some.
+    """
     steps, per_step = settings.steps, settings.documents_per_step
     if not per_step and documents.tokens > MAX_TOKENS_PER_STEP * steps:
         raise TokgateError("the dataset is too large to take whole; give `documents_per_step`")
     wanted = steps * per_step if per_step else len(documents)
-    order, is_clean = permutation(seed, len(documents)), _Clean(held_out)
+    order, is_clean = permutation(seed, len(documents)), _Clean(held_out, documents.tokenizer)
     kept: list[int] = []
     dropped = 0
     for number in map(int, order):
         if len(kept) == wanted:
             break
-        if is_clean(documents.text(number)):
-            kept.append(number)
-        else:
+        if not is_clean(text := documents.text(number)):
             dropped += 1
+        elif text.strip() not in holdout:
+            kept.append(number)
     if len(kept) < steps * (per_step or 1):
         raise TokgateError(
             f"too little text: {steps:,} steps need {steps * (per_step or 1):,} documents, "
@@ -78,8 +85,12 @@ def schedule(
 class _Clean:
     """Whether a document is without held-out text, as a corpus with `decontaminate` is."""
 
-    def __init__(self, held_out: Iterable[str]) -> None:
-        self._whole = {text.strip() for text in held_out}
+    def __init__(self, held_out: Iterable[str], tokenizer: Tokenizer) -> None:
+        texts = list(held_out)
+        if not tokenizer.lossless:  # its documents are known only as they decode
+            for ids in tokenizer.encode_batch(texts):
+                texts.append(tokenizer.decode(ids, skip_special_tokens=False))
+        self._whole = {text.strip() for text in texts}
         lines = (line for text in self._whole for line in text.split("\n"))
         self._finder = LeakFinder(long_enough(lines))
 
@@ -87,28 +98,33 @@ class _Clean:
         return text.strip() not in self._whole and not self._finder.found_in([text.encode()])
 
 
-def encoded(
-    kind: str, texts: Mapping[str, Sequence[str]], tokenizer: Tokenizer, frame: Frame
-) -> Iterator[Scored]:
+def encoded(kind: str, texts: Mapping[str, Sequence[str]], like: Documents) -> Iterator[Scored]:
+    """With the markers and special tokens of the documents that were trained on."""
+    allowed = "none" if like.allowed_special == "none_raise" else like.allowed_special
     for name, own in texts.items():
-        lists = tokenizer.encode_batch(own)
-        documents = [np.array([*frame.before, *ids, *frame.after], np.int64) for ids in lists]
-        yield Scored(kind, name, documents, sum(len(text.encode()) for text in own))
+        lists = like.tokenizer.encode_batch(own, allowed_special=allowed)
+        framed = ([*like.frame.before, *ids, *like.frame.after] for ids in lists)
+        yield Scored(kind, name, [np.array(ids, np.int64) for ids in framed], own)
 
 
-def first_texts(texts: Iterable[str]) -> list[str]:
-    """As many as reach MAX_SCORED_BYTES."""
-    found, size = [], 0
+def beginning(texts: Iterable[str]) -> list[str]:
+    """Their first MAX_SCORED_BYTES, cut at a character."""
+    found, room = [], MAX_SCORED_BYTES
     for text in texts:
-        found.append(text)
-        if (size := size + len(text.encode())) >= MAX_SCORED_BYTES:
+        data = text.encode()
+        if part := data[:room].decode(errors="ignore"):
+            found.append(part)
+        if (room := room - len(data)) <= 0:
             break
     return found
 
 
-def holdout_texts(folders: Iterable[Path], tokenizer: Tokenizer) -> dict[str, list[str]]:
-    found = {}
+def holdouts(folders: Iterable[Path], tokenizer: Tokenizer) -> Iterator[Scored]:
+    """Each language's first documents, up to the one that reaches MAX_SCORED_BYTES, as stored."""
     for folder in (folder for folder in folders if read_manifest(folder).holdout):
-        if len(documents := Documents([folder / VALIDATION], tokenizer)):
-            found[folder.name] = first_texts(map(documents.text, range(len(documents))))
-    return found
+        documents, texts, size = Documents([folder / VALIDATION], tokenizer), list[str](), 0
+        while len(texts) < len(documents) and size < MAX_SCORED_BYTES:
+            texts.append(documents.text(len(texts)))
+            size += len(texts[-1].encode())
+        if size:
+            yield Scored("holdout", folder.name, [*map(documents.ids, range(len(texts)))], texts)

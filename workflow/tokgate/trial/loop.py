@@ -48,7 +48,9 @@ def train(
             (nats / tokens).backward()
             loss += nats.item() / tokens
         if not math.isfinite(loss):
-            raise _diverged(f"it is {loss} at step {step + 1}")
+            raise TokgateError(
+                f"the loss diverged: it is {loss} at step {step + 1}; lower `learning_rate`"
+            )
         torch.nn.utils.clip_grad_norm_(tensors, 1.0)
         optimizer.param_groups[0]["lr"] = settings.learning_rate * _rate(step, settings.steps)
         optimizer.step()
@@ -61,12 +63,11 @@ def train(
             saved = time.monotonic()
     last = fmean(loss for _, loss in history[-1 - settings.steps // 10 :])
     if last > math.log(len(weights["embeddings"])):
-        raise _diverged(f"at {last:.3g} nats a token, it ends worse than guessing")
+        raise TokgateError(
+            f"the loss diverged or never fell: at {last:.3g} nats a token, it ends worse than "
+            "guessing; try another `learning_rate`, or more `steps`"
+        )
     return sum(tokens for tokens, _ in history)
-
-
-def _diverged(how: str) -> TokgateError:
-    return TokgateError(f"the loss diverged: {how}; lower `learning_rate`, or take more `steps`")
 
 
 def _rate(step: int, steps: int) -> float:

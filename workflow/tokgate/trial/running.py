@@ -8,13 +8,13 @@ import torch
 from tokgate.analysis.choice import FLOPS_PER_PARAMETER
 from tokgate.digests import digest
 from tokgate.errors import TokgateError
-from tokgate.progress import log
+from tokgate.progress import Progress, log
 from tokgate.settings.trial import Training
 from tokgate.tables import Row
 from tokgate.tokenizer.base import Tokenizer
 from tokgate.trial import loop
 from tokgate.trial.decoder import initial_weights
-from tokgate.trial.documents import Documents, encoded, first_texts, holdout_texts, schedule
+from tokgate.trial.documents import Documents, beginning, encoded, holdouts, schedule
 
 Texts = Mapping[str, Sequence[str]]
 
@@ -32,14 +32,18 @@ def run_trial(
     documents = Documents(folders, tokenizer)
     if not (frame := documents.frame).after:
         raise TokgateError(f"{folders[0]}: a trial needs a marker at the end of each document")
-    held_out = {"eval": sentences, "domain": {n: first_texts(own) for n, own in domains.items()}}
-    texts = [text for kind in held_out.values() for own in kind.values() for text in own]
-    held_out["holdout"] = holdout_texts(folders, tokenizer)
-    steps, dropped = schedule(documents, texts, settings, seed)
+    first = {name: beginning(own) for name, own in domains.items()}
+    given = [*encoded("eval", sentences, documents), *encoded("domain", first, documents)]
+    held = [*holdouts(folders, tokenizer)]
+    steps, dropped = schedule(
+        documents,
+        [text for each in given for text in each.texts],
+        {text.strip() for each in held for text in each.texts},
+        settings,
+        seed,
+    )
     if dropped:
-        log.warning(
-            f"the dataset has {dropped:,} documents with eval or domain text; trials skip them"
-        )
+        log.warning("the dataset has documents with eval or domain text; trials skip them")
 
     torch.set_num_threads(settings.threads)
     device = "cuda" if settings.gpu and torch.cuda.is_available() else "cpu"
@@ -60,10 +64,11 @@ def run_trial(
         "device": device,
     }
     rows = []
-    for kind, named in held_out.items():
-        for each in encoded(kind, named, tokenizer, frame):
-            total = loop.bits(weights, each.documents, frame, settings.context)
-            rates = {"bits_per_byte": total / each.bytes}
-            rates["bits_per_sentence"] = total / len(each.documents)
-            rows.append({"text": kind, "language": each.name} | rates | facts)
+    progress = Progress("scoring", "texts", len(given) + len(held))
+    for each in *given, *held:
+        total = loop.bits(weights, each.documents, frame, settings.context)
+        rates = {"bits_per_byte": total / sum(len(text.encode()) for text in each.texts)}
+        rates["bits_per_sentence"] = total / len(each.documents)
+        rows.append({"text": each.text, "language": each.name} | rates | facts)
+        progress.advance(1)
     return rows
