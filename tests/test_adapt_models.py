@@ -86,7 +86,9 @@ def assert_same_ids(tokenizer, language):
 
 @pytest.mark.hub
 @pytest.mark.shared
-@pytest.mark.parametrize(("name", "split"), [("gpt2", "keep"), ("smollm2", "marks")])
+@pytest.mark.parametrize(
+    ("name", "split"), [("gpt2", "keep"), pytest.param("smollm2", "marks", marks=pytest.mark.long)]
+)
 def test_causal_models_keep_their_english(cli, name, split):
     import torch
 
@@ -125,6 +127,7 @@ def test_t5_still_fills_its_sentinels(cli):
 
 @pytest.mark.hub
 @pytest.mark.shared
+@pytest.mark.long
 def test_xlmr_pruned_and_extended_still_fills_its_mask(cli, tmp_path):
     import torch
 

@@ -226,6 +226,7 @@ def test_pretrained_bases(cli, model, language, flags, most_tokens, most_drift):
 
 
 @pytest.mark.shared
+@pytest.mark.long
 def test_continuing_beats_harvesting_on_a_bpe_base(cli, tmp_path):
     english = read_lines(NTREX / "train/eng.txt")
     model = train_base(

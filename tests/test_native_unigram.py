@@ -276,7 +276,10 @@ TWENTY = "spa rus ell heb hin ben tam tha jpn kor vie tur fin swa amh"
 @pytest.mark.shared
 @pytest.mark.parametrize(
     ("languages", "size", "most_gini", "sentencepiece_tokens"),
-    [(NTREX_STUDY, 8192, 0.03, 42.4), (NTREX_STUDY + TWENTY.split(), 32768, 0.02, 41.6)],
+    [
+        (NTREX_STUDY, 8192, 0.03, 42.4),
+        pytest.param(NTREX_STUDY + TWENTY.split(), 32768, 0.02, 41.6, marks=pytest.mark.long),
+    ],
 )
 def test_on_ntrex(cli, languages, size, most_gini, sentencepiece_tokens):
     train, dev, held = (

@@ -129,6 +129,7 @@ def test_batches_hold_their_texts(texts, data):
 
 
 @pytest.mark.shared
+@pytest.mark.long
 def test_all_of_ntrex_by_line_and_by_file(cli):
     flags = ["--input", *sorted(NTREX.glob("dev/*.txt")), "--vocab-size", 16384, "--output", "t"]
     cli("train", "unigram", "--engine", "native", *flags)
