@@ -119,9 +119,10 @@ def test_trained_tokenizers(trained, name):
     check()
 
 
-@pytest.mark.parametrize("split", ["o200k", "gpt2", "none"])
+@pytest.mark.parametrize("split", ["o200k", "qwen35", "gpt2", "none"])
 @pytest.mark.parametrize("digits", [None, "single", "three"])
 def test_it_covers_what_tokgate_trains(tmp_path, split, digits):
+    digits = "single" if (split, digits) == ("qwen35", "three") else digits  # which is refused
     (tmp_path / "t.json").write_text(json.dumps(bpe_document([], [("1", "2")], split, digits)))
     assert_same_ids(tokgate.load(tmp_path / "t.json"), ["a 121212 b"])
 
@@ -174,7 +175,7 @@ def test_the_classes_are_the_librarys_where_regex_differs(tmp_path):
     codes = [code for code in np.flatnonzero(differences).tolist() if not 0xD800 <= code < 0xE000]
     if not codes:
         pytest.skip("regex and tokenizers follow the same version of Unicode")
-    for name in "smollm2", "1-3-0-0":
+    for name in "smollm2", "1-3-0-0-0":
         tokenizer = written(tmp_path / f"{name}.json", ALL_BYTE_PAIRS, PRE_TOKENIZERS[name])
         assert_same_ids(tokenizer, [f"aa{chr(code)}a1{chr(code)}" for code in codes])
 

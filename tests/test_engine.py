@@ -22,7 +22,7 @@ from tokgate.train import engine
 from tokgate.train.words import Words, count_words
 from trainers import NTREX, NTREX_STUDY, ROOT, plain
 
-SPLITS = ["gpt2", "o200k", "whitespace", "none", r"regex:[ab]+|\d"]
+SPLITS = ["gpt2", "o200k", "qwen35", "whitespace", "none", r"regex:[ab]+|\d"]
 
 
 def as_counter(words):
@@ -124,7 +124,7 @@ def test_counts_past_two_to_the_31():
 
 
 @pytest.mark.interface
-@pytest.mark.parametrize("split", ["o200k", "gpt2", "whitespace"])
+@pytest.mark.parametrize("split", ["o200k", "qwen35", "gpt2", "whitespace"])
 @pytest.mark.parametrize("letters", ["a", "的一是不了人我在有他"])
 def test_a_megabyte_without_a_space(cli, tmp_path, split, letters):
     line = "".join(Random(0).choices(letters, k=2**20 // len(letters[0].encode())))

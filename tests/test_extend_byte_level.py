@@ -13,7 +13,7 @@ from sampletext import read_lines, write_lines
 from tokgate.tokenizer.formats.byte_level import LLAMA3_PATTERN
 from tokgate.tokenizer.formats.components import added_token, bpe_document, split_step
 from tokgate.train.extension.byte_level import PreTokenizer
-from tokgate.train.extension.combining_marks import with_marks
+from tokgate.train.extension.resplitting import with_marks
 from trainers import NTREX
 
 pytestmark = pytest.mark.interface

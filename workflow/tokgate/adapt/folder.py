@@ -85,7 +85,7 @@ def adapt(
         _write_tokenizer(change, record, checkpoint, scratch)
         written = JsonTokenizer(read_folder(scratch, str(output)))
         verify_weights(checkpoint, scratch, change.kept, written.vocab_size)
-        verify_protected(change.old, written, change.kept, protect)
+        verify_protected(change.resplit, written, change.kept, protect)
     return change._replace(new=written)
 
 

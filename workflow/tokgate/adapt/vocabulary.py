@@ -14,7 +14,8 @@ from tokgate.tokenizer.formats.tokenizer_json import JsonTokenizer
 from tokgate.tokenizer.importing.tokenizer_classes import FORCED
 from tokgate.tokenizer.stored import HUB_SENTENCEPIECE, MAPPING, TOKENIZER_CONFIG, TokenizerFiles
 from tokgate.train.extension.extending import extend_json
-from tokgate.train.extension.json_bases import new_piece_rows
+from tokgate.train.extension.json_bases import new_piece_rows, with_document
+from tokgate.train.extension.resplitting import with_qwen35
 from tokgate.train.pruning import ids_to_keep, pruned_tokenizer
 
 TOKENIZER_FILES = ("tokenizer.json", TOKENIZER_CONFIG, MAPPING)
@@ -27,6 +28,7 @@ class VocabularyChange(NamedTuple):
     new: JsonTokenizer
     kept: list[int]  # the old id of each kept token, indexed by its new id
     new_pieces: list[Row]  # the new tokens, after the kept ones; their `base_ids` are old ids
+    resplit: JsonTokenizer  # `old` with `--split qwen35` applied; protection is measured from here
 
 
 def change_vocabulary(
@@ -44,20 +46,22 @@ def change_vocabulary(
     """
     old = new = _as_exported(loaded)
     model_type = loaded.stored.model_config.get("model_type")
-    if settings.split == "marks" and model_type in FORCED:
+    if settings.split != "keep" and model_type in FORCED:
         raise TokgateError(
-            f"--split marks cannot be used: transformers loads every {model_type} model with "
-            f"{FORCED[model_type]}, which would restore the original pre-tokenizer"
+            f"--split {settings.split} cannot be used: transformers loads every {model_type} "
+            f"model with {FORCED[model_type]}, which would restore the original pre-tokenizer"
         )
-    kept = list(range(old.vocab_size))
+    if settings.split == "qwen35" and old.byte_level:
+        new = with_document(old, with_qwen35(old.document, old.stored.origin), old.stored.origin)
+    resplit, kept = new, list(range(old.vocab_size))
     with files_to_protect(old, protect) as kept_as_is:
         if settings.prune_to:
-            kept = ids_to_keep(old, settings.prune_to, files, kept_as_is, pinned, threads)
-            new = pruned_tokenizer(old, kept)
+            kept = ids_to_keep(resplit, settings.prune_to, files, kept_as_is, pinned, threads)
+            new = pruned_tokenizer(resplit, kept)
         if not settings.add:
-            return VocabularyChange(old, new, kept, [])
+            return VocabularyChange(old, new, kept, [], resplit)
         new, _ = extend_json(new, settings.extension, files, kept_as_is, settings.seed, threads)
-    return VocabularyChange(old, new, kept, new_piece_rows(old, new, len(kept), name))
+    return VocabularyChange(old, new, kept, new_piece_rows(old, new, len(kept), name), resplit)
 
 
 def _as_exported(loaded: Tokenizer) -> JsonTokenizer:

@@ -43,10 +43,12 @@ def adapt(
         if not sum(map(len, read_documents([file]))):
             raise no_text([file])
     with claimed([output], [*input, *(protect or []), *(eval or []), *Path(model).glob("*")]):
-        old, new, kept, _ = adapt_model(model, settings, texts, protected, output, threads)
+        old, new, kept, *_ = adapt_model(model, settings, texts, protected, output, threads)
     print(
         f"{output}: {old.vocab_size} pieces before, {len(kept)} of them kept, {new.vocab_size} now"
     )
     also = ", and the protected text is tokenized as before" if protected else ""
+    if protected and settings.split == "qwen35":
+        also = ", and no new piece changes the protected text (the new pre-tokenizer may)"
     print(f"Verified: the kept embeddings and all other weights are unchanged{also}.")
     print_audit(audit_files(old, new, held_out or texts, protected, threads, kept))

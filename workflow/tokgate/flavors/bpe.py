@@ -1,8 +1,8 @@
 """The `bpe` flavor, and the base class that it shares with `pa`."""
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
-from pydantic import field_validator
+from pydantic import field_validator, model_validator
 
 from tokgate.errors import TokgateError
 from tokgate.flavors.flavor import Files, Requirements, Trained, TrainingInputs
@@ -12,6 +12,8 @@ from tokgate.train.bpe_files import bpe_files, check_split
 
 if TYPE_CHECKING:
     from tokgate.train.bpe import BpeSettings
+
+SPLITS = ("o200k", "qwen35", "gpt2", "whitespace", "none")
 
 MinFrequency = Annotated[Count, Flag("The fewest occurrences that a merged pair may have.")]
 
@@ -24,7 +26,11 @@ class ByteLevelBpe(Trained):
     cost = ResourceModel(700, 28, 0.2, memory_power=DISTINCT_WORDS)
 
     split: Annotated[
-        str, Flag("The pre-tokenizer: o200k, gpt2, whitespace, none or regex:PATTERN.")
+        str,
+        Flag(
+            "The pre-tokenizer: o200k, qwen35, gpt2, whitespace, none or regex:PATTERN. For a "
+            "model that llama.cpp will serve, use qwen35."
+        ),
     ] = "o200k"
     newlines: Annotated[
         Literal["drop", "keep"], Flag("Whether training sees the newline at the end of each line.")
@@ -41,9 +47,15 @@ class ByteLevelBpe(Trained):
                 regex.compile(split.removeprefix("regex:"))
             except regex.error as error:
                 raise ValueError(f"the pattern does not compile: {error}") from None
-        elif split not in ("o200k", "gpt2", "whitespace", "none"):
-            raise ValueError(f"{split!r} is not o200k, gpt2, whitespace, none or regex:PATTERN")
+        elif split not in SPLITS:
+            raise ValueError(f"{split!r} is not {', '.join(SPLITS)} or regex:PATTERN")
         return split
+
+    @model_validator(mode="after")
+    def _digits_can_be_grouped(self) -> Self:
+        if (self.split, self.digits) == ("qwen35", "three"):
+            raise ValueError("`split: qwen35` tokenizes digits singly; remove `digits: three`")
+        return self
 
     @property
     def merges_wanted(self) -> int:

@@ -12,6 +12,7 @@ import regex
 from numpy.typing import NDArray
 
 from tokgate.kernels.jit import cache_folder
+from tokgate.kernels.splits import Split
 from tokgate.storage.atomic import write_atomic
 
 Table = NDArray[np.uint8]
@@ -41,6 +42,14 @@ def stored_table(name: str, build: Callable[[], Table]) -> Table:
         table[table & (SPACE | LETTER | NUMBER) == 0] |= OTHER
         write_atomic(path, table.tobytes(), contended=True)
     return np.fromfile(path, np.uint8)
+
+
+def for_split(table: Table, split: Split) -> Table:
+    """Return the table to scan with, in which combining marks are letters if `split` says so."""
+    if not split.marks_are_letters:
+        return table
+    is_mark = table & (OTHER | LOWER) == OTHER | LOWER
+    return np.where(is_mark, table ^ (OTHER | LETTER), table)
 
 
 @cache

@@ -14,6 +14,7 @@ class Split(NamedTuple):
     isolated_digits: int = (
         0  # if not 0, groups of this many DIGITs are split off before the pattern
     )
+    marks_are_letters: bool = False  # whether a mark can also start a word; see `classes.for_split`
 
 
 NAMED_SPLITS = {
@@ -21,6 +22,7 @@ NAMED_SPLITS = {
     "o200k": Split(O200K, digits=3),
     "llama3": Split(LLAMA3, digits=3),
     "qwen2": Split(LLAMA3, digits=1),
+    "qwen35": Split(LLAMA3, digits=1, marks_are_letters=True),
     "whitespace": Split(WHITESPACE),
     "none": Split(NONE),
 }

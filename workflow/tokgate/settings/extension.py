@@ -21,11 +21,11 @@ _Add = Annotated[
     Pieces | None, Flag("The number of pieces to add, including new special tokens.", int)
 ]
 _Split = Annotated[
-    Literal["keep", "marks"],
+    Literal["keep", "marks", "qwen35"],
     omit_if_default("keep"),
     Flag(
-        "For byte-level BPE: marks changes the pre-tokenizer to keep combining marks inside words, "
-        "which Indic scripts and Thai need."
+        "For byte-level BPE: keep combining marks inside words, which Indic scripts and Thai need. "
+        "marks changes only that. qwen35 replaces the pre-tokenizer with one that llama.cpp has."
     ),
 ]
 
@@ -115,7 +115,7 @@ class Adaptation(Model):
 
     @model_validator(mode="after")
     def _changes_something(self) -> Self:
-        if self.add is None and (self.special_tokens or self.split == "marks"):
+        if self.add is None and (self.special_tokens or self.split != "keep"):
             raise ValueError(
                 "--special-tokens and --split need --add, whose number includes new special tokens"
             )

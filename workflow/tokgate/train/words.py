@@ -14,7 +14,7 @@ import regex
 from numpy.typing import NDArray
 
 from tokgate.errors import TokgateError
-from tokgate.kernels.classes import CONTINUATION, NUMBER, class_table
+from tokgate.kernels.classes import CONTINUATION, NUMBER, class_table, for_split
 from tokgate.kernels.counting import Bytes, Ints, WordTable, add_words, rehash, word_keys
 from tokgate.kernels.scanning import SPARE, classify, scan
 from tokgate.kernels.splits import NAMED_SPLITS
@@ -108,7 +108,7 @@ def count_words(
 
     Each text is given as blocks, in the form that `training_blocks` yields.
     """
-    table = class_table()
+    table = for_split(class_table(), NAMED_SPLITS.get(split, NAMED_SPLITS["none"]))
 
     def add(block: bytes, counter: WordCounter) -> None:
         keep = keep_newlines and block.endswith(b"\n")

@@ -10,7 +10,15 @@ import tokenizers
 from numpy.typing import NDArray
 
 from tokgate.kernels import bpe, merging
-from tokgate.kernels.classes import CLASSES, CODE_POINTS, DIGIT, NUMBER, Table, stored_table
+from tokgate.kernels.classes import (
+    CLASSES,
+    CODE_POINTS,
+    DIGIT,
+    NUMBER,
+    Table,
+    for_split,
+    stored_table,
+)
 from tokgate.kernels.machine import aligned_zeros
 from tokgate.kernels.pair_table import ABSENT, pair_table
 from tokgate.kernels.scanning import classify
@@ -53,7 +61,8 @@ class BpeEncoder:
         self.left_to_library = frozenset([*added, *missing])
         self._dtype = np.dtype(np.uint16 if size <= 2**16 else np.int32)
         self._split = split
-        self._classes = library_classes(SINGLE_DIGITS in steps(document["pre_tokenizer"]))
+        classes = library_classes(SINGLE_DIGITS in steps(document["pre_tokenizer"]))
+        self._classes = for_split(classes, split)
         self._idle_scratches: SimpleQueue[bpe.Scratch] = SimpleQueue()
         self._model = _model(pieces, merges, size)
         self.is_within_limits = True

@@ -29,6 +29,10 @@ PATTERNS = {
         f"{_PREFIX}{_UPPER}*{_LOWER}+{_CONTRACTION}|{_PREFIX}{_UPPER}+{_LOWER}*{_CONTRACTION}"
         r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
     ),
+    "qwen35": (
+        rf"{_CONTRACTION[:-1]}|{_PREFIX}[\p{{L}}\p{{M}}]+|\p{{N}}"
+        r"| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    ),
     "whitespace": r"\w+|[^\w\s]+",
 }
 LLAMA3_PATTERN = (
@@ -41,6 +45,7 @@ NAMED_PATTERNS = {
     "o200k": PATTERNS["o200k"],
     "llama3": LLAMA3_PATTERN,
     "qwen2": QWEN2_PATTERN,
+    "qwen35": PATTERNS["qwen35"],
 }
 # `split: marks` puts this in place of `\p{L}+`. A mark that follows no letter, such as an emoji's
 # variation selector, is split as before.
@@ -61,7 +66,7 @@ DIGIT_PATTERNS = {
         ("o200k", r"\p{N}{1,3}", ""),
     ]
     for digits in DIGITS
-}
+} | {("qwen35", "single"): PATTERNS["qwen35"]}
 # These patterns are known to match every character, so they drop no text.
 COVERING_PATTERNS = PATTERNS["gpt2"], PATTERNS["o200k"], *DIGIT_PATTERNS.values()
 

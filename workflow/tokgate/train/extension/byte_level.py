@@ -21,7 +21,7 @@ from tokgate.tokenizer.formats.byte_level import alias
 from tokgate.tokenizer.formats.components import bpe_model
 from tokgate.tokenizer.formats.tokenizer_json import JsonTokenizer
 from tokgate.train.engine import Engine
-from tokgate.train.extension.combining_marks import with_marks
+from tokgate.train.extension.resplitting import with_marks
 from tokgate.train.words import WordCounter, Words, count_blocks
 
 FLOOR_SAMPLE = 2000  # the most documents of each file that the floor is estimated from
@@ -110,7 +110,7 @@ def report_floor(base: JsonTokenizer, files: Sequence[TextFile]) -> None:
         log.warning(
             "the base's pre-tokenizer splits words at combining marks, and no new piece can span "
             "such a split; `split: marks` (--split marks) would lower the minimum to %.1f tokens "
-            "per document",
+            "per document, and `split: qwen35` is the choice for a model that llama.cpp will serve",
             joined,
         )
 

@@ -26,15 +26,15 @@ from tokgate.tokenizer.formats.spm import (
 )
 from tokgate.tokenizer.formats.tokenizer_json import JsonTokenizer
 from tokgate.tokenizer.importing.side_files import SideFiles
-from tokgate.tokenizer.stored import Roles, TokenizerFiles
+from tokgate.tokenizer.stored import Roles
 from tokgate.train.extension.base import Base, Scored
 from tokgate.train.extension.harvest import harvest
 from tokgate.train.extension.json_bases import (
     extend_byte_level,
-    files_with,
     new_piece_rows,
     new_size,
     too_few_pieces,
+    with_document,
 )
 from tokgate.train.extension.model_ids import as_sentencepiece, with_new_pieces
 from tokgate.train.extension.unigram import continue_unigram
@@ -113,8 +113,7 @@ def extend_json(
         stand_in = as_sentencepiece(base)
         model = _extend_model(stand_in, settings, files, protect, seed, threads, whole_texts=True)
         document = with_new_pieces(base.document, model, base.vocab_size)
-    stored = TokenizerFiles(files_with(base, document), "tokenizer.json", "the new tokenizer")
-    return Extended(JsonTokenizer(stored), model)
+    return Extended(with_document(base, document, "the new tokenizer"), model)
 
 
 def _changes_spaces(base: JsonTokenizer, settings: Extension) -> bool:
@@ -152,10 +151,10 @@ def _extend_model(
     size = len(model.pieces)
     specials = _new_specials(model, settings.added_specials)
     target = new_size(settings, size, len(specials))
-    if settings.split == "marks":
+    if settings.split != "keep":
         raise TokgateError(
-            "`split: marks` is only for byte-level BPE; this base tokenizer does not split words "
-            "at combining marks"
+            f"`split: {settings.split}` is only for byte-level BPE; this base tokenizer does not "
+            "split words at combining marks"
         )
     compete = settings.characters == "compete"
     if compete and not (model_type(model) == "unigram" and model.trainer_spec.byte_fallback):

@@ -25,7 +25,7 @@ from tokgate.tokenizer.formats.tokenizer_json import JsonTokenizer
 from tokgate.tokenizer.importing.side_files import SideFiles
 from tokgate.tokenizer.importing.tokenizer_classes import FORCED, GENERIC
 from tokgate.tokenizer.stored import MAPPING, TOKENIZER_CONFIG, TokenizerFiles
-from tokgate.train.extension.combining_marks import with_marks
+from tokgate.train.extension.resplitting import with_marks, with_qwen35
 
 Files = dict[str, bytes]
 
@@ -58,11 +58,19 @@ def extend_byte_level(
     if settings.split == "marks":
         document = with_marks(document, origin)
         _require_same_cuts(base, document, protect)
-        if (model_type := base.stored.model_config.get("model_type")) in FORCED:
+        if document is not base.document:
             log.warning(
-                "`split: marks`: transformers will restore the original pre-tokenizer if this "
-                f"tokenizer is saved beside the config.json of a {model_type} model"
+                "llama.cpp cannot serve a tokenizer with `split: marks`; `split: qwen35` (--split "
+                "qwen35) also keeps combining marks inside words, and can be served"
             )
+    elif settings.split == "qwen35":
+        document = with_qwen35(document, origin)
+    model_type = base.stored.model_config.get("model_type")
+    if settings.split != "keep" and model_type in FORCED:
+        log.warning(
+            f"`split: {settings.split}`: transformers will restore the original pre-tokenizer if "
+            f"this tokenizer is saved beside the config.json of a {model_type} model"
+        )
     budget = wanted - len(specials)
     merges = continue_merging(base, document, files, protect, budget, specials, threads)
     if len(merges) < budget:
@@ -132,6 +140,11 @@ def files_with(base: JsonTokenizer, document: dict[str, Any]) -> Files:
         config["added_tokens_decoder"] = listed_tokens(document)
         files[TOKENIZER_CONFIG] = readable_json(config)
     return files | {"tokenizer.json": json.dumps(document, ensure_ascii=False).encode()}
+
+
+def with_document(base: JsonTokenizer, document: dict[str, Any], origin: str) -> JsonTokenizer:
+    """Return the tokenizer that has this tokenizer.json and the base's other settings."""
+    return JsonTokenizer(TokenizerFiles(files_with(base, document), "tokenizer.json", origin))
 
 
 def _spellings(base: JsonTokenizer, new: JsonTokenizer, first: int) -> Mapping[int, list[int]]:

@@ -1,7 +1,7 @@
-"""Change a pre-tokenizer so that combining marks stay with their letters (`split: marks`).
+"""Change a base tokenizer's pre-tokenizer so that combining marks stay with their letters.
 
 Patterns such as GPT-2's split a word at every combining mark, which breaks up words in the Indic
-scripts and in Thai.
+scripts and in Thai. `split: marks` edits the pattern, and `split: qwen35` replaces it.
 """
 
 import re
@@ -9,10 +9,24 @@ from typing import Any
 
 from tokgate.errors import TokgateError
 from tokgate.tokenizer.formats.byte_level import LETTERS_WITH_MARKS, PATTERNS
-from tokgate.tokenizer.formats.components import split_step, steps
+from tokgate.tokenizer.formats.components import byte_level_step, split_step, steps
 
 # Finds `\p{L}+` in a pattern. Character classes and other escapes are matched only to skip them.
 _LETTERS = re.compile(r"(\\p\{L\}\+)|\\.|\[\^?\]?(?:\\.|[^\]])*\]", re.DOTALL)
+
+
+def with_qwen35(document: dict[str, Any], origin: str) -> dict[str, Any]:
+    """Return a tokenizer.json that pre-tokenizes and merges as llama.cpp does for `qwen35`.
+
+    That includes turning off `ignore_merges`, with which Llama 3 looks up whole words first.
+    """
+    if any(step.get("add_prefix_space") for step in steps(document["pre_tokenizer"])):
+        raise TokgateError(f"`split: qwen35` cannot be applied: {origin} sets add_prefix_space")
+    splits = [split_step(PATTERNS["qwen35"]), byte_level_step()]
+    return document | {
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": splits},
+        "model": document["model"] | {"ignore_merges": False},
+    }
 
 
 def with_marks(document: dict[str, Any], origin: str) -> dict[str, Any]:
