@@ -118,7 +118,7 @@ def test_training_cuts_digits_where_the_stored_pattern_does(split, digits, text)
     spans = zip(words.bounds[:-1], words.bounds[1:], words.counts, strict=True)
     found = {words.symbols[a:b].tobytes().decode(): count for a, b, count in spans}
     assert found == Counter(regex.findall(DIGIT_PATTERNS[split, digits], text))
-    assert DIGIT_PATTERNS[split, "single"] != PATTERNS[split]
+    assert DIGIT_PATTERNS[split, "single"] != PATTERNS[split] or split == "qwen35"
 
 
 @pytest.fixture

@@ -32,9 +32,10 @@ COMMANDS = {
     "decode": ("encode", "Decode token ids to text."),
     "compare": ("compare", "Compare existing tokenizers on your text, without a config."),
     "tables": ("tables", "Write a study's tables and figures for a paper."),
-    "export": ("encode", "Convert a tokenizer for transformers or tiktoken."),
+    "export": ("export", "Convert a tokenizer for transformers, llama.cpp or tiktoken."),
+    "verify": ("export", "Check that llama.cpp, transformers or tiktoken gives a tokenizer's ids."),
 }
-_TAKE_LISTS = ("train", "adapt", "extend", "pack", "roundtrip")
+_TAKE_LISTS = ("train", "adapt", "extend", "pack", "roundtrip", "verify")
 _PATH_LISTS = ("--input", "--manifests", "--protect", "--eval", "--dev")
 PATH_JOINER = "\0"  # no command-line argument can contain a NUL
 

@@ -1,9 +1,8 @@
-"""The `encode`, `decode` and `export` commands, which work with a single tokenizer."""
+"""The `encode` and `decode` commands, which work with a single tokenizer."""
 
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal
 
 from tokgate.cli.options import (
     AllowedSpecial,
@@ -15,7 +14,7 @@ from tokgate.cli.options import (
 )
 from tokgate.pack.files import ids_dtype, parse_ids, read_ids
 from tokgate.pack.formats import DTYPES
-from tokgate.settings.stages import Dtype, Markers
+from tokgate.settings.stages import Dtype
 from tokgate.storage.atomic import atomic_file
 from tokgate.storage.outputs import claimed
 from tokgate.text.streams import decoded, decoded_stream
@@ -108,26 +107,3 @@ def decode(
         output,
         _read(tokenizer, input),
     )
-
-
-def export(
-    *,
-    tokenizer: TokenizerPath,
-    format: Literal["transformers", "tiktoken", "regex-bpe"],
-    output: Path,
-    renumber: bool = False,
-    markers: Markers | None = None,
-) -> None:
-    """Convert a tokenizer for transformers or tiktoken.
-
-    Args:
-        format: The format to write. tiktoken and regex-bpe (minbpe-style JSON) need byte-level BPE.
-        output: A folder for transformers, and a file for the other formats.
-        renumber: For regex-bpe: renumber the ids as that format needs, and write the mapping too.
-        markers: For transformers: which of BOS and EOS the tokenizer adds to a text. A causal model
-            needs bos. Default: both, except that an imported tokenizer keeps its own behaviour.
-    """
-    from tokgate.tokenizer.exporting.export import export as write
-
-    with claimed([output], files_read(tokenizer)):
-        print(*write(load(tokenizer), format, output, renumber, markers), sep="\n")

@@ -30,7 +30,7 @@ MAX_FAILURES = 20
 MAX_CHANGES = 10
 
 
-def _console() -> Console:
+def plain_console() -> Console:
     """Return a console that interprets no markup, since names and notes come from the user.
 
     Lines are not wrapped when the output is not a terminal.
@@ -41,7 +41,7 @@ def _console() -> Console:
     return console
 
 
-def _print(
+def print_table(
     title: str, caption: str, header: Sequence[str], rows: Iterable[Sequence[str]], names: int = 1
 ) -> None:
     """Print a table under its title and caption. The first `names` columns are left-aligned."""
@@ -50,7 +50,7 @@ def _print(
         table.add_column(name, justify="left" if index < names else "right", overflow="fold")
     for row in rows:
         table.add_row(*row)
-    console = _console()
+    console = plain_console()
     console.print(f"\n{title}", style="bold")
     console.print(caption)
     console.print(table)
@@ -75,7 +75,7 @@ def print_verdict(path: Path, config: str | None = None, has_trials: bool = Fals
     is_study = path.name == "gate.parquet"
     if is_study and tables.keys() >= {"fertility", "summary"}:
         print_tables(tables)
-    console = _console()
+    console = plain_console()
     failed = failures(gate)
     judged = checked(gate).total()
     console.print(f"\nConfig: {config}\n" if config else "\n", end="")
@@ -113,7 +113,7 @@ def _study_gate_line(path: Path) -> str:
 
 def print_unchecked() -> None:
     """Print a note that the verdict could not be checked for staleness, since it has no proofs."""
-    _console().print(
+    plain_console().print(
         "This is the stored verdict. The results have no proofs (records of what they were built "
         "from), so tokgate could not check it against the current config, sources and results."
     )
@@ -121,7 +121,7 @@ def print_unchecked() -> None:
 
 def print_out_of_date(path: Path, changes: Sequence[str]) -> None:
     """Print that there is no verdict because the results are stale, and list what changed."""
-    console = _console()
+    console = plain_console()
     console.print(f"No verdict: {path} is out of date.", style="bold red")
     for change in changes[:MAX_CHANGES]:
         console.print(f"  {change}", soft_wrap=True)
@@ -152,17 +152,17 @@ def print_tables(tables: Tables, *, every_language: bool = False) -> None:
     if len(languages) > MAX_LANGUAGE_COLUMNS:
         grid = [list(column) for column in zip(*grid, strict=True)]
         grid[0][0] = "language"
-    _print(
+    print_table(
         "Tokens per sentence",
         "Lower is cheaper. gini is the inequality between languages, where 0 is equal.",
         grid[0],
         grid[1:],
     )
     if any(map(unk_footnote_mark, fertility)):
-        _console().print(DEFLATED)
+        plain_console().print(DEFLATED)
     for row in tables["summary"]:
         if reason := row.get("lossy_reason"):
-            _console().print(f"{row['tokenizer']} is lossy: {reason}.")
+            plain_console().print(f"{row['tokenizer']} is lossy: {reason}.")
     print_domains(tables.get("domains", []))
 
     contrasts = [row for row in tables["gate"] if row["check"] == "token_ratio"]
@@ -170,7 +170,7 @@ def print_tables(tables: Tables, *, every_language: bool = False) -> None:
         languages = []  # with so many languages, show only the contrasts that the gate judged
     contrasts = [r for r in contrasts if r["language"] in languages or r["passed"] is not None]
     if contrasts:
-        _print(
+        print_table(
             "Contrasts",
             "The ratio is baseline tokens / candidate tokens. Above 1, the candidate is cheaper.",
             ["baseline", "candidate", "language", "ratio (95% CI)", "gate"],
@@ -191,15 +191,15 @@ def print_tables(tables: Tables, *, every_language: bool = False) -> None:
             for row in contrasts
             for note in all_caveats([row])
         }
-        _console().print("\n".join([*warnings, *interval_notes(contrasts)]))
+        plain_console().print("\n".join([*warnings, *interval_notes(contrasts)]))
     for each in advice(tables.get("choice", [])):
-        _console().print(f"\n{each.headline}")
+        plain_console().print(f"\n{each.headline}")
     if any(row["recommended"] and row["flops_per_sentence"] for row in tables.get("choice", [])):
-        _console().print(WHAT_COMPUTE_IS)
+        plain_console().print(WHAT_COMPUTE_IS)
     trials = tables.get("trials", [])
     for name in dict.fromkeys(row["trial"] for row in trials):
         own = [row for row in trials if row["trial"] == name]
-        _console().print(
+        plain_console().print(
             f"Trial {name} (a model with {own[0]['parameters']:,} parameters). "
             f"{next(findings(own, tables))}"
         )
@@ -214,19 +214,19 @@ def print_domains(rows: Sequence[Row]) -> None:
         )
     if rows:
         header = ["tokenizer", *dict.fromkeys(row["domain"] for row in rows)]
-        _print(
+        print_table(
             "Bytes per token",
             "Measured on each domain's documents. Higher is cheaper.",
             header,
             [[name, *own] for name, own in cells.items()],
         )
     if any(map(unk_footnote_mark, rows)):
-        _console().print(DEFLATED)
+        plain_console().print(DEFLATED)
 
 
 def print_audit(rows: Sequence[Row]) -> None:
     """Print how an extended or adapted tokenizer compares with its base on each text."""
-    _print(
+    print_table(
         "Audit: the given text, before and after the vocabulary change",
         "Fewer tokens is better. drift is the share of texts that are now tokenized differently.",
         ["text", "tokens before", "after", "<unk> before", "after", "new pieces used", "drift"],

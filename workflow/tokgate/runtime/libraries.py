@@ -4,8 +4,10 @@ import re
 from collections.abc import Callable
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
+from importlib.util import find_spec
 from pathlib import Path
 
+from tokgate.errors import TokgateError
 from tokgate.version import __version__
 
 
@@ -16,6 +18,12 @@ def library_version(name: str) -> str | None:
         return __version__ if name == "tokgate" else version(name)
     except PackageNotFoundError:
         return None
+
+
+def require_installed(module: str, purpose: str, requirement: str) -> None:
+    """Raise `TokgateError` if an optional library is missing, and say how to install it."""
+    if find_spec(module) is None:
+        raise TokgateError(f"{purpose} needs `{module}`: pip install {requirement}")
 
 
 def pinned_versions(requirements: Path) -> Callable[[str], str | None]:

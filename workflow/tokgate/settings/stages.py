@@ -1,6 +1,6 @@
 """The settings of corpora, datasets, trials, contrasts and the target language model."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -32,6 +32,8 @@ DEFAULT_SEED = 42
 Dtype = Literal["uint8", "uint16", "int32", "auto"]
 ShardFormat = Literal["megatron", "llmc", "nanotron"]
 Markers = Literal["both", "bos", "eos", "none"]
+RuntimeName = Literal["llama.cpp", "transformers", "tiktoken"]
+RUNTIMES: tuple[str, ...] = get_args(RuntimeName)
 
 _Weights = Annotated[dict[Name, Positive], Field(min_length=1)]
 

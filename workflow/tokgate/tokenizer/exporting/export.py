@@ -14,8 +14,8 @@ from tokgate.storage.outputs import not_ours, require_not_input
 from tokgate.storage.serialization import readable_json
 from tokgate.tokenizer.base import Tokenizer
 from tokgate.tokenizer.exporting.transformers import transformers_files
-from tokgate.tokenizer.formats.byte_level import COVERING_PATTERNS, PATTERNS
-from tokgate.tokenizer.formats.components import steps
+from tokgate.tokenizer.formats.byte_level import COVERING_PATTERNS
+from tokgate.tokenizer.formats.components import split_patterns
 from tokgate.tokenizer.formats.regex_bpe import RegexBpeTokenizer
 from tokgate.tokenizer.formats.tokenizer_json import JsonTokenizer
 from tokgate.tokenizer.stored import (
@@ -44,10 +44,6 @@ def export(
     `renumber` applies only to regex-bpe: it allows ids to change, and writes a map from old ids to
     new ids beside the file.
     """
-    if markers and target != "transformers":
-        raise TokgateError("--markers can only be used with --format transformers")
-    if renumber and target != "regex-bpe":
-        raise TokgateError("--renumber can only be used with --format regex-bpe")
     if (path / META).exists() or path.resolve() == Path(tokenizer.stored.origin).resolve():
         raise TokgateError(
             f"{path} contains a tokenizer that the export would overwrite; choose another output "
@@ -63,18 +59,10 @@ def export(
             for name, data in files.items():
                 (scratch / name).write_bytes(data)
         return [path]
-    if not isinstance(tokenizer, RegexBpeTokenizer) and not (
-        isinstance(tokenizer, JsonTokenizer) and tokenizer.lossless
-    ):
-        reason = (
-            f"; this one is lossy: {tokenizer.lossy_reason}"
-            if isinstance(tokenizer, JsonTokenizer)
-            else ""
-        )
-        raise TokgateError(f"only lossless byte-level BPE can be exported to {target}{reason}")
     if target == "tiktoken":
-        data, suffix, beside = _tiktoken(tokenizer), ".json", _tiktoken_settings(tokenizer)
+        suffix, (data, beside) = ".json", tiktoken_files(tokenizer)
     else:
+        tokenizer = _byte_level(tokenizer, target)
         ids = _regex_bpe_ids(tokenizer)
         data, suffix = _regex_bpe(tokenizer, ids), ".ids.json"
         moved = any(old != new for old, new in ids.items())
@@ -99,21 +87,20 @@ def export(
     return [path, side] if beside else [path]
 
 
+def _byte_level(tokenizer: Tokenizer, target: ExportFormat) -> ByteLevel:
+    """Return the tokenizer, or raise `TokgateError` if it is not lossless byte-level BPE."""
+    is_json = isinstance(tokenizer, JsonTokenizer)
+    if isinstance(tokenizer, ByteLevel) and (tokenizer.lossless or not is_json):
+        return tokenizer
+    reason = f"; this one is lossy: {tokenizer.lossy_reason}" if is_json else ""
+    raise TokgateError(f"only lossless byte-level BPE can be exported to {target}{reason}")
+
+
 def _pattern(tokenizer: ByteLevel) -> str | None:
     """Return the pre-tokenizer as one regex that matches words, or None if it does not split."""
     if isinstance(tokenizer, RegexBpeTokenizer):
         return tokenizer.split_pattern
-    found: list[str] = []
-    for step in steps(tokenizer.document["pre_tokenizer"]):
-        if step["type"] == "ByteLevel":
-            found += [PATTERNS["gpt2"]] * step.get("use_regex", True)
-        elif step.get("behavior") == "Isolated" and "Regex" in step.get("pattern", {}):
-            found.append(step["pattern"]["Regex"])
-        else:
-            raise TokgateError(
-                f"the pre-tokenizer's {step['type']} step cannot be exported as a regular "
-                "expression"
-            )
+    found = split_patterns(tokenizer.document)
     if len(found) > 1:
         raise TokgateError(
             "this tokenizer's pre-tokenizer has several steps, but the export format allows only "
@@ -163,21 +150,20 @@ def _mergeable(tokenizer: ByteLevel) -> list[int]:
     return ids
 
 
-def _tiktoken(tokenizer: ByteLevel) -> bytes:
+def tiktoken_files(tokenizer: Tokenizer) -> tuple[bytes, bytes]:
+    """Return the contents of a tiktoken rank file, and of the settings file that goes beside it."""
+    tokenizer = _byte_level(tokenizer, "tiktoken")
     ids = _mergeable(tokenizer)
     if ids[256:] != sorted(ids[256:]):
         raise TokgateError(
             "tiktoken applies merges in the order of their ids, but this tokenizer's merges are "
             "in a different order"
         )
-    return b"".join(
+    ranks = b"".join(
         b"%s %d\n" % (base64.b64encode(tokenizer.piece_bytes(i)), i) for i in sorted(ids)
     )
-
-
-def _tiktoken_settings(tokenizer: ByteLevel) -> bytes:
     pattern = _pattern(tokenizer) or r"[\s\S]+"
-    return readable_json({"pat_str": pattern, "special_tokens": tokenizer.special_tokens})
+    return ranks, readable_json({"pat_str": pattern, "special_tokens": tokenizer.special_tokens})
 
 
 def _regex_bpe_ids(tokenizer: ByteLevel) -> dict[int, int]:

@@ -19,7 +19,7 @@ from tokgate.tokenizer.formats.components import (
     steps,
     template_processor,
 )
-from tokgate.tokenizer.formats.inspection import is_byte_level
+from tokgate.tokenizer.formats.inspection import is_byte_level, own_markers
 from tokgate.tokenizer.formats.spm import SentencePieceTokenizer, declared_markers
 from tokgate.tokenizer.formats.tokenizer_json import JsonTokenizer
 from tokgate.tokenizer.importing.model_folder import declared_template, read_document
@@ -61,6 +61,19 @@ def transformers_files(tokenizer: Tokenizer, markers: Markers | None = None) -> 
         MAPPING: tokenizer.mapping_file(),
         TOKENIZER_CONFIG: readable_json(config),
     }
+
+
+def added_to_prompts(tokenizer: Tokenizer) -> BosEos | None:
+    """Return the BOS and EOS ids that the tokenizer's own files add to a text in transformers.
+
+    The result is None if the files leave that to the export, as those that tokgate trains do.
+    """
+    side = SideFiles(tokenizer.stored)
+    if not _says_how_to_mark(tokenizer, side):
+        return None
+    specials = tokenizer.special_tokens
+    found = own_markers(_document(tokenizer, side), specials)
+    return BosEos.of(found.get("bos"), found.get("eos"))
 
 
 def files_for_shards(tokenizer: Tokenizer, frame: BosEos) -> dict[str, bytes]:

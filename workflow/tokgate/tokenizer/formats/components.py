@@ -6,6 +6,7 @@ Here and elsewhere in this package, a `document` is a parsed tokenizer.json.
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from tokgate.errors import TokgateError
 from tokgate.tokenizer.formats.byte_level import ALIASES, DIGIT_PATTERNS, PATTERNS, digit_pattern
 
 _WORD = r"\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\x{200C}\x{200D}"  # what `regex` means by \w
@@ -23,6 +24,33 @@ def steps(component: dict[str, Any] | None) -> Iterator[dict[str, Any]]:
 def preprocessing_steps(document: dict[str, Any]) -> list[dict[str, Any]]:
     """Return the normaliser and pre-tokenizer steps, in the order in which they are applied."""
     return [*steps(document.get("normalizer")), *steps(document.get("pre_tokenizer"))]
+
+
+def adds_a_space(step: dict[str, Any]) -> bool:
+    """Return whether a step of a SentencePiece-style tokenizer.json puts a space before a text."""
+    is_off = step.get("prepend_scheme") == "never" or step.get("add_prefix_space") is False
+    return step["type"] in ("Prepend", "Metaspace") and not is_off
+
+
+def split_patterns(document: dict[str, Any]) -> list[str]:
+    """Return the regular expressions that a byte-level pre-tokenizer splits by, one after another.
+
+    Raise `TokgateError` for a step that no regular expression stands for.
+    """
+    found: list[str] = []
+    for step in steps(document["pre_tokenizer"]):
+        if step["type"] == "ByteLevel":
+            found += [PATTERNS["gpt2"]] if step.get("use_regex", True) else []
+        elif step["type"] == "Digits" and step.get("individual_digits"):
+            found.append(digit_pattern("single"))
+        elif step.get("behavior") == "Isolated" and "Regex" in step.get("pattern", {}):
+            found.append(step["pattern"]["Regex"])
+        else:
+            raise TokgateError(
+                f"the pre-tokenizer's {step['type']} step cannot be exported as a regular "
+                "expression"
+            )
+    return found
 
 
 def vocab_ids(model: dict[str, Any]) -> dict[str, int]:

@@ -16,6 +16,7 @@ from tokgate.tokenizer.formats.byte_level import (
     QWEN2_PATTERN,
     alias,
     last_merge,
+    unalias,
 )
 from tokgate.tokenizer.formats.components import added_token, bpe_model, byte_level_document
 from tokgate.tokenizer.importing.side_files import SideFiles
@@ -60,6 +61,16 @@ def from_ranks(stored: TokenizerFiles, side: SideFiles) -> tuple[dict[str, Any],
         f"tiktoken drops the text that the pattern in {where} does not match; tokgate keeps it"
     )
     return document, ([dropping] if matched != _EVERY_KIND else [])
+
+
+def tiktoken_arguments(stored: TokenizerFiles) -> dict[str, Any]:
+    """Return the arguments with which `tiktoken.Encoding` runs a rank file."""
+    settings, _ = _rank_settings(stored, SideFiles(stored))
+    return {
+        "pat_str": NAMED_PATTERNS.get(settings.pat_str, settings.pat_str),
+        "mergeable_ranks": {unalias(text): rank for text, rank in _read_ranks(stored).items()},
+        "special_tokens": settings.special_tokens,
+    }
 
 
 def _rank_settings(stored: TokenizerFiles, side: SideFiles) -> tuple[_RankSettings, str]:

@@ -14,6 +14,7 @@ from sentencepiece.sentencepiece_model_pb2 import ModelProto
 from tokgate.errors import TokgateError
 from tokgate.tokenizer.formats.components import (
     added_token,
+    adds_a_space,
     merge_pairs,
     preprocessing_steps,
     vocab_ids,
@@ -121,9 +122,7 @@ def _settings(tokenizer: JsonTokenizer) -> Any:
             normalizer.precompiled_charsmap = base64.b64decode(step["precompiled_charsmap"] or "")
         if step["type"] == "WhitespaceSplit" or step.get("pattern") == {"Regex": " {2,}"}:
             normalizer.remove_extra_whitespaces = True
-        if step["type"] in ("Prepend", "Metaspace"):
-            off = step.get("prepend_scheme") == "never" or step.get("add_prefix_space") is False
-            normalizer.add_dummy_prefix |= not off
+        normalizer.add_dummy_prefix |= adds_a_space(step)
     return model
 
 
