@@ -311,3 +311,18 @@ def rare_pieces(evidence: Evidence, limit: float | None) -> Iterator[Row]:
         row = {"tokenizer": name, "dataset": dataset, "value": rare[dataset, name]}
         row["note"] = f"out of {size:,} pieces, in a dataset of {total:,} tokens"
         yield _at_most(row, math.floor(limit * size) if limit and limit < 1 else limit)
+
+
+@check(
+    comparison="exactly",
+    remedy="Use the setting that the failure names, or remove the runtime from `gate.runtimes`. "
+    "`bpe` and `pa` with `split: qwen35` give the same ids in all three runtimes.",
+)
+def runtime(evidence: Evidence, limit: float | None) -> Iterator[Row]:
+    """Check that each tokenizer can be exported with the same ids to each of `gate.runtimes`."""
+    for found in evidence.tables.get("runtimes", []):
+        if found["runtime"] in evidence.runtimes:
+            name, exact = found["tokenizer"], found["exact"]
+            note = found["runtime"] + (f": {found['note']}" if found["note"] else "")
+            row = {"tokenizer": name, "value": float(exact), "note": note}
+            yield _judged(row, 1.0, exact, informs=name in evidence.references)

@@ -49,6 +49,7 @@ class Evidence:
     sizes: Mapping[str, int | None] = field(default_factory=dict)  # requested vocabulary sizes
     contrasts: Sequence[Contrast] = ()
     seed: int = DEFAULT_SEED
+    runtimes: Sequence[str] = ()  # the programs that have to give each tokenizer's ids
     _totals: dict[tuple[str, str], Floats] = field(default_factory=dict, init=False)
 
     @cached_property

@@ -2,15 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import create_model
 
 from tokgate.analysis.checks import CHECKS
 from tokgate.analysis.evidence import Evidence
 from tokgate.errors import abbreviated
-from tokgate.settings.fields import Model
-from tokgate.settings.stages import Contrast, Dataset
+from tokgate.settings.fields import Distinct, Model, omit_if_default
+from tokgate.settings.stages import Contrast, Dataset, RuntimeName
 from tokgate.storage.tables import Row
 
 NOT_CHECKED = "not_checked"
@@ -19,11 +19,12 @@ LIMITS = {name: check.limit for name, check in CHECKS.items() if check.limit}
 
 class _Gate(Model):
     contrasts: list[Contrast] = []
+    runtimes: Annotated[list[RuntimeName], Distinct, omit_if_default([])] = []
 
     @property
     def limits(self) -> dict[str, float]:
         """The limits that the config sets, by key."""
-        return self.model_dump(exclude={"contrasts"}, exclude_none=True)
+        return self.model_dump(exclude={"contrasts", "runtimes"}, exclude_none=True)
 
 
 if TYPE_CHECKING:

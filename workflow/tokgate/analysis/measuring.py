@@ -25,6 +25,7 @@ MEASURED = (
     "cuts",
     "fallbacks",
     "leaks",
+    "runtimes",
     *AGAINST_BASE,
 )
 
@@ -49,11 +50,14 @@ def measure(
     name and tokenizer to audit it against. The workflow passes what only it knows as `facts`, which
     are extra columns of the summary, and as `leaks`.
     """
+    from tokgate.serving.runtimes import runtime_rows  # it loads both tokenizer libraries
+
     tables = fertility_tables(name, tokenizer, sentences, study, threads)
     tables["summary"][0] |= {"family": name, "replicate": 1, **(facts or {})}
     tables |= {
         "domains": domain_rows(tokenizer, domains or {}),
         "cuts": awkward_text_rows(tokenizer),
+        "runtimes": list(runtime_rows(tokenizer, {name: sentences[name] for name in study})),
     }
     tables["leaks"] = list(leaks)
     tables |= {"convergence": convergence(tokenizer), "rounds": _recorded(tokenizer, "rounds")}

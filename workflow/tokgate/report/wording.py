@@ -162,6 +162,8 @@ def failure_line(row: Row) -> str:
     """Describe a failed gate row in one line: the check, its subject, its value and its limit."""
     subject = row["tokenizer"] + (f" against {row['baseline']}" if row["baseline"] else "")
     where = ", ".join(filter(None, [subject, row["dataset"], row.get("source"), row["language"]]))
+    if row["check"] == "runtime":
+        return f"runtime ({where}): it has no exact export to {row['note']}"
     value = f"{row['value']:.6g}" if row["ci_low"] is None else interval(row)
     # A stored gate may have a check that a later version of tokgate added.
     needs = CHECKS[row["check"]].comparison if row["check"] in CHECKS else "to meet its limit of"
@@ -183,4 +185,10 @@ def coverage_lines(gate: Sequence[Row]) -> list[str]:
     for note, names in gaps.items():
         subject = f" for {abbreviated(names, MAX_NAMES)}" if names else ""
         lines.append(f"Not checked{subject}: {note}.")
+    exceptions: dict[str, list[str]] = {}
+    for row in gate:
+        if row["check"] == "runtime" and row["passed"] and ": " in row["note"]:
+            exceptions.setdefault(row["note"], []).append(row["tokenizer"])
+    for note, names in exceptions.items():
+        lines.append(f"Known exception for {abbreviated(names, MAX_NAMES)} in {note}.")
     return lines

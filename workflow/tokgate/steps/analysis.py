@@ -44,7 +44,7 @@ RECORDED_LIBRARIES = (
 
 
 @step(
-    version=5,
+    version=6,
     libraries=("pyarrow", "fonttools", "pandas"),
     encodes=True,
     files=("*.parquet",),
@@ -180,7 +180,9 @@ def gate(
         for name, settings in study.tokenizers.items()
     }
     imported = _imported(study, found["summary"])
-    evidence = Evidence(found, imported, sizes, study.gate.contrasts, study.seed)
+    evidence = Evidence(
+        found, imported, sizes, study.gate.contrasts, study.seed, study.gate.runtimes
+    )
     rows = judge(evidence, study.gate.limits)
     rows += [*limit_gaps(evidence, study.gate.limits, rows)]
     ungated = sorted(study.datasets.keys() - set(study.gated))
@@ -229,7 +231,7 @@ def pack(
     write_table(table, "gate", [*rows, *packing_gaps(unpacked, []), *leak_gaps(study.datasets)])
 
 
-@step(version=4, libraries=("jinja2", "matplotlib", "pandas"), estimate=fixed(2000))
+@step(version=5, libraries=("jinja2", "matplotlib", "pandas"), estimate=fixed(2000))
 def report(job: Job, gate: Path, choice: Path, tables: list[Path], page: Path) -> None:
     """Write report.html."""
     from tokgate.report.page import write_page

@@ -98,6 +98,7 @@ SCHEMAS = {
     "leaks": _schema(
         tokenizer=TEXT, language=TEXT, split=TEXT, found_in=TEXT, sentences=INT, leaked=INT
     ),
+    "runtimes": _schema(tokenizer=TEXT, runtime=TEXT, exact=BOOL, route=TEXT, note=TEXT),
     "blend": _schema(
         dataset=TEXT,
         tokenizer=TEXT,
