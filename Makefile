@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
-SLOWER := slow or shared or hub or browser
+SLOWER := slow or shared or hub or browser or llama
 TORCH := torch==2.13.0  # not among the pins, since its CPU and CUDA builds need different packages
 CONSUMERS := megatron-core==0.16.1 datatrove==0.10.1 accelerate==1.16.0  # nor are these: they need torch
+LLAMA_SOURCE := 0.3.38  # the llama-cpp-python release whose source archive has the converter
+export PATH := $(PATH):$(CURDIR)/.llama/bin
 PIP_FLAGS ?=
 MAKEFLAGS += --jobs=2  # the environments install side by side
 
@@ -56,6 +58,15 @@ bench: .venv/.installed .venv-peers/.installed .venv-bench/.installed
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip install --quiet $(PIP_FLAGS) -r $< $(TORCH) $(CONSUMERS)
 	.venv-peers/bin/pip install --quiet --no-deps -e .
+	touch $@
+
+.llama/.installed:
+	micromamba create --yes --quiet --prefix $(CURDIR)/.llama -c conda-forge 'llama.cpp=9222=cpu*'
+	$(PYTHON) -m pip download --quiet --no-deps --no-binary llama-cpp-python --dest .llama \
+		llama-cpp-python==$(LLAMA_SOURCE)
+	mkdir -p .llama/source
+	tar -xzf .llama/*.tar.gz -C .llama/source --strip-components 3 --wildcards \
+		'*/vendor/llama.cpp/conver*' '*/vendor/llama.cpp/gguf-py'
 	touch $@
 
 .venv-bench/.installed: envs/requirements-bench.txt

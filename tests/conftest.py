@@ -76,6 +76,8 @@ def pytest_runtest_setup(item):
         pytest.skip("needs tokenizers from huggingface.co")
     if item.get_closest_marker("browser") and not shutil.which("chromium"):
         pytest.skip("needs chromium on PATH")
+    if item.get_closest_marker("llama") and not shutil.which("llama-tokenize"):
+        pytest.skip("needs llama.cpp on PATH; see `make .llama/.installed`")
     if item.get_closest_marker("peers"):
         pytest.importorskip("transformers", reason="needs the environment in .venv-peers")
 

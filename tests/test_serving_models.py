@@ -1,0 +1,138 @@
+"""Whole models in llama.cpp, through its own converter and server, against transformers."""
+
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from urllib.request import ProxyHandler, Request, build_opener
+
+import pytest
+
+import tokgate
+from projects import call
+from trainers import NTREX, ROOT
+
+pytestmark = [pytest.mark.peers, pytest.mark.llama]
+
+SOURCE = ROOT / ".llama/source"
+CONVERTER = SOURCE / "convert_hf_to_gguf.py"
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@pytest.fixture(autouse=True)
+def needs_the_converter():
+    if not CONVERTER.exists():
+        pytest.skip("needs llama.cpp's converter; see `make .llama/.installed`")
+
+
+@contextmanager
+def server(model):
+    """Gives a function that posts to llama-server."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    opener = build_opener(ProxyHandler({}))
+
+    def post(path, **body):
+        request = Request(f"http://127.0.0.1:{port}/{path}", json.dumps(body).encode())
+        return json.load(opener.open(request))
+
+    flags = ["--model", model, "--host", "127.0.0.1", "--port", str(port), "--ctx-size", "512"]
+    with subprocess.Popen(["llama-server", *flags], stderr=subprocess.DEVNULL) as process:
+        try:
+            while process.poll() is None:
+                with suppress(OSError):
+                    post("tokenize", content="")
+                    break
+                time.sleep(0.1)
+            yield post
+        finally:
+            process.terminate()
+
+
+@pytest.mark.hub
+@pytest.mark.shared
+def test_the_manuals_model_generates_as_in_transformers(tmp_path):
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    files = {"tamil": "train/tam", "tamil-test": "eval/tam", "english": "train/eng"}
+    for name, source in files.items():
+        (tmp_path / f"{name}.txt").symlink_to(NTREX / f"{source}.txt")
+    (tmp_path / "llama.cpp").symlink_to(SOURCE)
+    page = (ROOT / "docs/serving.md").read_text()
+    [commands] = re.findall(r"```console\n(tokgate .*?)```", page, re.S)
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    assert "Paris" in call(tmp_path, ["bash", "-ec"], commands, PATH=path).stdout
+
+    tokenizer = AutoTokenizer.from_pretrained(tmp_path / "smol-tamil")
+    model = AutoModelForCausalLM.from_pretrained(tmp_path / "smol-tamil", dtype=torch.float32)
+    with server(tmp_path / "model.gguf") as post:
+        for prompt in "The capital of France is", "இது என் புத்தகம். தமிழ்நாட்டில்":
+            ids = tokenizer(prompt, return_tensors="pt")
+            expected = model.generate(**ids, max_new_tokens=6, do_sample=False)[0, -6:].tolist()
+            found = post(
+                "completion", prompt=prompt, n_predict=6, temperature=0, return_tokens=True
+            )
+            assert found["tokens"] == expected
+
+
+@pytest.mark.hub
+@pytest.mark.shared
+def test_verify_catches_the_stock_converter(cli, refused, tmp_path):
+    flags = "--input", NTREX / "train/tam.txt", "--add", 500, "--split", "marks"
+    assert "`split: qwen35`" in cli("adapt", "--model", SMOLLM2, *flags, "--output", "m").err
+    call(tmp_path, [sys.executable, CONVERTER], "m", "--vocab-only", "--outfile", "stock.gguf")
+    verify = "verify", "--tokenizer", "m", "--input", NTREX / "eval/tam.txt", "--against"
+    printed = cli(*verify, "stock.gguf", status=1).out
+    assert re.search(r"tam.txt +400 +0 +0.00%", printed)
+    assert "The first difference is in text 1 of" in printed
+    assert "transformers gives the same ids" in cli(*verify, "m").out
+    flags = "--format", "gguf", "--converter", CONVERTER, "--output", "m.gguf"
+    assert "`split: qwen35`" in refused("export", "--tokenizer", "m", *flags)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "bpe --split qwen35 --chat-template chatml",
+        "sp_bpe --special-tokens <user> <assistant> <system>",
+    ],
+)
+def test_a_new_model_gets_the_same_chat_prompts(cli, text, flags):
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    cli(
+        "train",
+        *flags.split(),
+        "--vocab-size",
+        500,
+        "--input",
+        text / "train/en.txt",
+        "--output",
+        "t",
+    )
+    shape = {"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 2}
+    LlamaForCausalLM(LlamaConfig(vocab_size=512, num_hidden_layers=1, **shape)).save_pretrained("m")
+    cli(
+        "export",
+        "--tokenizer",
+        "t",
+        "--format",
+        "transformers",
+        "--markers",
+        "bos",
+        "--output",
+        "m",
+    )
+    cli("export", "--tokenizer", "m", "--format", "gguf", "--converter", CONVERTER, "--output", "g")
+    roles = "system", "user", "assistant", "user"
+    messages = [{"role": role, "content": f"the {role} text"} for role in roles]
+    with server("g") as post:
+        prompt = post("apply-template", messages=messages)["prompt"]
+        ids = post("tokenize", content=prompt, add_special=True)["tokens"]
+    assert ids == tokgate.load("t").apply_chat_template(messages, add_generation_prompt=True)
