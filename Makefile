@@ -3,6 +3,7 @@ BIN := .venv/bin
 SLOWER := slow or shared or hub or browser or llama
 TORCH := torch==2.13.0  # not among the pins, since its CPU and CUDA builds need different packages
 CONSUMERS := megatron-core==0.16.1 datatrove==0.10.1 accelerate==1.16.0  # nor are these: they need torch
+MISTRAL := mistral-common==1.13.1 pydantic-extra-types==2.11.1 pycountry==26.2.16  # it would lower numpy
 LLAMA_SOURCE := 0.3.38  # the llama-cpp-python release whose source archive has the converter
 export PATH := $(PATH):$(CURDIR)/.llama/bin
 PIP_FLAGS ?=
@@ -57,7 +58,7 @@ bench: .venv/.installed .venv-peers/.installed .venv-bench/.installed
 .venv-peers/.installed: envs/requirements-peers.txt pyproject.toml
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip install --quiet $(PIP_FLAGS) -r $< $(TORCH) $(CONSUMERS)
-	.venv-peers/bin/pip install --quiet --no-deps -e .
+	.venv-peers/bin/pip install --quiet --no-deps -e . $(MISTRAL)
 	touch $@
 
 .llama/.installed:

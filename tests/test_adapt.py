@@ -8,7 +8,7 @@ import pytest
 
 import tokgate
 from checkpoints import WIDTH, load_tensors, made_up_model
-from sampletext import read_lines, write_lines
+from sampletext import programs, read_lines, sentences, write_documents, write_lines
 from tokgate.adapt import folder as writing
 from tokgate.adapt.safetensors import as_floats, as_stored
 from tokgate.storage.tables import read_table
@@ -119,7 +119,7 @@ def test_the_read_back_finds_changed_protected_text(refused, monkeypatch, text, 
     original = writing.change_vocabulary
     monkeypatch.setattr(writing, "change_vocabulary", unguarded)
     words = [*command(), "--add", 5, "--protect", text / "dev/nan.txt"]
-    assert "would be tokenized differently" in refused(*words)
+    assert "changes the tokenization of" in refused(*words)
 
 
 def test_outputs_never_replace_anything_but_an_untouched_earlier_one(
@@ -162,7 +162,7 @@ def test_outputs_never_replace_anything_but_an_untouched_earlier_one(
             "the config's vocab_size of 700",
         ),
         ({"config": {"quantization_config": {"bits": 4}}}, "--add 5", "quantised"),
-        ({"config": {"vocab_size": None}}, "--add 5", "no top-level vocab_size"),
+        ({"config": {"vocab_size": None}}, "--add 5", "has no vocab_size"),
         ({"config": {"decoder_vocab_size": 9}}, "--add 5", "decoder_vocab_size"),
         (
             {"config": {"model_type": "qwen2"}, "rows": 704},
@@ -234,3 +234,104 @@ def test_extend_leaves_a_models_folder_alone(refused, command, trained):
     assert "ordinary piece" in refused(
         "extend", *flags, "--special-tokens", "<0x41>", "--output", "x"
     )
+
+
+def config_of(folder, name="config.json"):
+    return json.loads((folder / name).read_text())
+
+
+@pytest.mark.parametrize("top", [700, None])
+@pytest.mark.parametrize("nested", [{"vocab_size": 700}, {}])
+def test_nested_sizes_ids_and_further_tables_follow(cli, tmp_path, command, top, nested):
+    further = ["model.layers.9.embed_tokens.weight", "model.layers.9.shared_head.head.weight"]
+    rows = np.random.default_rng(1).normal(size=(700, WIDTH)).astype(np.float32)
+    audio = {"vocab_size": 2048, "pad_token_id": 699}
+    config = {"vocab_size": top, "text_config": nested, "image_token_id": 699, "audio": audio}
+    words = command(config=config, **dict.fromkeys([*further, "head.weight"], rows))
+    (tmp_path / "model/processor_config.json").write_text('{"image_token_id": 699}')
+    cli(*words, "--prune-to", 600, "--add", 10)
+    new = config_of(tmp_path / "new")
+    assert (new["vocab_size"], new["text_config"]["vocab_size"]) == (top and 610, 610)
+    assert new["image_token_id"] == 599 and new["audio"] == audio
+    assert config_of(tmp_path / "new", "processor_config.json") == {"image_token_id": 599}
+    tensors = load_tensors(tmp_path / "new/model.safetensors")
+    for name in *further, "head.weight":
+        assert len(tensors[name]) == 610 and (tensors[name][599] == rows[699]).all()
+
+
+def test_a_table_of_integers_by_id_is_refused(refused, command):
+    routes = {"model.layers.0.gate.tid2eid": np.zeros((700, 2), np.int8)}
+    assert "tid2eid" in refused(*command(**routes), "--add", 5)
+
+
+@pytest.mark.parametrize(
+    ("flags", "pad", "image"),
+    [("--add 2", 703, 704), ("--add 60", 760, 768), ("--prune-to 600", 600, 704)],
+)
+def test_ids_past_the_vocabulary_stay_there(cli, tmp_path, command, flags, pad, image):
+    cli(*command(rows=704, config={"pad_token_id": 703, "image_token_id": 704}), *flags.split())
+    new = config_of(tmp_path / "new")
+    assert (new["pad_token_id"], new["image_token_id"]) == (pad, image)
+    assert (tables(tmp_path / "new")[0][pad] == tables(tmp_path / "model")[0][703]).all()
+
+
+def test_pieces_with_the_same_parts_get_different_rows(cli, tmp_path, command):
+    words = command()
+    words[4] = write_lines(tmp_path / "a.txt", ["@#", "#@", "@@", "@#@#"] * 3)
+    cli(*words, "--add", 4)
+    rows = tables(tmp_path / "new")[0]
+    assert len(np.unique(rows, axis=0)) == 704
+    for new in read_table(tmp_path / "new/new_pieces.parquet"):
+        np.testing.assert_allclose(rows[new["id"]], rows[new["base_ids"]].mean(axis=0), atol=0.1)
+
+
+def test_pruning_keeps_whitespace_and_says_what_the_audit_hides(cli, tmp_path, text):
+    code = write_documents(tmp_path / "code.jsonl", programs(30, 0))
+    flags = "--input", code, text / "train/en.txt", "--documents", "--separator", "\n\n"
+    cli("train", "bpe", "--vocab-size", 700, *flags, "--output", "t")
+    made_up_model(tmp_path / "model", tmp_path / "t")
+    flags = "--input", text / "train/en.txt", "--prune-to", 400, "--output", "new"
+    printed = cli("adapt", "--model", "model", *flags)
+    before, after = ({p for p in tokgate.load(name).pieces if p.isspace()} for name in ("t", "new"))
+    assert before == after and len(before) > 8
+    assert "pieces with a line break were pruned" in printed.err
+    assert "understates" in printed.out
+
+
+def test_a_finished_extension_gives_the_same_model(cli, refused, tmp_path, command, text, trained):
+    flags = "--add", 40, "--split", "qwen35", "--protect", text / "dev/en.txt"
+    cli(*command(), *flags)
+    cli(
+        "extend", "--tokenizer", "model", "--input", text / "train/nan.txt", *flags, "--output", "e"
+    )
+    finished = "adapt", "--model", "model", "--output", "other", "--tokenizer"
+    cli(*finished, "e", *flags[4:])
+    for name in "model.safetensors", "config.json", "tokenizer_config.json":
+        assert (tmp_path / "other" / name).read_bytes() == (tmp_path / "new" / name).read_bytes()
+    assert tokgate.load("other").document == tokgate.load("new").document
+    assert "is not an extension" in refused(*finished, trained("extend_bpe"))
+    assert "is not an extension" in refused(*finished, "model")
+    assert "without --add" in refused(*finished, "e", "--add", 5)
+    assert "either --input or" in refused(*finished, "e", "--input", text / "train/nan.txt")
+
+
+@pytest.mark.parametrize("flavor", ["pa", "sp_bpe"])
+def test_dev_text_evens_out_unequal_inputs(cli, tmp_path, command, text, flavor):
+    words = command(flavor)
+    large = write_lines(tmp_path / "no.txt", sentences("no", 9750, "more"))
+    small = write_lines(tmp_path / "nan.txt", sentences("nan", 150, "more"))
+    words[4:5] = large, small
+    gaps = []
+    for flags in [], ["--dev", text / "dev/no.txt", text / "dev/nan.txt"]:
+        cli(*words, "--add", 200, *flags)
+        lines = (read_lines(text / f"eval/{name}.txt") for name in ("no", "nan"))
+        costs = [sum(map(len, tokgate.load("new").encode_batch(each))) for each in lines]
+        gaps.append(max(costs) / min(costs))
+    assert gaps[0] > 1.5 and gaps[1] < 1.1
+
+
+def test_dev_text_is_refused_where_it_cannot_work(refused, command, text):
+    words, dev = command("native"), text / "dev/nan.txt"
+    assert "needs a BPE base" in refused(*words, "--add", 5, "--dev", dev)
+    assert "one --dev file for each" in refused(*words, "--add", 5, "--dev", dev, dev)
+    assert "needs --add" in refused(*words, "--prune-to", 600, "--dev", dev)

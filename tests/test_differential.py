@@ -280,19 +280,22 @@ def test_the_classes_are_those_of_transformers():
     import inspect
 
     import transformers
+    from transformers.models.auto.tokenization_auto import (
+        MODELS_WITH_INCORRECT_HUB_TOKENIZER_CLASS as OVERRULING,
+    )
     from transformers.models.auto.tokenization_auto import TOKENIZER_MAPPING_NAMES as BY_TYPE
 
     from tokgate.tokenizer.importing import tokenizer_classes
 
     for name, facts in tokenizer_classes.CLASSES.items():
         theirs = getattr(transformers, name)
-        assert {BY_TYPE[model_type] for model_type in facts.model_types.split()} <= {name}
+        assert set(facts.model_types.split()) == {t for t in BY_TYPE if BY_TYPE[t] == name}
         assert facts.type_ids == ("token_type_ids" in theirs.model_input_names)
         if name != "DistilBertTokenizer":  # it passes all on to BERT's
             defaults = inspect.signature(theirs.__init__).parameters
             named = {k[:-6]: v.default for k, v in defaults.items() if k.endswith("_token")}
             assert facts.tokens == {role: text for role, text in named.items() if text}
-    assert {BY_TYPE[each] for each in tokenizer_classes.ALWAYS_GENERIC.split()} == {
-        "TokenizersBackend"
-    }
+    generic = {each for each in BY_TYPE if str(BY_TYPE[each]).endswith("Backend")}
+    assert set(tokenizer_classes.ALWAYS_GENERIC.split()) == generic
+    assert {each: BY_TYPE[each] for each in OVERRULING - generic} == tokenizer_classes.FORCED
     assert BY_TYPE.keys().isdisjoint(tokenizer_classes.GENERIC_BY_DEFAULT.split())

@@ -5,12 +5,23 @@ import json
 import jsonschema
 import pytest
 
-from projects import edited, new_project, planned, rows, small_config, tokgate, write_config
+from projects import (
+    edited,
+    new_project,
+    planned,
+    rows,
+    run_here,
+    small_config,
+    tiny_config,
+    tokgate,
+    write_config,
+)
 from sampletext import programs, write_documents
 from tokgate import TokgateError
 from tokgate.config.schema import schema_text
 from tokgate.config.study import Study
 from tokgate.settings.fields import validate
+from tokgate.steps import graph
 
 
 def study(**changes):
@@ -151,3 +162,34 @@ def test_a_study_of_families(tmp_path, text):
     new = ["fair@500.r3", "fair@700.r3", "fair@600", "fair@600.r2", "fair@600.r3"]
     jobs = {job for job in planned(tmp_path) if "/" in job and not job.startswith("table/")}
     assert jobs == {"corpus/mix.r3", *(f"{rule}/{n}" for rule in ("train", "measure") for n in new)}
+
+
+def test_add_makes_a_family_of_fair_extensions(tmp_path, text):
+    extend = {"flavor": "extend", "base": "t@400", "corpus": "all", "languages": ["nan", "no"]}
+    tokenizers = {
+        "t": {"flavor": "bpe", "corpus": "c", "vocab_size": [300, 400]},
+        "more": extend | {"add": [150, 50], "parity": True},
+    }
+    config = edited(tiny_config(), tokenizers=tokenizers, datasets={}, replicates=2)
+    config["corpora"]["all"] = {
+        "mixture": "weights",
+        "weights": {"no": 5, "nan": 1},
+        "bytes": "60kB",
+    }
+    config |= {"languages": ["en", "no", "nan"], "model": {"parameters": 1e6, "width": 64}}
+    config["corpora"]["c"] = {"mixture": "weights", "weights": {"en": 1}, "bytes": "20kB"}
+    run_here(new_project(tmp_path, text, config), graph.gate)
+    choice = {row["tokenizer"]: row for row in rows(tmp_path, "choice")}
+    assert [choice[f"more@{add}"]["vocab_size"] for add in (50, 150)] == [450, 550]
+    assert choice["more@150"]["recommended"]
+    bases = {row["tokenizer"]: row["base"] for row in rows(tmp_path, "extension")}
+    assert (bases["more@50"], bases["more@150.r2"]) == ("t@400", "t@400.r2")
+    cost = {
+        r["language"]: r["tokens"]
+        for r in rows(tmp_path, "fertility")
+        if r["tokenizer"] == "more@150"
+    }
+    assert cost["nan"] == pytest.approx(cost["no"], rel=0.1)
+    for base, message in ("t", "name one size, as in `base: t@300`"), ("t@500", "'t@500'"):
+        with pytest.raises(ValueError, match=message):
+            Study.model_validate(edited(config, tokenizers__more__base=base))

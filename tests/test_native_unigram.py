@@ -256,7 +256,7 @@ def test_parity_needs_text_in_each_language(refused, tmp_path, text):
     write_lines(tmp_path / "blank.txt", [" "])
     good, flags = text / "dev/en.txt", ["train", "pa_unigram", "--vocab-size", 300, "--output", "t"]
     assert "one --dev file for each" in refused(*flags, "--input", good)
-    assert "dev text of en is empty" in refused(*flags, "--input", good, "--dev", "blank.txt")
+    assert "no text in blank.txt" in refused(*flags, "--input", good, "--dev", "blank.txt")
     assert "no text in blank.txt" in refused(*flags, "--input", "blank.txt", "--dev", good)
 
 

@@ -14,7 +14,7 @@ import pytest
 
 import tokgate
 from projects import edited, new_project, rows, run_here, tiny_config
-from real_tokenizers import LLAMA2, MISTRAL, model_folder
+from real_tokenizers import LLAMA2, MISTRAL, model_folder, write_files
 from sampletext import AWKWARD, programs, write_documents, write_lines
 from tokgate.serving.hard_cases import HARD_CASES
 from tokgate.serving.llama_cpp import LlamaCpp
@@ -70,9 +70,10 @@ def test_the_file_has_the_whole_tokenizer(cli, served, without_llama_cpp):
     names = "model pre bos_token_id eos_token_id padding_token_id add_bos_token add_eos_token"
     found = [keys[f"tokenizer.ggml.{name}"] for name in names.split()]
     assert found == ["gpt2", "qwen35", 1, 2, 3, True, False]
+    assert keys["tokenizer.ggml.eot_token_id"] == tokenizer.special_tokens["<|im_end|>"]
     assert "<|im_start|>" in keys["tokenizer.chat_template"]
 
-    assert "chat template does not write" in cli(*export(served, "--markers", "both")).err
+    assert "end each prompt with EOS" in cli(*export(served, "--markers", "both")).err
     assert keys_of("v.gguf")["tokenizer.ggml.add_eos_token"] is True
 
 
@@ -157,6 +158,41 @@ def test_a_known_difference_fails_only_if_the_eval_text_has_it(served, tmp_path)
     assert not unusual["exact"] and "the eval text in fr" in unusual["note"]
 
 
+@pytest.mark.parametrize("format", ["tiktoken", pytest.param("gguf", marks=pytest.mark.llama)])
+def test_verify_finds_pieces_that_no_text_uses(cli, served, text, format):
+    cli(
+        "extend",
+        "--tokenizer",
+        served,
+        "--input",
+        text / "dev/nan.txt",
+        "--add",
+        9,
+        "--output",
+        "e",
+    )
+    cli("export", "--tokenizer", "e", "--format", format, "--output", "f")
+    assert (
+        "has 9 more pieces" in cli("verify", "--tokenizer", served, "--against", "f", status=1).out
+    )
+
+
+def test_the_table_knows_what_transformers_5_and_the_export_would_do(served, tmp_path):
+    digits = {"type": "Digits", "individual_digits": True}
+    steps = {"type": "Sequence", "pretokenizers": [digits, byte_level_step(use_regex=True)]}
+    folder = changed(served, tmp_path / "t", pre_tokenizer=steps, model={"merges": [["Ġ", "1"]]})
+    document = json.loads((folder / "tokenizer.json").read_text())
+    vocab = document["model"]["vocab"]
+    vocab["Ġ1"] = vocab.pop(list(vocab)[-1])
+    config = {"tokenizer_class": "GPT2Tokenizer", "eos_token": None, "bos_token": None}
+    files = {"tokenizer.json": document, "tokenizer_config.json": config}
+    tokenizer = tokgate.load(write_files(tmp_path / "model", files))
+    for sentence, is_exact in ("a b", True), ("a 1", False):
+        llama_cpp, transformers, _ = runtime_rows(tokenizer, {"en": [sentence]})
+        assert transformers["exact"] == is_exact and "transformers 5" in transformers["note"]
+    assert not llama_cpp["exact"] and "no EOS token" in llama_cpp["note"]
+
+
 def awkward_documents(count):
     """Without the two characters for which docs/serving.md lists a difference."""
     choice, parts = Random(0), [part for part in AWKWARD if part not in ("▁", "'ſ")]
@@ -172,7 +208,7 @@ def test_joined_texts_get_the_ids_that_they_get_alone(cli, trained, name):
     texts = ["", " a ", "<eos>", "a<eos><eos> b", "<", "eos>", "\n", "\\n\0"]
     alone = [program.encode([text])[0] for text in texts]
     assert program.encode(texts) == alone == tokenizer.encode_batch(texts, allowed_special="all")
-    assert program.added_ids() == [1]
+    assert program.prompt_frame() == [1]
 
 
 @pytest.mark.llama
@@ -215,7 +251,9 @@ def assert_served_exactly(cli, tokenizer, real_text):
     cli("verify", "--tokenizer", tokenizer, "--against", "v.gguf", "--input", *folder.iterdir())
 
 
-EXACT = {r.pre: (p, r) for p, routes in BYTE_LEVEL_ROUTES.items() for r in routes if not r.doubt}
+EXACT = {
+    r.pre: (p, r) for p, routes in BYTE_LEVEL_ROUTES.items() for r in routes if not r.why_unproven
+}
 
 
 @pytest.fixture(scope="module")

@@ -4,8 +4,9 @@ Each of these tensors has one row per token id, and all are rebuilt in the same 
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from tokgate.numerics.seeding import normal
 
 ROWS_PER_BLOCK = 2048
 DRAW_SPREAD = 0.1  # a fraction of the old embeddings' standard deviation in each dimension
+NUDGE_SPREAD = 0.02  # the same, for the noise that sets equal means apart
 MAX_ALIGNMENT = 128
 
 
@@ -33,6 +35,39 @@ class EmbeddingPlan:
     kept: Sequence[int]  # the old id of each kept token, indexed by its new id
     spellings: Sequence[Sequence[int]]  # one for each new token
     seed: int
+    named_ids: Collection[int] = ()  # the ids that the model's configs mention
+
+    @cached_property
+    def named_padding(self) -> list[int]:
+        """The old ids of the padding rows that a config mentions, which have to stay padding."""
+        return sorted(index for index in self.named_ids if self.old_size <= index < self.old_rows)
+
+    @cached_property
+    def new_ids(self) -> dict[int, int]:
+        """A map from old id to new id, for the kept tokens and the other `named_ids`.
+
+        An id past the vocabulary moves only if a new token or the end of the matrix is in its way.
+        """
+        found = {old: new for new, old in enumerate(self.kept)}
+        if all(self.size <= index < self.rows for index in self.named_padding):
+            found |= {index: index for index in self.named_padding}
+        else:
+            found |= {old: new for new, old in enumerate(self.named_padding, self.size)}
+        outside = [index for index in self.named_ids if index >= max(self.old_rows, self.old_size)]
+        if any(index < self.rows for index in outside):
+            found |= {index: index - self.old_rows + self.rows for index in outside}
+        return found
+
+    @cached_property
+    def repeated(self) -> set[int]:
+        """The new ids whose mean would equal an earlier embedding, as those of "ab" and "ba" do."""
+        seen, found = set(), set()
+        for index, spelling in enumerate(self.spellings, len(self.kept)):
+            shares = frozenset((part, spelling.count(part) / len(spelling)) for part in spelling)
+            if shares in seen or len(shares) == 1:
+                found.add(index)
+            seen.add(shares)
+        return found
 
     @property
     def size(self) -> int:
@@ -47,7 +82,7 @@ class EmbeddingPlan:
         shrinks only if the vocabulary does.
         """
         step = math.gcd(self.old_rows, MAX_ALIGNMENT) if self.old_rows > self.old_size else 1
-        needed = step * math.ceil(self.size / step)
+        needed = step * math.ceil((self.size + len(self.named_padding)) / step)
         return max(needed, self.old_rows) if self.size >= self.old_size else needed
 
     @property
@@ -61,7 +96,7 @@ class EmbeddingPlan:
             new: self.old_size + (new - self.old_size) % spare
             for new in range(self.size, self.rows)
         }
-        return {new: old for new, old in enumerate(self.kept) if old < self.old_rows} | padding
+        return padding | {new: old for old, new in self.new_ids.items() if old < self.old_rows}
 
 
 def resized(tensor: Tensor, plan: EmbeddingPlan) -> Tensor:
@@ -75,8 +110,9 @@ def resized_embeddings(tensor: Tensor, plan: EmbeddingPlan) -> Iterator[bytes]:
     """Yield the bytes of the resized tensor, a block of rows at a time.
 
     Kept tokens keep their embeddings. A new token gets the mean of the embeddings in its spelling
-    or, if it has no spelling, a random vector near the mean of all the old embeddings. The draws
-    depend only on the seed and the id, so tied weights that are stored twice stay equal.
+    or, if it has no spelling, a random vector near the mean of all the old embeddings. A mean that
+    another token already has gets a little noise. The draws depend only on the seed and the id, so
+    tied weights that are stored twice stay equal.
     """
     old = tensor.rows(plan.old_rows)
     copied, spelt = plan.copied, dict(enumerate(plan.spellings, len(plan.kept)))
@@ -84,11 +120,14 @@ def resized_embeddings(tensor: Tensor, plan: EmbeddingPlan) -> Iterator[bytes]:
 
     def new_row(index: int) -> NDArray[Any]:
         nonlocal moments
-        if spelling := spelt.get(index):
-            return as_stored(as_floats(old[list(spelling)], tensor.dtype).mean(0), tensor.dtype)
+        spelling = spelt.get(index)
+        own = as_floats(old[list(spelling)], tensor.dtype).mean(0) if spelling else None
+        if own is not None and index not in plan.repeated:
+            return as_stored(own, tensor.dtype)
         mean, spread = moments = moments or _moments(old[: plan.old_size], tensor.dtype)
-        noise = normal([plan.seed, "row", index], len(mean))
-        return as_stored(mean + DRAW_SPREAD * spread * noise, tensor.dtype)
+        noise = spread * normal([plan.seed, "row", index], len(mean))
+        row = mean + DRAW_SPREAD * noise if own is None else own + NUDGE_SPREAD * noise
+        return as_stored(row, tensor.dtype)
 
     for first in range(0, plan.rows, ROWS_PER_BLOCK):
         indices = range(first, min(first + ROWS_PER_BLOCK, plan.rows))

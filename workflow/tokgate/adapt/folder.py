@@ -10,14 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from tokgate.adapt.checkpoint import (
-    INDEX,
-    WEIGHTS,
-    Checkpoint,
+from tokgate.adapt.checkpoint import Checkpoint, read_checkpoint
+from tokgate.adapt.configs import (
+    changed_configs,
     ids_in,
-    read_checkpoint,
-    read_config,
-    with_ids,
+    read_configs,
+    require_separate_ids,
+    stated_size,
 )
 from tokgate.adapt.embeddings import ROWS_PER_BLOCK, EmbeddingPlan, resized, resized_embeddings
 from tokgate.adapt.safetensors import Tensor, read_header, write_file
@@ -29,63 +28,77 @@ from tokgate.storage.atomic import atomic_folder
 from tokgate.storage.outputs import require_folder, require_not_input
 from tokgate.storage.serialization import file_sha256, parse_json, readable_json
 from tokgate.storage.tables import table_bytes
-from tokgate.text.documents import read_documents
 from tokgate.text.files import TextFile
 from tokgate.tokenizer.base import Tokenizer
 from tokgate.tokenizer.formats.tokenizer_json import JsonTokenizer
-from tokgate.tokenizer.importing.hub import locate
+from tokgate.tokenizer.importing.hub import INDEX, locate, locate_model
+from tokgate.tokenizer.importing.side_files import SideFiles
 from tokgate.tokenizer.loading import load, read_folder
-from tokgate.tokenizer.stored import CHAT_TEMPLATE, FOLDER_FILES, META, MODEL_CONFIG
+from tokgate.tokenizer.stored import CHAT_TEMPLATE, FOLDER_FILES, META, MODEL_CONFIG, Roles
+from tokgate.train.extension.new_text import NewText
+from tokgate.train.extension.protection import require_same_ids
 from tokgate.version import TOKGATE_TRAINER
 
 # Files to copy unchanged. Others, like weights in other formats, may depend on the old vocabulary.
 _COPIED = (
-    *("*.py", "*.jinja", "*config*.json", "modules.json", "LICENSE*", "NOTICE*"),
+    *(
+        "*.py",
+        "*.jinja",
+        "chat_template.json",
+        "*config*.json",
+        "modules.json",
+        "LICENSE*",
+        "NOTICE*",
+    ),
     *("[0-9]_*/*", "additional_chat_templates/*"),
 )
-_FROM_THE_HUB = (*_COPIED, WEIGHTS, INDEX, "model-*.safetensors")
 
 
 def adapt(
     model: str,
     settings: Adaptation,
-    files: Sequence[TextFile],
+    text: NewText,
     protect: Sequence[TextFile],
     output: Path,
     threads: int,
 ) -> VocabularyChange:
     """Write a copy of a pretrained model with a changed vocabulary, and return the change.
 
-    `model` is a folder or a name on the Hugging Face Hub. `files` is the text for which tokens are
+    `model` is a folder or a name on the Hugging Face Hub. `text` is that for which tokens are
     added or kept, and `protect` is text whose tokenization must not change. The result is read back
     and verified before it is moved to `output`, so a failed run leaves no partial model.
     """
     folder, revision = locate(model)
-    read_config(folder, model)
+    read_configs(folder, model)
     earlier = _earlier_files(output, folder)
     loaded = load(model)
-    if revision:
-        with heartbeat("downloading the weights"):
-            folder, _ = locate(model, also=_FROM_THE_HUB, revision=revision)
+    with heartbeat("downloading the weights"):
+        folder, _ = locate_model(model, _COPIED, revision)
     checkpoint = read_checkpoint(folder, model)
     _require_rows(loaded, checkpoint)
-    pinned = ids_in(checkpoint.configs, model) if settings.prune_to else set()
-    if beyond := sorted(index for index in pinned if index >= loaded.vocab_size):
-        raise TokgateError(
-            f"{model}: its config refers to token id {beyond[0]}, which is not in the tokenizer's "
-            "vocabulary"
-        )
-    change = change_vocabulary(loaded, settings, files, protect, pinned, output.name, threads)
+    if settings.prune_to:
+        require_separate_ids(checkpoint.configs, model)
+    named = ids_in(checkpoint.configs, checkpoint.rows)
+    pinned = {index for index in named if index < loaded.vocab_size}
+    change = change_vocabulary(loaded, settings, text, protect, pinned, output.name, threads)
+    unknown = None if change.old.byte_level else change.old.unk_token_id
+    spellings = [row["base_ids"] for row in change.new_pieces]
+    spellings = [[] if unknown in ids else ids for ids in spellings]
+    plan = EmbeddingPlan(
+        change.old.vocab_size, checkpoint.rows, change.kept, spellings, settings.seed, named
+    )
+    _require_same_positions(checkpoint, plan, model)
 
     with atomic_folder(output, MODEL_CONFIG, map(glob.escape, earlier)) as scratch:
         with heartbeat("writing the weights"):
-            _write_model(checkpoint, change, settings.seed, scratch)
+            _write_model(checkpoint, plan, change.old.roles, scratch)
         _copy_the_rest(checkpoint, scratch)
         record = {"settings": settings.model_dump(mode="json"), "revision": revision}
         _write_tokenizer(change, record, checkpoint, scratch)
         written = JsonTokenizer(read_folder(scratch, str(output)))
         verify_weights(checkpoint, scratch, change.kept, written.vocab_size)
-        verify_protected(change.resplit, written, change.kept, protect)
+        cause = "is protected, but the new tokenizer"
+        require_same_ids(change.protected_as, written, protect, cause, change.kept)
     return change._replace(new=written)
 
 
@@ -129,13 +142,21 @@ def _require_rows(tokenizer: Tokenizer, checkpoint: Checkpoint) -> None:
         )
 
 
-def _write_model(checkpoint: Checkpoint, change: VocabularyChange, seed: int, folder: Path) -> None:
+def _require_same_positions(checkpoint: Checkpoint, plan: EmbeddingPlan, origin: str) -> None:
+    """Refuse to move the padding id of a model that, like RoBERTa, counts positions from it."""
+    pad = checkpoint.configs[MODEL_CONFIG].get("pad_token_id")
+    if not isinstance(pad, int) or plan.new_ids.get(pad, pad) == pad:
+        return
+    for tensor in checkpoint.tensors:
+        if tensor.name.endswith("position_embeddings.weight") and tensor.shape[0] > pad:
+            raise TokgateError(
+                f"{origin}: its pad_token_id of {pad} would change, but {tensor.name} may be "
+                "indexed from that id"
+            )
+
+
+def _write_model(checkpoint: Checkpoint, plan: EmbeddingPlan, roles: Roles, folder: Path) -> None:
     """Write the weights with resized embeddings, and the configs with the new token ids."""
-    old = change.old
-    unknown = None if old.byte_level else old.unk_token_id
-    spellings = [row["base_ids"] for row in change.new_pieces]
-    spellings = [[] if unknown in ids else ids for ids in spellings]
-    plan = EmbeddingPlan(old.vocab_size, checkpoint.rows, change.kept, spellings, seed)
     tensors: list[Tensor] = []
     for name, header in checkpoint.headers.items():
         tables = {t.name: t for t in header.tensors if t.name in checkpoint.tables}
@@ -153,15 +174,8 @@ def _write_model(checkpoint: Checkpoint, change: VocabularyChange, seed: int, fo
             key: totals.get(key, value) for key, value in (index.get("metadata") or {}).items()
         }
         (folder / INDEX).write_bytes(readable_json(index | {"metadata": metadata}))
-    new_id = {old_id: new for new, old_id in enumerate(change.kept)}
-    for name, config in checkpoint.configs.items():
-        config = with_ids(config, lambda index: new_id.get(index, index))
-        if name == MODEL_CONFIG:
-            config["vocab_size"] = plan.rows
-            for role in "bos", "eos", "pad":  # the config class's default would be the old id
-                if (old_id := old.roles.get(role)) is not None and new_id[old_id] != old_id:
-                    config.setdefault(f"{role}_token_id", new_id[old_id])
-            config.pop("tokenizer_class", None)  # tokenizer_config.json names it
+    configs = changed_configs(checkpoint.configs, plan.old_rows, plan.rows, plan.new_ids, roles)
+    for name, config in configs.items():
         (folder / name).write_bytes(readable_json(config))
 
 
@@ -190,6 +204,9 @@ def _write_tokenizer(
     files = tokenizer_files(change.new)
     files["id_map.parquet"] = table_bytes("id_map", id_map)
     files["new_pieces.parquet"] = table_bytes("new_pieces", change.new_pieces)
+    template = SideFiles(change.new.stored).chat_templates.get("default")
+    if template and (folder / CHAT_TEMPLATE).exists():  # an extension may bring its own
+        files[CHAT_TEMPLATE] = template.encode()
     for name, data in files.items():
         (folder / name).write_bytes(data)
     names = sorted(
@@ -208,11 +225,11 @@ def verify_weights(old: Checkpoint, folder: Path, kept: Sequence[int], size: int
 
     Raises `TokgateError` if they do not, or if the model has fewer than `size` embeddings.
     """
-    rows = read_config(folder, "the adapted model")["vocab_size"]
+    rows = stated_size(read_configs(folder, "the adapted model")[MODEL_CONFIG]) or 0
     written = {t.name: t for name in old.headers for t in read_header(folder / name).tensors}
     if rows < size:
         raise TokgateError(f"the adapted model has only {rows} embeddings for {size} token ids")
-    for tensor in (tensor for header in old.headers.values() for tensor in header.tensors):
+    for tensor in old.tensors:
         copy = written.get(tensor.name)
         if copy is None or copy.dtype != tensor.dtype:
             same = False
@@ -235,30 +252,3 @@ def _same_rows(old: Tensor, old_rows: int, new: Tensor, new_rows: int, kept: Seq
         if old.rows(old_rows)[old_ids[block]].tobytes() != new.rows(new_rows)[block].tobytes():
             return False
     return True
-
-
-def verify_protected(
-    old: Tokenizer, new: Tokenizer, kept: Sequence[int], protect: Sequence[TextFile]
-) -> None:
-    """Raise `TokgateError` if a protected text is tokenized differently, apart from renumbering.
-
-    Each text is checked twice: with special tokens' strings as plain text, and as special tokens.
-    """
-    for file in protect:
-        for texts in read_documents([file], warn=False):
-            cuts = [
-                cut
-                for allowed in (
-                    frozenset(),
-                    frozenset(old.special_tokens),
-                )  # transformers recognises every special token in text
-                for cut in zip(
-                    texts, *(t.encode_batch(texts, False, allowed) for t in (old, new)), strict=True
-                )
-            ]
-            for text, before, after in cuts:
-                if before != [kept[index] if index < len(kept) else None for index in after]:
-                    raise TokgateError(
-                        f"{file.path}: the protected text {text[:60]!r} would be tokenized "
-                        "differently; nothing was written"
-                    )

@@ -315,7 +315,7 @@ def rare_pieces(evidence: Evidence, limit: float | None) -> Iterator[Row]:
 
 @check(
     comparison="exactly",
-    remedy="Use the setting that the failure names, or remove the runtime from `gate.runtimes`. "
+    remedy="Change the tokenizer's settings, or remove the runtime from `gate.runtimes`. "
     "`bpe` and `pa` with `split: qwen35` give the same ids in all three runtimes.",
 )
 def runtime(evidence: Evidence, limit: float | None) -> Iterator[Row]:

@@ -9,6 +9,7 @@ from tokgate.runtime.threads import ordered_map
 from tokgate.storage.tables import Row
 from tokgate.text.documents import read_documents
 from tokgate.text.files import TextFile
+from tokgate.text.utf8 import Utf8Batch
 from tokgate.tokenizer.base import Encoded, Tokenizer
 
 
@@ -45,7 +46,8 @@ def audit(
     old_ids[:first] = np.arange(first) if kept is None else kept
 
     def compare(batch: list[str]) -> tuple[dict[str, int], set[int]]:
-        before, after = base.encode_flat(batch), extended.encode_flat(batch)
+        utf8 = Utf8Batch.of(batch)
+        before, after = base.encode_utf8(utf8), extended.encode_utf8(utf8)
         counts = {
             "tokens_before": len(before.ids),
             "tokens_after": len(after.ids),

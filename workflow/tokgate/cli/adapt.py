@@ -1,17 +1,22 @@
 """The `adapt` command, which changes a pretrained model's tokenizer and embeddings together."""
 
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from tokgate.adapt.folder import adapt as adapt_model
 from tokgate.analysis.extension import audit_files
-from tokgate.cli.options import OptionalPaths, Paths, ReadingFlags, Threads, thread_count
+from tokgate.cli.dev_files import dev_blocks
+from tokgate.cli.options import OptionalPaths, ReadingFlags, Threads, thread_count
 from tokgate.cli.settings_flags import given, settings_flags
+from tokgate.errors import TokgateError
 from tokgate.report.terminal import print_audit
 from tokgate.settings.extension import Adaptation
 from tokgate.settings.fields import from_flags
 from tokgate.storage.outputs import claimed
-from tokgate.text.documents import no_text, read_documents
+from tokgate.text.documents import require_text
+from tokgate.tokenizer.loading import files_read
+from tokgate.train.extension.new_text import NewText
 
 Flags: Any = settings_flags({"adapt": Adaptation})
 
@@ -19,8 +24,9 @@ Flags: Any = settings_flags({"adapt": Adaptation})
 def adapt(
     *,
     model: str,
-    input: Paths,
     output: Path,
+    input: OptionalPaths = None,
+    dev: OptionalPaths = None,
     flags: Flags = Flags(),
     protect: OptionalPaths = None,
     eval: OptionalPaths = None,
@@ -32,23 +38,37 @@ def adapt(
     Args:
         model: A model folder with safetensors weights, or owner/name on the Hugging Face Hub.
         input: Text to learn new pieces from. Pruning keeps the pieces that this text uses most.
+        dev: Parallel text, with one file for each --input file in the same order. The new pieces
+            then go to whichever language is most expensive, and not to the largest input.
         output: The folder to write the adapted model to, for `from_pretrained`.
         protect: Text whose tokenization must not change, such as a sample of English.
         eval: Held-out text on which to compare the old and new tokenizers. Default: the input.
     """
     settings, threads = from_flags(Adaptation, **given(flags)), thread_count(threads)
-    reading.require_used(input, protect, eval)
-    texts, protected, held_out = (reading.files(paths or []) for paths in (input, protect, eval))
-    for file in held_out:  # find bad --eval text before the slow work, not after it
-        if not sum(map(len, read_documents([file]))):
-            raise no_text([file])
-    with claimed([output], [*input, *(protect or []), *(eval or []), *Path(model).glob("*")]):
-        old, new, kept, *_ = adapt_model(model, settings, texts, protected, output, threads)
+    if bool(input) == bool(settings.tokenizer):
+        raise TokgateError("give either --input or --tokenizer")
+    if dev and not settings.add:
+        raise TokgateError("--dev shares out the new pieces, so it needs --add")
+    paths = [each or [] for each in (input, dev, protect, eval)]
+    reading.require_used(*paths)
+    texts, parallel, protected, held_out = map(reading.files, paths)
+    text = NewText([[file] for file in texts], dev_blocks(texts, parallel))
+    require_text(held_out)  # before the slow work, not after it
+    extension = files_read(settings.tokenizer) if settings.tokenizer else []
+    with claimed([output], [*chain(*paths), *extension, *Path(model).glob("*")]):
+        change = adapt_model(model, settings, text, protected, output, threads)
+    old, new, kept = change.old, change.new, change.kept
     print(
         f"{output}: {old.vocab_size} pieces before, {len(kept)} of them kept, {new.vocab_size} now"
     )
     also = ", and the protected text is tokenized as before" if protected else ""
-    if protected and settings.split == "qwen35":
+    if protected and change.protected_as is not old:
         also = ", and no new piece changes the protected text (the new pre-tokenizer may)"
     print(f"Verified: the kept embeddings and all other weights are unchanged{also}.")
-    print_audit(audit_files(old, new, held_out or texts, protected, threads, kept))
+    if held_out or texts or protected:
+        print_audit(audit_files(old, new, held_out or texts, protected, threads, kept))
+    if texts and not held_out:
+        print(
+            "The vocabulary was fitted to this text, so the audit overstates the savings and "
+            "understates the damage on other text. Give held-out text as --eval."
+        )

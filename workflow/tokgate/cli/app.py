@@ -25,6 +25,7 @@ COMMANDS = {
         "adapt",
         "Extend or prune a pretrained model's vocabulary, along with its embeddings.",
     ),
+    "score": ("score", "Measure the bits per byte of causal language models on held-out text."),
     "extend": ("extend", "Extend a tokenizer's vocabulary, without touching a model."),
     "pack": ("pack", "Tokenize documents or conversations into binary shards."),
     "roundtrip": ("pack", "Check that shards decode back to their source text."),
@@ -35,7 +36,7 @@ COMMANDS = {
     "export": ("export", "Convert a tokenizer for transformers, llama.cpp or tiktoken."),
     "verify": ("export", "Check that llama.cpp, transformers or tiktoken gives a tokenizer's ids."),
 }
-_TAKE_LISTS = ("train", "adapt", "extend", "pack", "roundtrip", "verify")
+_TAKE_LISTS = ("train", "adapt", "score", "extend", "pack", "roundtrip", "verify")
 _PATH_LISTS = ("--input", "--manifests", "--protect", "--eval", "--dev")
 PATH_JOINER = "\0"  # no command-line argument can contain a NUL
 

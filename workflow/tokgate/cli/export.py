@@ -80,13 +80,14 @@ def verify(
     known = known_differences(loaded, runtime.name)
     sources = {file.path: _documents(file) for file in files} | built_in_texts(loaded, known)
     agreements = compare(loaded, runtime, sources, thread_count(threads))
-    own, added = added_to_prompts(loaded), runtime.added_ids()
+    own, added = added_to_prompts(loaded), runtime.prompt_frame()
     if own and added is not None and added != [*own.before, *own.after]:
         log.warning(
             f"{runtime.name} adds the ids {added} to each prompt, but the tokenizer's own files "
             f"add {[*own.before, *own.after]}"
         )
-    return 0 if print_agreements(loaded, runtime.name, agreements, known) else 1
+    extra = runtime.pieces_from(loaded.vocab_size)
+    return 0 if print_agreements(loaded, runtime.name, agreements, known, extra) else 1
 
 
 def _documents(file: TextFile) -> Iterator[str]:

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from tokgate.analysis.extension import audit_files
+from tokgate.cli.dev_files import dev_blocks
 from tokgate.cli.options import OptionalPaths, Paths, ReadingFlags, Threads, thread_count
 from tokgate.cli.settings_flags import given, settings_flags, spelling
 from tokgate.errors import TokgateError
@@ -46,6 +47,7 @@ def extend(
     output_model: Path | None = None,
     output_vocab: Path | None = None,
     target_size: TargetSize = None,
+    dev: OptionalPaths = None,
     protect: OptionalPaths = None,
     documents: bool = False,
     flags: Flags = Flags(),
@@ -65,10 +67,14 @@ def extend(
         output_model: The SentencePiece file to write, under any name. Without this or --output, it
             is <base>_extended.model.
         output_vocab: The list of pieces and scores to write. Default: beside the .model file.
+        dev: Parallel text, with one file for each --input file in the same order. The new pieces
+            then go to whichever language is most expensive, and not to the largest input.
         protect: Text whose tokenization must not change. It needs --method continue.
         documents: Read whole documents, so that newlines can be part of new pieces.
     """
-    settings = _settings(given(flags), target_size, protects=bool(protect))
+    settings = _settings(
+        given(flags) | ({"parity": True} if dev else {}), target_size, protects=bool(protect)
+    )
     if output and output_model:
         raise TokgateError("give either --output or --output-model")
     base = load(tokenizer)
@@ -84,15 +90,20 @@ def extend(
     if folder and output_vocab:
         raise TokgateError("--output-vocab goes with a .model file; a folder holds sp.vocab")
     outputs = {} if folder else _model_outputs(target, output_vocab)
-    reading.require_used(input, protect)
+    reading.require_used(input, dev, protect)
     inputs = [*files_read(tokenizer), origin.with_suffix(".vocab"), *input, *(protect or [])]
+    inputs += dev or []
 
     with claimed([folder, *outputs.values()], inputs):
         if folder:  # config files left by another tokenizer would be read as this one's
             require_writable_for(folder, [MODEL_CONFIG, *FOLDER_FILES])
         texts, protected = reading.files(input, documents), reading.files(protect or [])
         threads = thread_count(threads)
-        training = TrainingInputs(target.stem, {"input": texts}, base=base, protected=protected)
+        by_language = {str(number): [file] for number, file in enumerate(texts)}
+        parallel = dict(zip(by_language, dev_blocks(texts, reading.files(dev or [])), strict=False))
+        training = TrainingInputs(
+            target.stem, by_language, parallel, base=base, protected=protected
+        )
         files = settings.build(training, threads)
         model_file = json.loads(files[META])["model_file"]
         result = open_stored(TokenizerFiles(files, model_file, str(target), literal=True))

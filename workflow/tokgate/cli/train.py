@@ -1,29 +1,23 @@
 """The `train` command, which trains one tokenizer without a config."""
 
-import re
-from collections import Counter
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+from tokgate.cli.dev_files import dev_blocks
 from tokgate.cli.options import OptionalPaths, Paths, ReadingFlags, Threads, thread_count
 from tokgate.cli.settings_flags import given, settings_flags, spelling
 from tokgate.errors import TokgateError
 from tokgate.flavors.flavor import Trained, TrainingInputs
 from tokgate.flavors.registry import FLAVORS
-from tokgate.runtime.progress import log
 from tokgate.settings.fields import from_flags
 from tokgate.storage.outputs import claimed
-from tokgate.text.documents import lines_of, training_blocks
-from tokgate.text.files import TextFile, one_per_language, require_found
+from tokgate.text.files import one_per_language, require_found
 from tokgate.tokenizer.folders import TRAINED_FILES, require_writable_for, write_folder
 
 TRAINED = {name: flavor for name, flavor in FLAVORS.items() if issubclass(flavor, Trained)}
 
 FlavorName: Any = Literal[tuple(TRAINED)]
 Flags: Any = settings_flags(TRAINED)
-
-UNEQUAL_LINES = 1.05  # the tolerated ratio of line counts; training uses only each file's total
 
 
 def train(
@@ -74,43 +68,3 @@ def train(
         inputs = TrainingInputs(output.name, texts, dict(zip(steered, blocks, strict=False)))
         write_folder(output, settings.build(inputs, thread_count(threads)))
     print(f"{output}: {flavor}, {vocab_size} pieces")
-
-
-def dev_blocks(inputs: Sequence[TextFile], dev: Sequence[TextFile]) -> list[list[str]]:
-    """Return the text of each dev file, in the blocks that `training_blocks` yields.
-
-    Raise `TokgateError` if the file names suggest a different order from `inputs`, or if a file's
-    line count differs from the first file's by more than 5%. A smaller difference gets a warning.
-    """
-    _require_same_order(inputs, dev)
-    texts = [list(training_blocks(file)) for file in dev]
-    lines = [sum(len(lines_of(block)) for block in blocks) for blocks in texts]
-    for file, count in zip(dev, lines, strict=True):
-        if count and lines[0] and count != lines[0]:
-            message = (
-                f"{file.path} has {count:,} lines of text and {dev[0].path} has {lines[0]:,}; "
-                "the --dev files must be translations of each other, or training is biased"
-            )
-            if max(count, lines[0]) > UNEQUAL_LINES * min(count, lines[0]):
-                raise TokgateError(message)
-            log.warning("%s", message)
-    return texts
-
-
-def _require_same_order(inputs: Sequence[TextFile], dev: Sequence[TextFile]) -> None:
-    of_inputs = _own_words(inputs)
-    for at, words in enumerate(_own_words(dev)):
-        alike = [place for place, theirs in enumerate(of_inputs) if words & theirs]
-        if alike and at not in alike:
-            raise TokgateError(
-                f"--dev pairs {dev[at].path} with {inputs[at].path}, but its name matches "
-                f"{inputs[alike[0]].path}; give both lists in the same order"
-            )
-
-
-def _own_words(files: Sequence[TextFile]) -> list[set[str]]:
-    """Return, for each file, the words that only its path contains, such as a language code."""
-    words = [set(re.findall(r"[^\W\d_]{2,}", file.path.lower())) for file in files]
-    counts = Counter(word for own in words for word in own)
-    formats = {"txt", "jsonl", "json", "csv", "tsv", "parquet", "arrow", "gz", "zst", "xz", "bz"}
-    return [{word for word in own if counts[word] == 1} - formats for own in words]

@@ -8,13 +8,13 @@ name and settings do not depend on the other members, so adding a size or a repl
 what is new. The exception is a family's second size, which adds `@size` to the first one's name.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import AfterValidator, Field
 
 from tokgate.flavors.flavor import Flavor
-from tokgate.settings.fields import Count, Distinct, Model, Name, Pieces, validate
+from tokgate.settings.fields import Count, Distinct, Model, Name, Pieces, require_known, validate
 from tokgate.settings.source import with_language
 from tokgate.settings.stages import Contrast, replicate_name
 from tokgate.storage.serialization import digest
@@ -24,7 +24,9 @@ class Member(Model):
     """A tokenizer's place in its family: the family's name, its size and its replicate number."""
 
     family: Name
-    size: Count | None = None  # None unless the family has several; an extension may use its base's
+    size: Count | None = (
+        None  # None unless the family has several; an extension's is `add` or its base's
+    )
     replicate: Count = 1
 
 
@@ -71,18 +73,30 @@ def _members(
 ) -> Iterator[tuple[Member, dict[str, Any]]]:
     """Yield each member of a family, with the settings in which it differs from the family."""
     corpus, base = settings.requirements.corpus, settings.requirements.base
-    bases = {(m.size, m.replicate): name for name, m in found.members.items() if m.family == base}
-    base_sizes = [size for size, replicate in bases if size and replicate == 1]
-    if base_sizes and getattr(settings, "add", None) is None:
-        raise ValueError(f"tokenizers.{family}: its base has several sizes, so give `add`")
+    named = found.members.get(base or "")  # it is a member if the base has or names a single size
+    bases = {
+        (m.size, m.replicate): name
+        for name, m in found.members.items()
+        if m.family == base or (named and (m.family, m.size) == (named.family, named.size))
+    }
+    if base and not bases:
+        known = [name for name, m in found.members.items() if m.replicate == 1]
+        require_known([base], known, f"tokenizers.{family}.base", "tokenizers")
+    base_sizes = [] if named else [size for size, replicate in bases if size and replicate == 1]
+    key = "vocab_size" if getattr(settings, "add", None) is None else "add"
+    if base_sizes and (key != "add" or sizes):
+        raise ValueError(
+            f"tokenizers.{family}: its base has several sizes, so give `add` as one number, or "
+            f"name one size, as in `base: {base}@{base_sizes[0]}`"
+        )
     each_size: Sequence[int | None] = sizes or base_sizes or [None]
     for size in each_size:
         for replicate in range(1, replicates + 1 if corpus else 2):
-            changes: dict[str, Any] = {"vocab_size": size} if sizes else {}
+            changes: dict[str, Any] = {key: size} if sizes else {}
             if corpus:
                 changes["corpus"] = replicate_name(corpus, replicate)
             if base:  # an imported base has no replicates, so fall back on the first
-                of_base = size if base_sizes else None
+                of_base = named.size if named else size
                 changes["base"] = bases.get((of_base, replicate)) or bases[of_base, 1]
             yield Member(family=family, size=size, replicate=replicate), changes
 
@@ -113,12 +127,22 @@ def paired(
             yield contrast.model_copy(update={"baseline": baseline, "candidate": candidate})
 
 
+def family_of(name: str, families: Collection[str]) -> str:
+    """Return the family that a name such as `fair@2048` belongs to, or else the name itself."""
+    family = name.rpartition("@")[0]
+    return family if name not in families and family in families else name
+
+
+_SizeList = Annotated[list[Pieces], Field(min_length=1), Distinct, AfterValidator(sorted)]
+
+
 class _Sizes(Model):
-    vocab_size: Annotated[list[Pieces], Field(min_length=1), Distinct, AfterValidator(sorted)]
+    vocab_size: _SizeList = []
+    add: _SizeList = []
 
 
 def take_sizes(data: dict[str, Any]) -> tuple[dict[str, Any], dict[str | None, list[int]]]:
-    """Replace each list of `vocab_size` values in a raw config with its largest value.
+    """Replace each list of `vocab_size` or `add` values in a raw config with its largest value.
 
     Return the new config, and the lists that have several sizes, by family name. The top-level list
     has the key None.
@@ -126,13 +150,14 @@ def take_sizes(data: dict[str, Any]) -> tuple[dict[str, Any], dict[str | None, l
     sizes: dict[str | None, list[int]] = {}
 
     def with_one(name: str | None, settings: Any) -> Any:
-        if not (isinstance(settings, dict) and isinstance(settings.get("vocab_size"), list)):
-            return settings
-        where = f"tokenizers.{name}" if name else ""
-        listed = validate(_Sizes, {"vocab_size": settings["vocab_size"]}, where).vocab_size
-        if len(listed) > 1:
-            sizes[name] = listed
-        return settings | {"vocab_size": listed[-1]}
+        for key in ("vocab_size", "add") if name else ("vocab_size",):
+            if isinstance(settings, dict) and isinstance(settings.get(key), list):
+                where = f"tokenizers.{name}" if name else ""
+                listed = getattr(validate(_Sizes, {key: settings[key]}, where), key)
+                if len(listed) > 1:
+                    sizes[name] = listed
+                settings = settings | {key: listed[-1]}
+        return settings
 
     data = with_one(None, data)
     if isinstance(tokenizers := data.get("tokenizers"), dict):

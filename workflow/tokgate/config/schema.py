@@ -4,15 +4,16 @@ To update the stored copy, run `python -m tokgate.config.schema > config/schema.
 """
 
 import json
+from itertools import product
 
 from tokgate.config.study import Study
 
 
 def schema_text() -> str:
-    """Return the JSON Schema of `Study` as text, with each `vocab_size` also allowing a list."""
+    """Return the JSON Schema of `Study` as text, in which `vocab_size` and `add` may be lists."""
     schema = Study.model_json_schema()
-    for model in schema, *schema["$defs"].values():
-        if size := model.get("properties", {}).get("vocab_size"):  # see `families.take_sizes`
+    for model, key in product([schema, *schema["$defs"].values()], ["vocab_size", "add"]):
+        if size := model.get("properties", {}).get(key):  # see `families.take_sizes`
             one = size.pop("anyOf", None) or [
                 {k: size.pop(k) for k in ("type", "exclusiveMinimum", "maximum")}
             ]

@@ -10,6 +10,7 @@ from tokgate.analysis.gate import Gate
 from tokgate.config.families import (
     Member,
     expand,
+    family_of,
     first_replicates,
     name_domains,
     paired,
@@ -246,7 +247,8 @@ class Study(Model):
             if requirements.corpus:
                 require_known([requirements.corpus], self.corpora, f"{key}.corpus", "corpora")
             if requirements.base:
-                require_known([requirements.base], self.tokenizers, f"{key}.base", "tokenizers")
+                family = family_of(requirements.base, self.tokenizers)
+                require_known([family], self.tokenizers, f"{key}.base", "tokenizers")
 
     def _nameable(self) -> list[str]:
         """Return the names that a dataset or a contrast may use: a family, or one of its sizes."""
@@ -257,8 +259,8 @@ class Study(Model):
         """Return the length of a tokenizer's chain of bases, which must not be a cycle."""
         chain = [tokenizer]
         while base := self.tokenizers[chain[-1]].requirements.base:
-            chain.append(base)
-            if base in chain[:-1]:
+            chain.append(family_of(base, self.tokenizers))
+            if chain[-1] in chain[:-1]:
                 raise ValueError(f"tokenizers.{tokenizer}.base: a cycle, {' -> '.join(chain)}")
         return len(chain) - 1
 

@@ -13,9 +13,10 @@ from tokgate.flavors.flavor import Context, Files, Flavor, LanguagesIn, Requirem
 from tokgate.flavors.sentencepiece import KEPT_BYTES
 from tokgate.runtime.costs import ResourceModel
 from tokgate.settings.extension import Extension
-from tokgate.settings.fields import Name, NameSet, listed, require_known
+from tokgate.settings.fields import Name, NameSet, listed, omit_if_default, require_known
 from tokgate.settings.source import Reading
 from tokgate.text.files import TextFile, local_file, local_paths, require_found
+from tokgate.train.extension.new_text import NewText
 
 
 class Extend(Extension, Flavor):
@@ -31,6 +32,7 @@ class Extend(Extension, Flavor):
     base: Name
     corpus: Name
     languages: NameSet | None = None
+    parity: Annotated[bool, omit_if_default(False)] = False
     protect: (
         Annotated[list[str], BeforeValidator(listed, json_schema_input_type=str | list[str])] | None
     ) = None
@@ -39,12 +41,19 @@ class Extend(Extension, Flavor):
     def _harvest_protects_nothing(self) -> Self:
         if self.protect and self.method == "harvest":
             raise ValueError("`protect` goes with `method: continue`, not `harvest`")
+        if self.parity and self.method == "harvest":
+            raise ValueError("`parity` (--dev) goes with `method: continue`, not `harvest`")
         return self
 
     @property
     def requirements(self) -> Requirements:
         """The inputs, which include the anchor language's text since it may be protected."""
-        return Requirements(self.corpus, self.base, dev="anchor", seed=True, language_order=True)
+        usual = Requirements(self.corpus, self.base, dev="anchor", seed=True, language_order=True)
+        return (
+            usual._replace(dev="all", only_dev=tuple(self.languages or ()))
+            if self.parity
+            else usual
+        )
 
     def size(self, base_size: int | None) -> int | None:
         return base_size + self.add if base_size and self.add else self.vocab_size
@@ -59,6 +68,10 @@ class Extend(Extension, Flavor):
             require_known(self.languages, known, f"{key}.languages", "corpus's languages")
         if context.base and not context.base.extendable:
             raise ValueError(f"{key}.base: {self.base!r} is not BPE or Unigram")
+        if self.parity and not context.has_dev:
+            raise ValueError(f"{key}.parity: it needs `parallel.dev`")
+        if self.parity and context.base and "unigram" in context.base.flavor:
+            raise ValueError(f"{key}.parity: it needs a BPE base, but {self.base!r} is Unigram")
         if self.vocab_size and context.base_size and self.vocab_size <= context.base_size:
             raise ValueError(
                 f"{key}.vocab_size: must be above the base's {context.base_size} pieces"
@@ -68,6 +81,10 @@ class Extend(Extension, Flavor):
         for pattern in self.protect or []:
             if not protected_files(pattern):
                 raise TokgateError(f"{context.key}.protect: no local file matches {pattern}")
+        if self.parity and self.languages:
+            require_found(
+                self.languages, languages_in("dev"), f"{context.key}.parity: the dev text"
+            )
         others = sorted(set(self.languages or ()) - set(context.languages))
         if others and context.corpus_languages is None:
             require_found(others, languages_in("train"), f"{context.key}.languages: the text")
@@ -79,12 +96,13 @@ class Extend(Extension, Flavor):
         languages = self.languages or list(inputs.texts)
         if missing := [language for language in languages if language not in inputs.texts]:
             raise TokgateError(f"languages: corpus {self.corpus!r} has no {missing[0]!r}")
-        files = [file for language in languages for file in inputs.texts[language]]
+        dev = [list(inputs.dev[language]) for language in languages] if self.parity else []
+        text = NewText([inputs.texts[language] for language in languages], dev)
         with tempfile.TemporaryDirectory() as scratch:
             return extend(
                 inputs.base,
                 self,
-                files,
+                text,
                 protect=self._protected(inputs, languages, Path(scratch)),
                 name=inputs.name,
                 meta=self.record(),

@@ -14,7 +14,7 @@ from tokgate.kernels.heaps import EMPTY, NEEDS_REFILL, Heaps, best_pair, push_pa
 from tokgate.kernels.jit import inner, kernel
 from tokgate.kernels.pairs import PAIRS_USED, TOKENS, Int64s, Text, ban, merge, room_for
 
-DONE, NEEDS_ROOM = 0, -3
+DONE, NEEDS_ROOM, NEEDS_CONSENT = 0, -3, -4
 LEFT, RIGHT, COUNT, LANGUAGE = range(4)
 NO_LANGUAGE = -1
 
@@ -40,6 +40,9 @@ class MergeLoopState(NamedTuple):
     max_share: float
     forbidden: NDArray[np.uint8]  # the concatenated spellings that no merge may produce
     forbidden_bounds: Int64s
+    # Empty, unless the caller has to accept each pair. Then it holds the index of the pair that is
+    # proposed, and of the pair that the caller has accepted.
+    consent: Int64s
     alphabet: int
     merges: Int64s  # out: rows of (LEFT, RIGHT, COUNT, LANGUAGE)
     trace: Int64s  # out: each language's measured length after each merge
@@ -113,8 +116,8 @@ def ban_pair(text: Text, index: int) -> None:
     ban(text, index)
 
 
-@kernel
-def merge_pair(text: Text, heaps: Heaps, index: int) -> int:
+@inner
+def _merge_pair(text: Text, heaps: Heaps, index: int) -> int:
     """Merge a pair in every group, push the new pairs onto the heaps, and return DONE.
 
     If `text.pairs` might overflow, change nothing and return NEEDS_ROOM.
@@ -133,7 +136,7 @@ def learn_merges(text: Text, heaps: Heaps, choice: MergeLoopState, until: int) -
 
     DONE means that they were all learnt, and EMPTY that no pair is left to merge. After
     NEEDS_REFILL or NEEDS_ROOM, the caller must refill the heaps or grow `text.pairs`, and call
-    again.
+    again. After NEEDS_CONSENT, it must accept or ban the proposed pair.
     """
     while text.used[TOKENS] - choice.alphabet < until:
         made = text.used[TOKENS] - choice.alphabet
@@ -158,11 +161,14 @@ def learn_merges(text: Text, heaps: Heaps, choice: MergeLoopState, until: int) -
         elif _is_forbidden(text, heaps, choice, index):
             ban(text, index)
             continue
+        elif len(choice.consent) and choice.consent[1] != index:
+            choice.consent[0] = index
+            return NEEDS_CONSENT
         else:
             pair, row = text.pairs[index], choice.merges[made]
             row[LEFT], row[RIGHT], row[COUNT] = pair["left"], pair["right"], pair["count"]
             row[LANGUAGE] = language
-            if merge_pair(text, heaps, index) == NEEDS_ROOM:
+            if _merge_pair(text, heaps, index) == NEEDS_ROOM:
                 return NEEDS_ROOM
             if language != NO_LANGUAGE:
                 choice.won[language] += 1

@@ -53,12 +53,15 @@ def scan(
         while data[newline] != data[len(data) - 1]:
             newline += 1
         stop = newline + keep_newlines
+        stretch = at
         while at < stop:
+            if at >= stretch:
+                stretch = stretch_end(split, kinds, at, stop)
             if split.pattern == WHITESPACE and kinds[at] & SPACE:
                 at += 1
                 continue
             spans[found, 0] = at
-            spans[found, 1] = at = word_end(split, data, kinds, at, stop)
+            spans[found, 1] = at = word_end(split, data, kinds, at, stretch)
             found += 1
         at = newline + 1
     return found

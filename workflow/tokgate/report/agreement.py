@@ -14,6 +14,7 @@ def print_agreements(
     runtime: str,
     agreements: Sequence[Agreement],
     known: Sequence[KnownDifference],
+    extra_pieces: int,
 ) -> bool:
     """Print the shares of equal texts and the first difference, and return whether all agree."""
     print_table(
@@ -36,7 +37,12 @@ def print_agreements(
     differing = [
         (each.source, each.first_difference) for each in agreements if each.first_difference
     ]
+    if extra_pieces:
+        message = f"FAILED: {runtime} has {extra_pieces:,} more pieces than the tokenizer."
+        console.print(message, style="bold red")
     if not differing:
+        if extra_pieces:
+            return False
         console.print(
             f"\nVerified: {runtime} gives the same ids for every text.", style="bold green"
         )

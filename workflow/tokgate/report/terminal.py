@@ -244,3 +244,21 @@ def print_audit(rows: Sequence[Row]) -> None:
     if rows:
         first = rows[0]
         print(f"{first['unreachable_pieces']} of {first['new_pieces']} new pieces are unreachable")
+
+
+def print_scores(rows: Sequence[Row]) -> None:
+    """Print each model's bits per byte on each text, and its change from the first model's."""
+    lines = []
+    for text in dict.fromkeys(row["text"] for row in rows):
+        first, *others = own = [row for row in rows if row["text"] == text]
+        changes = [f"{row['bits_per_byte'] / first['bits_per_byte'] - 1:+.1%}" for row in others]
+        for row, change in zip(own, ["", *changes], strict=True):
+            counts = f"{row['bytes']:,}", f"{row['tokens']:,}", f"{row['bits_per_byte']:.3f}"
+            lines.append([text, row["model"], *counts, change])
+    print_table(
+        "Bits per byte",
+        "Lower is better. The change is from the first model.",
+        ["text", "model", "bytes", "tokens", "bits per byte", "change"],
+        lines,
+        names=2,
+    )

@@ -9,6 +9,7 @@ from tokgate.analysis.choice import MAX_UNKNOWN_SHARE
 from tokgate.analysis.evidence import INTERVAL_NOTE, INTERVAL_NOTES, REPLICATED_NOTE
 from tokgate.analysis.gate import NOT_CHECKED, checked
 from tokgate.errors import abbreviated
+from tokgate.settings.stages import MAY_DIFFER
 from tokgate.storage.tables import Row
 
 MAX_NAMES = 8
@@ -187,7 +188,7 @@ def coverage_lines(gate: Sequence[Row]) -> list[str]:
         lines.append(f"Not checked{subject}: {note}.")
     exceptions: dict[str, list[str]] = {}
     for row in gate:
-        if row["check"] == "runtime" and row["passed"] and ": " in row["note"]:
+        if row["check"] == "runtime" and row["passed"] and MAY_DIFFER in row["note"]:
             exceptions.setdefault(row["note"], []).append(row["tokenizer"])
     for note, names in exceptions.items():
         lines.append(f"Known exception for {abbreviated(names, MAX_NAMES)} in {note}.")

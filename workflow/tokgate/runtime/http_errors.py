@@ -1,9 +1,59 @@
-"""Interpret HTTP errors: why the Hugging Face Hub refused a request, and when to retry."""
+"""Retrying a download, and explaining why the Hugging Face Hub refused one."""
 
 import re
-from typing import Any
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
 
+from tokgate.errors import TokgateError, describe
+from tokgate.runtime.progress import log
+
+Result = TypeVar("Result")
+
+RETRY_SECONDS = (1, 4)  # waits between attempts, on top of `huggingface_hub`'s own backoff
+MAX_TOLD_SECONDS = 1800  # the longest total wait that rate limits may impose on one request
+EXTRAS = {
+    "http": "http",
+    "https": "http",
+    "s3": "s3",
+    "gs": "gcs",
+    "gcs": "gcs",
+    "az": "azure",
+    "abfs": "azure",
+}
 MAX_REASON = 200
+
+
+def retried(url: str, action: Callable[[], Result], subject: str | None = None) -> Result:
+    """Call `action` and return its result, retrying after errors that may be temporary.
+
+    A wait that the server asks for is honoured, up to `MAX_TOLD_SECONDS` in total. Other errors are
+    retried after each wait in `RETRY_SECONDS`. A final failure raises `TokgateError`, whose message
+    starts with `subject`, or else with the URL.
+    """
+    waits, waited = iter(RETRY_SECONDS), 0
+    while True:
+        try:
+            return action()
+        except TokgateError:
+            raise
+        except ImportError as error:
+            extra = EXTRAS.get(url.partition("://")[0])
+            advice = f"pip install 'tokgate[{extra}]'" if extra else describe(error)
+            raise TokgateError(
+                f"{url}: the package that reads this kind of URL is not installed: {advice}"
+            ) from None
+        except Exception as error:  # each fsspec backend has exceptions of its own
+            if refused := permanent_error_message(error):
+                raise TokgateError(f"{subject or url}: {refused}") from None
+            waited += (told := seconds_to_wait(error)) or 0
+            wait = told if told and waited <= MAX_TOLD_SECONDS else next(waits, None)
+            if wait is None or isinstance(error, FileNotFoundError | ValueError):
+                raise TokgateError(
+                    f"{subject or url}: could not be fetched: {describe(error)}"
+                ) from None
+            log.info("%s: %s; trying again in %d s", url, describe(error), wait)
+            time.sleep(wait)
 
 
 def _response(error: BaseException | None) -> Any:
@@ -21,8 +71,10 @@ def permanent_error_message(error: BaseException) -> str | None:
     status = None if response is None else response.status_code
     if status == 404:
         return "not found (404)"
-    # A 403 after a redirect comes from the file server, and a retry gets a fresh signed URL.
-    if status not in (401, 403) or (status == 403 and response.history):
+    if status not in (401, 403):
+        return None
+    # A 403 may come from the Hub's file server, for which a retry gets a fresh signed URL.
+    if status == 403 and (response.history or not re.search("/(api|resolve)/", str(response.url))):
         return None
     reason = response.headers.get("X-Error-Message", "")[:MAX_REASON]
     refused = f"access refused ({status})" + (

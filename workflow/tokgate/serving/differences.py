@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 from tokgate.errors import abbreviated
 from tokgate.tokenizer.base import Tokenizer
+from tokgate.tokenizer.exporting.transformers import in_transformers_5, transformers_files
 from tokgate.tokenizer.formats.byte_level import alias
 from tokgate.tokenizer.formats.components import adds_a_space, steps
 from tokgate.tokenizer.formats.spm import SPACE_MARK, SentencePieceTokenizer, model_type
 from tokgate.tokenizer.formats.tokenizer_json import JsonTokenizer
+from tokgate.tokenizer.stored import TokenizerFiles
 
 # llama.cpp makes a piece with a name like these special, whatever its type in the file.
 _ALWAYS_SPECIAL = re.compile(r"<\|\w+\|>|</s>|<eos>|▁?<(PRE|SUF|MID|PAD|EOT)>|\[(EOS|EOT|PAD)\]")
@@ -44,12 +46,27 @@ def of_any_runtime(tokenizer: Tokenizer) -> Iterator[KnownDifference]:
 def of_transformers(tokenizer: Tokenizer) -> Iterator[KnownDifference]:
     """Yield the differences between a tokenizer and its export to transformers."""
     yield from of_any_runtime(tokenizer)
+    if isinstance(tokenizer, JsonTokenizer) and (rebuilt := in_transformers_5(tokenizer)):
+        yield KnownDifference(
+            "text that the model's class in transformers 5 preprocesses in its own way",
+            lambda text: rebuilt.encode(text) != tokenizer.encode(text),
+        )
+    elif isinstance(tokenizer, JsonTokenizer) and tokenizer.warnings and not tokenizer.byte_level:
+        yield KnownDifference(
+            "text with extra spaces, which the model's class in transformers 5 treats differently",
+            re.compile(r"\A\s|\s\s|\s\Z").search,
+        )
     if not isinstance(tokenizer, SentencePieceTokenizer):
         return
     if model_type(tokenizer.model) == "unigram":
-        yield KnownDifference(
-            "the rare text with two segmentations of equal score", lambda text: False
-        )
+        files = transformers_files(tokenizer, "none")
+        exported = JsonTokenizer(TokenizerFiles(files, "tokenizer.json", tokenizer.stored.origin))
+
+        def is_tie(text: str) -> bool:
+            ours, theirs = tokenizer.encode(text), exported.encode(text)
+            return ours != theirs and sorted(ours) == sorted(theirs)
+
+        yield KnownDifference("text in which the same pieces fit in two orders", is_tie)
     if tokenizer.model.normalizer_spec.precompiled_charsmap:
         yield KnownDifference(
             "text that is not in Unicode's NFC form, which `tokenizers` normalises differently",
@@ -58,17 +75,17 @@ def of_transformers(tokenizer: Tokenizer) -> Iterator[KnownDifference]:
 
 
 def of_llama_cpp(
-    tokenizer: Tokenizer, ordinary: Iterable[str], spaced_after: Iterable[str]
+    tokenizer: Tokenizer, ordinary: Iterable[str], user_defined: Iterable[str]
 ) -> Iterator[KnownDifference]:
     """Yield the differences between a tokenizer and its GGUF file.
 
-    `ordinary` holds the ordinary pieces, and `spaced_after` the tokens, other than special ones,
-    after which llama.cpp adds a space.
+    `ordinary` holds the ordinary pieces, and `user_defined` the user-defined pieces of a
+    tokenizer that puts a space before each text.
     """
     yield from of_any_runtime(tokenizer)
     taken_as_special = filter(_ALWAYS_SPECIAL.fullmatch, ordinary)
     yield from _text_with(taken_as_special, "which llama.cpp takes for a special token")
-    yield from _text_with(spaced_after, "after which llama.cpp adds a space")
+    yield from _text_with(user_defined, "after which llama.cpp adds a space")
     if isinstance(tokenizer, JsonTokenizer):
         yield from _of_tokenizer_json(tokenizer)
 
@@ -84,8 +101,8 @@ def _of_tokenizer_json(tokenizer: JsonTokenizer) -> Iterator[KnownDifference]:
     flags = ["lstrip", "rstrip", "single_word"]
     if any(step["type"] == "Prepend" for step in normalizers):
         flags.append("normalized")
-    fussy = (token["content"] for token in added if any(map(token.get, flags)))
-    yield from _text_with(fussy, "whose rules for nearby spaces a GGUF file cannot store")
+    with_rules = (token["content"] for token in added if any(map(token.get, flags)))
+    yield from _text_with(with_rules, "whose rules for nearby spaces a GGUF file cannot store")
     vocab = document["model"]["vocab"]
     missing = {byte for byte in range(256) if alias(bytes([byte])) not in vocab}
     if tokenizer.byte_level and missing - {0xC0, 0xC1, *range(0xF5, 256)}:  # these are never UTF-8

@@ -20,7 +20,7 @@ from tokgate.settings.stages import Markers
 from tokgate.storage.atomic import atomic_file
 from tokgate.tokenizer.base import BosEos, Tokenizer
 from tokgate.tokenizer.bos_eos import show_frame
-from tokgate.tokenizer.importing.hub import locate
+from tokgate.tokenizer.importing.hub import locate, locate_model
 from tokgate.tokenizer.stored import MODEL_CONFIG
 
 
@@ -32,10 +32,10 @@ def export_gguf(
     If llama-tokenize is installed, the file appears only after that has given the tokenizer's ids.
     """
     vocabulary = GgufVocabulary(tokenizer)
-    if vocabulary.route.doubt and not is_installed():
+    if vocabulary.route.why_unproven and not is_installed():
         raise TokgateError(
             f"only llama-tokenize can confirm this tokenizer's ids, because "
-            f"{vocabulary.route.doubt}; {USE_QWEN35}, or else {INSTALL}"
+            f"{vocabulary.route.why_unproven}; {USE_QWEN35}, or else {INSTALL}"
         )
     frame = vocabulary.frame(markers)
     keys = vocabulary.metadata(frame)
@@ -43,7 +43,7 @@ def export_gguf(
         _require_model(source, converter)
     require_installed("gguf", "a GGUF export", "gguf")
     with atomic_file(path) as scratch:
-        if not converter or vocabulary.route.doubt:  # settle a doubt before the slow conversion
+        if not converter or vocabulary.route.why_unproven:  # check it before the slow conversion
             gguf_writing.write_vocabulary(keys, scratch)
             _check(vocabulary, scratch)
         if converter:
@@ -56,15 +56,15 @@ def export_gguf(
     )
     if not is_installed():
         log.warning("the file was not checked; %s, and run `tokgate verify`", INSTALL)
-    elif vocabulary.route.doubt:
+    elif vocabulary.route.why_unproven:
         log.warning(
             "the installed llama.cpp gave the same ids on the built-in texts, but %s; run "
             "`tokgate verify` on your own text, with the version that will serve the model",
-            vocabulary.route.doubt,
+            vocabulary.route.why_unproven,
         )
     for difference in vocabulary.differences:
         log.warning("llama.cpp's ids may differ for %s", difference.description)
-    _warn_of_another_start(tokenizer, frame)
+    _warn_of_unwanted_tokens(tokenizer, frame)
 
 
 def _require_model(source: str, converter: Path) -> None:
@@ -84,7 +84,7 @@ def _convert(
     keys: dict[str, Any], source: str, revision: str | None, converter: Path, path: Path
 ) -> None:
     with TemporaryDirectory() as scratch, heartbeat("converting the weights"):
-        folder, _ = locate(source, also=("*.safetensors", "*.index.json"), revision=revision)
+        folder, _ = locate_model(source, revision=revision)
         keys_file = Path(scratch, "keys.json")
         keys_file.write_text(json.dumps(keys))
         command = [sys.executable, "-m", gguf_writing.__name__, keys_file, converter.resolve()]
@@ -92,7 +92,7 @@ def _convert(
         result = subprocess.run(command, capture_output=True, text=True, errors="replace")  # type: ignore[arg-type]
     if result.returncode:
         last_lines = result.stderr.strip().splitlines()[-1:]
-        raise TokgateError(f"{converter} failed on {source}: {''.join(last_lines)}")
+        raise TokgateError(f"llama.cpp's converter cannot convert {source}: {''.join(last_lines)}")
 
 
 def _check(vocabulary: GgufVocabulary, path: Path) -> None:
@@ -111,13 +111,17 @@ def _check(vocabulary: GgufVocabulary, path: Path) -> None:
             )
 
 
-def _warn_of_another_start(tokenizer: Tokenizer, frame: BosEos) -> None:
-    """Warn if llama.cpp would add tokens to a chat prompt that its template does not write."""
+def _warn_of_unwanted_tokens(tokenizer: Tokenizer, frame: BosEos) -> None:
+    """Warn if llama.cpp would add EOS to prompts, or a BOS that the chat template leaves out."""
+    if frame.after:
+        log.warning(
+            "llama.cpp will end each prompt with EOS, which a causal model treats as finished; "
+            "for such a model, export with --markers bos"
+        )
     with suppress(TokgateError):  # there is no template, or it needs another conversation
         ids = tokenizer.apply_chat_template([{"role": "user", "content": "Hello"}], True, True)
-        if frame.after or ids[: len(frame.before)] != frame.before:
+        if ids[: len(frame.before)] != frame.before:
             log.warning(
-                "llama.cpp will encode chat prompts as %s too, although the chat template does not "
-                "write those tokens; for a chat model, export with --markers none",
-                show_frame(tokenizer, frame),
+                "llama.cpp will start chat prompts with BOS, although the chat template does not; "
+                "for a chat model, export with --markers none"
             )

@@ -53,7 +53,7 @@ def _padded(keys: Mapping[str, Any], rows: int) -> dict[str, Any]:
     return {key: value + padding[key] if key in padding else value for key, value in keys.items()}
 
 
-def _convert(keys: Mapping[str, Any], script: Path) -> None:
+def _run_converter(keys: Mapping[str, Any], script: Path) -> None:
     """Run the converter, with its own reading of the tokenizer replaced by `keys`."""
     sys.path.insert(0, str(script.parent))
     spec = importlib.util.spec_from_file_location("converter", script)
@@ -62,16 +62,14 @@ def _convert(keys: Mapping[str, Any], script: Path) -> None:
     spec.loader.exec_module(converter)
     import gguf
 
-    bases = getattr(converter, "ModelBase", None)
-    found = (
-        [each for each in bases.__subclasses__() if each.__name__ == "TextModel"] if bases else []
-    )
-    if not found:
+    classes: list[Any] = getattr(converter, "ModelBase", type(None)).__subclasses__()
+    text_model = next((each for each in classes if each.__name__ == "TextModel"), None)
+    if text_model is None:
         sys.exit("it is not llama.cpp's convert_hf_to_gguf.py, or is older than April 2025")
     # These would refuse a new vocabulary, or take it for another. The rest of the converter's
     # `set_vocab` still runs, since it writes keys that particular architectures need.
-    found[0].get_vocab_base_pre = lambda *_: keys["ggml.pre"]
-    found[0]._set_vocab_gpt2 = found[0]._set_vocab_sentencepiece = lambda *_, **__: None
+    text_model.get_vocab_base_pre = lambda *_: keys["ggml.pre"]
+    text_model._set_vocab_gpt2 = text_model._set_vocab_sentencepiece = lambda *_, **__: None
     write_header = gguf.GGUFWriter.write_header_to_file
 
     def write_header_with_keys(writer: Any, *arguments: Any, **options: Any) -> None:
@@ -87,4 +85,4 @@ def _convert(keys: Mapping[str, Any], script: Path) -> None:
 
 if __name__ == "__main__":
     _, keys_file, *sys.argv = sys.argv
-    _convert(json.loads(Path(keys_file).read_bytes()), Path(sys.argv[0]).resolve())
+    _run_converter(json.loads(Path(keys_file).read_bytes()), Path(sys.argv[0]).resolve())

@@ -6,10 +6,14 @@ import shutil
 import subprocess
 from functools import cached_property
 from itertools import chain, pairwise
+from mmap import ACCESS_READ, mmap
 from pathlib import Path
+
+import numpy as np
 
 from tokgate.errors import TokgateError
 from tokgate.tokenizer.base import Tokenizer
+from tokgate.tokenizer.formats.spm import NORMAL
 
 PROGRAM = "llama-tokenize"
 INSTALL = (
@@ -17,6 +21,8 @@ INSTALL = (
     "`brew install llama.cpp`)"
 )
 
+_TYPES_KEY = b"tokenizer.ggml.token_type\x09\0\0\0\x05\0\0\0"  # the key, "array", and "of int32"
+_LARGEST_HEADER = 2**27
 # Usual special tokens. The first two come first because llama.cpp never strips spaces beside them.
 _SEPARATORS = ("<s>", "<|endoftext|>", "</s>", "<eos>", "<|end_of_text|>", "<|im_end|>", "[SEP]")
 
@@ -56,9 +62,21 @@ class LlamaCpp:
             return list(chain.from_iterable(map(self.encode, halves)))
         return [ids[cuts[first] + 1 : cuts[last]] for first, last in pairwise(ends)]
 
-    def added_ids(self) -> list[int]:
+    def prompt_frame(self) -> list[int]:
         """Return the ids that llama.cpp adds to a prompt."""
         return list(json.loads(self._run("", "--ids")))
+
+    def pieces_from(self, first: int) -> int:
+        """Return the number of ordinary pieces with an id of `first` or more.
+
+        Only the tokens' types are read, since `gguf` takes ten seconds to parse a large vocabulary.
+        """
+        with self._path.open("rb") as file, mmap(file.fileno(), 0, access=ACCESS_READ) as data:
+            if (at := data.find(_TYPES_KEY, 0, _LARGEST_HEADER)) < 0:
+                return 0
+            data.seek(at + len(_TYPES_KEY))
+            types = np.frombuffer(data.read(4 * int.from_bytes(data.read(8), "little")), "<i4")
+        return int((types[first:] == NORMAL).sum())
 
     @cached_property
     def _separator(self) -> tuple[str, int]:

@@ -29,7 +29,9 @@ class Route(NamedTuple):
     pre: str
     ignore_merges: bool = False  # whether llama.cpp looks up a whole word before it merges
     adds_a_space: bool = False
-    doubt: str | None = None  # why only a real llama-tokenize can tell whether the ids are equal
+    why_unproven: str | None = (
+        None  # why only a real llama-tokenize can tell whether the ids are equal
+    )
 
     @property
     def name(self) -> str:
@@ -54,9 +56,9 @@ BYTE_LEVEL_ROUTES: dict[tuple[str, ...], list[Route]] = {
     (_GPT2,): [Route("gpt2", "gpt-2")],
     (digit_pattern("single"), _GPT2): [Route("gpt2", "smollm")],
     (_LLAMA3,): [Route("gpt2", "llama-bpe", ignore_merges=True), Route("gpt2", "dbrx")],
-    (_O200K,): [Route("gpt2", "gpt-4o", doubt=_APPROXIMATE)],
-    (_TEKKEN,): [Route("gpt2", "tekken", ignore_merges=True, doubt=_APPROXIMATE)],
-    _DEEPSEEK: [Route("gpt2", "deepseek-v3", doubt=_APPROXIMATE)],
+    (_O200K,): [Route("gpt2", "gpt-4o", why_unproven=_APPROXIMATE)],
+    (_TEKKEN,): [Route("gpt2", "tekken", ignore_merges=True, why_unproven=_APPROXIMATE)],
+    _DEEPSEEK: [Route("gpt2", "deepseek-v3", why_unproven=_APPROXIMATE)],
 }
 
 USE_QWEN35 = "`split: qwen35` (--split qwen35) has an exact route"
@@ -95,22 +97,28 @@ def _byte_level_route(document: dict[str, Any]) -> Route:
     if not (routes := BYTE_LEVEL_ROUTES.get(escaped)):
         raise _no_route("llama.cpp does not have its pre-tokenizer", USE_QWEN35)
     ignore_merges = bool(document["model"].get("ignore_merges"))
-    doubt = "llama.cpp's `ignore_merges` setting for its pre-tokenizer is not the tokenizer's"
+    why_unproven = (
+        "llama.cpp's `ignore_merges` setting for its pre-tokenizer is not the tokenizer's"
+    )
     matching = (route for route in routes if route.ignore_merges == ignore_merges)
-    return next(matching, routes[0]._replace(doubt=doubt))
+    return next(matching, routes[0]._replace(why_unproven=why_unproven))
 
 
 def _sentencepiece_style_route(document: dict[str, Any]) -> Route:
     model, found = document["model"], preprocessing_steps(document)
     if not model.get("byte_fallback") or SPACE_MARK not in model["vocab"]:
         raise _no_route("it is neither byte-level nor has byte fallback", _USE_PLAIN_SP_BPE)
-    doubt = None
+    why_unproven = None
     for step in found:
         if step["type"] == "Split" or (step["type"] == "Metaspace" and step.get("split", True)):
-            doubt = "it splits text before merging, which llama.cpp does not do for such a model"
+            why_unproven = (
+                "it splits text before merging, which llama.cpp does not do for such a model"
+            )
         elif step["type"] != "Metaspace" and step not in (
             {"type": "Prepend", "prepend": SPACE_MARK},
             replace_step(" ", SPACE_MARK, "String"),
         ):
             raise _no_route(f"it has a {step['type']} step", _USE_PLAIN_SP_BPE)
-    return Route("llama", "default", adds_a_space=any(map(adds_a_space, found)), doubt=doubt)
+    return Route(
+        "llama", "default", adds_a_space=any(map(adds_a_space, found)), why_unproven=why_unproven
+    )

@@ -1,6 +1,7 @@
 """The programs that can serve a tokenizer: which of them give its ids, and how to run each."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from tokgate.serving.llama_cpp import LlamaCpp
 from tokgate.serving.routes import USE_QWEN35
 from tokgate.serving.verification import Runtime
 from tokgate.serving.vocabulary import GgufVocabulary
-from tokgate.settings.stages import RUNTIMES
+from tokgate.settings.stages import MAY_DIFFER, RUNTIMES
 from tokgate.storage.tables import Row
 from tokgate.tokenizer.base import Tokenizer
 from tokgate.tokenizer.exporting.export import tiktoken_files
@@ -28,15 +29,14 @@ def runtime_rows(tokenizer: Tokenizer, sentences: Mapping[str, Sequence[str]]) -
     language. No runtime is started, so the rows do not depend on what is installed.
     """
     for runtime in RUNTIMES:
-        known = known_differences(tokenizer, runtime)
         try:
-            route = _exact_route(tokenizer, runtime)
+            route, known = _exact_export(tokenizer, runtime)
             _require_absent(known, sentences)
         except TokgateError as error:
             yield {"runtime": runtime, "exact": False, "note": describe(error)}
             continue
         kinds = ", and for ".join(each.description for each in known)
-        note = f"the ids may differ for {kinds}" if kinds else None
+        note = f"{MAY_DIFFER} {kinds}" if kinds else None
         yield {"runtime": runtime, "exact": True, "route": route, "note": note}
 
 
@@ -48,33 +48,35 @@ def _require_absent(
             raise TokgateError(f"the eval text in {abbreviated(found)} has {each.description}")
 
 
-def _exact_route(tokenizer: Tokenizer, runtime: str) -> str | None:
-    """Raise `TokgateError` unless an export is exact. For llama.cpp, return the route's name."""
+def _exact_export(tokenizer: Tokenizer, runtime: str) -> tuple[str | None, list[KnownDifference]]:
+    """Return llama.cpp's route and the known differences, or raise `TokgateError` if inexact."""
     if runtime == "llama.cpp":
-        route = GgufVocabulary(tokenizer).route
-        if route.doubt:
-            raise TokgateError(f"{route.doubt}; {USE_QWEN35}")
-        return route.name
+        vocabulary = GgufVocabulary(tokenizer)
+        if vocabulary.route.why_unproven:
+            raise TokgateError(f"{vocabulary.route.why_unproven}; {USE_QWEN35}")
+        vocabulary.metadata(vocabulary.frame(None))
+        return vocabulary.route.name, vocabulary.differences
     if runtime == "transformers":
         transformers_files(tokenizer, "none")
-        return None
-    tiktoken_files(tokenizer)
-    if unreachable := tokenizer.unreachable_ids():
-        raise TokgateError(
-            f"tiktoken looks up whole words, so it would produce {len(unreachable):,} pieces that "
-            "this tokenizer's merges never do"
-        )
-    return None
+        return None, list(of_transformers(tokenizer))
+    if not is_rank_file(tokenizer.stored.model):
+        tiktoken_files(tokenizer)
+        if unreachable := tokenizer.unreachable_ids():
+            raise TokgateError(
+                f"tiktoken looks up whole words, so it would produce {len(unreachable):,} pieces "
+                "that this tokenizer's merges never do"
+            )
+    return None, []
 
 
 def known_differences(tokenizer: Tokenizer, runtime: str) -> list[KnownDifference]:
     """Return the kinds of text for which even a correct export may give other ids in a runtime."""
-    if runtime == "llama.cpp":
-        try:
+    with suppress(TokgateError):  # tokgate cannot export it, but someone else may have
+        if runtime == "llama.cpp":
             return GgufVocabulary(tokenizer).differences
-        except TokgateError:  # it has no route, but someone else may have made a file
-            return list(of_any_runtime(tokenizer))
-    return list((of_transformers if runtime == "transformers" else of_any_runtime)(tokenizer))
+        if runtime == "transformers":
+            return list(of_transformers(tokenizer))
+    return list(of_any_runtime(tokenizer))
 
 
 def open_runtime(path: Path, tokenizer: Tokenizer) -> Runtime:
@@ -110,9 +112,16 @@ class Transformers:
         """Return the ids of each text, with its special tokens recognised and none added."""
         return list(self._tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"])
 
-    def added_ids(self) -> list[int]:
+    def prompt_frame(self) -> list[int]:
         """Return the ids that transformers adds to a prompt."""
         return list(self._tokenizer("")["input_ids"])
+
+    def pieces_from(self, first: int) -> int:
+        """Return the number of ordinary pieces with an id of `first` or more."""
+        ids = (
+            set(self._tokenizer.get_vocab().values()) - self._tokenizer.added_tokens_decoder.keys()
+        )
+        return sum(index >= first for index in ids)
 
 
 class Tiktoken:
@@ -124,11 +133,16 @@ class Tiktoken:
         require_installed("tiktoken", "reading ranks as tiktoken does", "tiktoken")
         from tiktoken import Encoding
 
-        self._encoding = Encoding(path.name, **tiktoken_arguments(load(path).stored))
+        arguments = tiktoken_arguments(load(path).stored)
+        self._encoding, self._ranks = Encoding(path.name, **arguments), arguments["mergeable_ranks"]
 
     def encode(self, texts: list[str]) -> list[list[int]]:
         """Return the ids of each text, with its special tokens recognised."""
         return [self._encoding.encode(text, allowed_special="all") for text in texts]
 
-    def added_ids(self) -> None:
+    def prompt_frame(self) -> None:
         """Return None, since tiktoken leaves BOS and EOS to its caller."""
+
+    def pieces_from(self, first: int) -> int:
+        """Return the number of ordinary pieces with an id of `first` or more."""
+        return sum(rank >= first for rank in self._ranks.values())

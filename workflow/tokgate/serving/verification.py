@@ -27,8 +27,11 @@ class Runtime(Protocol):
     def encode(self, texts: list[str]) -> list[list[int]]:
         """Return the ids of each text, with its special tokens recognised and none added."""
 
-    def added_ids(self) -> list[int] | None:
+    def prompt_frame(self) -> list[int] | None:
         """Return the ids that the program adds to a prompt, or None if its caller adds them."""
+
+    def pieces_from(self, first: int) -> int:
+        """Return the number of ordinary pieces with an id of `first` or more."""
 
 
 class Difference(NamedTuple):
@@ -47,7 +50,7 @@ class Difference(NamedTuple):
         shown = tokenizer.decode(self.ours[start : at + SHOWN_TOKENS], skip_special_tokens=False)
         lines = [f"at token {at + 1}, in {shown or self.text[:40]!r}"]
         for name, ids in ("tokgate", self.ours), (runtime, self.theirs):
-            lines.append(f"{name} gives {ids[at : at + SHOWN_TOKENS]} ({len(ids):,} tokens in all)")
+            lines.append(f"{name} gives {ids[at : at + SHOWN_TOKENS]} (token count: {len(ids):,})")
         return lines
 
 
@@ -68,22 +71,24 @@ def built_in_texts(tokenizer: Tokenizer, known: Sequence[KnownDifference]) -> di
     pieces appear once on separate lines, and once run together, which tests the pre-tokenizer.
     """
 
-    def usual(texts: Iterable[str]) -> list[str]:
+    def without_known(texts: Iterable[str]) -> list[str]:
         return [text for text in texts if not any(each.applies(text) for each in known)]
 
     pieces = []
     for index, piece in enumerate(tokenizer.pieces):
         if piece and index not in tokenizer.special_names:
             with suppress(UnicodeDecodeError):
-                pieces += [piece.decode()] if usual([f".{piece.decode()}"]) else []
+                pieces += [piece.decode()] if without_known([f".{piece.decode()}"]) else []
     groups = [pieces[at : at + PIECES_PER_TEXT] for at in range(0, len(pieces), PIECES_PER_TEXT)]
     layouts = "{0}", "a{0}b {0} c\n{0}\n{0}{0}"
     return {
-        "(hard cases)": usual(HARD_CASES),
-        "(special tokens)": usual(
+        "(hard cases)": without_known(HARD_CASES),
+        "(special tokens)": without_known(
             layout.format(name) for name in tokenizer.special_tokens for layout in layouts
         ),
-        "(vocabulary)": usual(gap.join([".", *group]) for group in groups for gap in ("\n", "")),
+        "(vocabulary)": without_known(
+            gap.join([".", *group]) for group in groups for gap in ("\n", "")
+        ),
     }
 
 

@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import compress
 from typing import Any, NamedTuple
 
 from tokgate.errors import TokgateError
@@ -42,9 +44,9 @@ class GgufVocabulary:
         self.route: Route = route_of(tokenizer)
         self.tokens = list(_tokens(tokenizer))
         ordinary = (token.text for token in self.tokens if token.type == NORMAL)
-        whole = (token.text for token in self.tokens if token.type == USER_DEFINED)
+        user_defined = (token.text for token in self.tokens if token.type == USER_DEFINED)
         self.differences = [
-            *of_llama_cpp(tokenizer, ordinary, whole if self.route.adds_a_space else ())
+            *of_llama_cpp(tokenizer, ordinary, user_defined if self.route.adds_a_space else ())
         ]
 
     def frame(self, markers: Markers | None) -> BosEos:
@@ -98,14 +100,20 @@ class GgufVocabulary:
         for name, role in ("unknown", "unk"), ("padding", "pad"):
             if (index := roles[role]) is not None:
                 yield name, index
+        with suppress(TokgateError):  # there is no chat template, or it refuses this conversation
+            turns = [{"role": role, "content": "Hello"} for role in ("user", "assistant")]
+            ids, mask = self.tokenizer.apply_chat_template(turns, return_assistant_mask=True)
+            ends = [i for i in compress(ids, mask) if i in self.tokenizer.special_names]
+            if ends and ends[-1] != eos:  # llama.cpp stops at this token too
+                yield "eot", ends[-1]
 
 
 def _tokens(tokenizer: Tokenizer) -> Iterator[Token]:
     if isinstance(tokenizer, SentencePieceTokenizer):
         for piece in tokenizer.model.pieces:
             # llama.cpp looks for user-defined pieces before it replaces the spaces in a text.
-            is_whole = piece.type == USER_DEFINED
-            text = piece.piece.replace(SPACE_MARK, " ") if is_whole else piece.piece
+            is_user_defined = piece.type == USER_DEFINED
+            text = piece.piece.replace(SPACE_MARK, " ") if is_user_defined else piece.piece
             yield Token(text, piece.type, piece.score)
         return
     assert isinstance(tokenizer, JsonTokenizer)
@@ -125,6 +133,6 @@ def _tokens(tokenizer: Tokenizer) -> Iterator[Token]:
         elif index in added:
             kind = USER_DEFINED
         else:  # with `ignore_merges`, a SentencePiece model's user-defined pieces have no merge
-            is_whole = model.get("ignore_merges") and len(text) > 1 and text not in scores
-            kind = USER_DEFINED if is_whole and not is_byte_level else NORMAL
+            is_user_defined = model.get("ignore_merges") and len(text) > 1 and text not in scores
+            kind = USER_DEFINED if is_user_defined and not is_byte_level else NORMAL
         yield Token(text, kind, scores.get(text, -float(len(scores))))

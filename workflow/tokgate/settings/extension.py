@@ -24,8 +24,9 @@ _Split = Annotated[
     Literal["keep", "marks", "qwen35"],
     omit_if_default("keep"),
     Flag(
-        "For byte-level BPE: keep combining marks inside words, which Indic scripts and Thai need. "
-        "marks changes only that. qwen35 replaces the pre-tokenizer with one that llama.cpp has."
+        "For byte-level BPE, the pre-tokenizer: the base's (keep), the base's without splits at "
+        "combining marks (marks), or Qwen 3.5's, which llama.cpp can serve (qwen35). Indic scripts "
+        "and Thai need one of the last two."
     ),
 ]
 
@@ -104,6 +105,11 @@ class Adaptation(Model):
     """How to change a pretrained model's vocabulary: prune it, add tokens, or both."""
 
     add: _Add = None
+    tokenizer: Annotated[
+        str | None,
+        omit_if_default(None),
+        Flag("A finished extension of the model's tokenizer to apply, instead of --input.", str),
+    ] = None
     prune_to: Annotated[
         Count | None, Flag("Prune the vocabulary to this size before adding any pieces.", int)
     ] = None
@@ -115,12 +121,19 @@ class Adaptation(Model):
 
     @model_validator(mode="after")
     def _changes_something(self) -> Self:
+        if self.tokenizer:
+            if self.model_fields_set & {"add", "prune_to", "split", "special_tokens"}:
+                raise ValueError(
+                    "--tokenizer is applied as it is, without --add, --prune-to, --split or "
+                    "--special-tokens"
+                )
+            return self
         if self.add is None and (self.special_tokens or self.split != "keep"):
             raise ValueError(
                 "--special-tokens and --split need --add, whose number includes new special tokens"
             )
         if self.add is None and self.prune_to is None:
-            raise ValueError("give --add, --prune-to or both")
+            raise ValueError("give --add, --prune-to or both, or else --tokenizer")
         return self
 
     @property

@@ -41,6 +41,7 @@ SCHEMAS = {
         tokenizer=TEXT, round=INT, language=TEXT, weight=FLOAT, length=INT, gini=FLOAT, kept=BOOL
     ),
     "new_pieces": _schema(tokenizer=TEXT, id=INT, piece=TEXT, score=FLOAT, base_ids=pa.list_(INT)),
+    "scores": _schema(model=TEXT, text=TEXT, bytes=INT, tokens=INT, bits_per_byte=FLOAT),
     "id_map": _schema(old_id=INT, new_id=INT),
     "sentences": _schema(
         tokenizer=TEXT, language=TEXT, study=BOOL, tokens=pa.list_(INT), unks=pa.list_(INT)

@@ -55,6 +55,13 @@ def warn_of_gaps(file: TextFile, documents: int, skipped: int) -> None:
         log.warning("%s: skipped %d records that were null or malformed", file.path, skipped)
 
 
+def require_text(files: Iterable[TextFile]) -> None:
+    """Read the files, and raise `TokgateError` if one is malformed or has no text."""
+    for file in files:
+        if not sum(map(len, read_documents([file]))):
+            raise no_text([file])
+
+
 def no_text(files: Iterable[TextFile]) -> TokgateError:
     """Return the error for files that contain no text."""
     return TokgateError(f"no text in {abbreviated([file.path for file in files], 3)}")

@@ -2,65 +2,21 @@
 
 import io
 import re
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import fsspec
 from fsspec.utils import glob_translate
 
-from tokgate.errors import TokgateError, describe
-from tokgate.runtime.http_errors import permanent_error_message, seconds_to_wait
-from tokgate.runtime.progress import log
+from tokgate.errors import TokgateError
+from tokgate.runtime.http_errors import retried
 from tokgate.settings.source import Source, is_web
 from tokgate.text.files import TextFile, disk_listing, languages_of, local_files
 
-Result = TypeVar("Result")
-
-RETRY_SECONDS = (1, 4)  # waits between attempts, on top of `huggingface_hub`'s own backoff
-MAX_TOLD_SECONDS = 1800  # the longest total wait that rate limits may impose on one request
 FIRST_READ, LARGEST_READ = 2**20, 2**25
-EXTRAS = {
-    "http": "http",
-    "https": "http",
-    "s3": "s3",
-    "gs": "gcs",
-    "gcs": "gcs",
-    "az": "azure",
-    "abfs": "azure",
-}
 _PINNED = re.compile(r"hf://(?:(dataset|space)s/)?([^/]+/[^/@]+)@([0-9a-f]{40})/(.+)")
 _whole_files: dict[str, bytes] = {}  # the last Parquet file sent whole; each row group reopens it
-
-
-def retried(url: str, action: Callable[[], Result]) -> Result:
-    """Call `action` and return its result, retrying after errors that may be temporary.
-
-    A wait that the server asks for is honoured, up to `MAX_TOLD_SECONDS` in total. Other errors are
-    retried after each wait in `RETRY_SECONDS`. A final failure raises `TokgateError`.
-    """
-    waits, waited = iter(RETRY_SECONDS), 0
-    while True:
-        try:
-            return action()
-        except TokgateError:
-            raise
-        except ImportError as error:
-            extra = EXTRAS.get(url.partition("://")[0])
-            advice = f"pip install 'tokgate[{extra}]'" if extra else describe(error)
-            raise TokgateError(
-                f"{url}: the package that reads this kind of URL is not installed: {advice}"
-            ) from None
-        except Exception as error:  # each fsspec backend has exceptions of its own
-            if refused := permanent_error_message(error):
-                raise TokgateError(f"{url}: {refused}") from None
-            waited += (told := seconds_to_wait(error)) or 0
-            wait = told if told and waited <= MAX_TOLD_SECONDS else next(waits, None)
-            if wait is None or isinstance(error, FileNotFoundError | ValueError):
-                raise TokgateError(f"{url}: could not be fetched: {describe(error)}") from None
-            log.info("%s: %s; trying again in %d s", url, describe(error), wait)
-            time.sleep(wait)
 
 
 def list_remote(source: Source) -> dict[str, Any]:

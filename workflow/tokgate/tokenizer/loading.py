@@ -24,6 +24,7 @@ from tokgate.tokenizer.stored import (
     MORE_CHAT_TEMPLATES,
     RANKS,
     SMALL_SIDE_FILES,
+    TEKKEN,
     TokenizerFiles,
     is_rank_file,
 )
@@ -146,6 +147,8 @@ def _read_file(path: Path, origin: str) -> TokenizerFiles:
 def _json_kind(document: dict[str, object], origin: str) -> str:
     if isinstance(document.get("inv_merges"), dict):
         return "regex_bpe.json"
+    if isinstance(document.get("config"), dict) and isinstance(document.get("vocab"), list):
+        return TEKKEN
     if "pat_str" in document:
         raise TokgateError(
             f"{origin} contains only the settings of a tiktoken rank file; give the rank file "

@@ -26,7 +26,7 @@ MODEL_CONFIG, TOKENIZER_CONFIG = "config.json", "tokenizer_config.json"
 SPECIAL_TOKENS, ADDED_TOKENS = "special_tokens_map.json", "added_tokens.json"
 CHAT_TEMPLATE, MORE_CHAT_TEMPLATES = "chat_template.jinja", "additional_chat_templates"
 HUB_SENTENCEPIECE = ("spiece.model", "sentencepiece.bpe.model", "tokenizer.model")
-RANKS = "tiktoken.model"
+RANKS, TEKKEN = "tiktoken.model", "tekken.json"
 SMALL_SIDE_FILES = (MODEL_CONFIG, TOKENIZER_CONFIG, SPECIAL_TOKENS, ADDED_TOKENS)
 
 # In order of preference. A Hugging Face model's tokenizer.json has the ids that the model uses,
@@ -42,6 +42,7 @@ MODEL_FILES = (
     "vocab.txt",
     "vocab.bin",
     "vocab.json",
+    TEKKEN,
 )
 SIDE_FILES = (
     *(META, MAPPING, TOKENIZER_CONFIG, SPECIAL_TOKENS, ADDED_TOKENS, CHAT_TEMPLATE),

@@ -16,17 +16,16 @@ from tokgate.kernels.heaps import (
     ENTRY,
     NEEDS_REFILL,
     Heaps,
-    best_pair,
     push_pairs,
     set_floors,
 )
 from tokgate.kernels.merge_loop import (
     DONE,
+    NEEDS_CONSENT,
     NEEDS_ROOM,
     MergeLoopState,
     ban_pair,
     learn_merges,
-    merge_pair,
 )
 from tokgate.kernels.pairs import LINK, PAIR, TOKENS, WEIGHT, Int64s, Text, link_cells
 from tokgate.runtime.progress import Progress
@@ -41,7 +40,7 @@ SPARE_HEAP_ENTRIES = 4096
 class Parity:
     """The settings that pick a language for each merge. The defaults give plain BPE.
 
-    Language i trains on group i. `tokgate.kernels.merge_loop.Choice` describes the fields.
+    Language i trains on group i. `tokgate.kernels.merge_loop.MergeLoopState` describes the fields.
     """
 
     measured: Sequence[int] = ()
@@ -101,11 +100,41 @@ class Engine:
 
         No merge produces a token whose symbols equal one of the `forbidden` strings.
         """
+        choice = self._state(parity, forbidden, asks=False)
+        progress = Progress("merging", "merges", self._merges)
+        status = DONE
+        while status != EMPTY and (before := self._made) < self._merges:
+            until = min(before + MERGES_BETWEEN_REPORTS, self._merges)
+            status = learn_merges(self._text, self._heaps, choice, until)
+            self._make_room(status)
+            progress.advance(self._made - before)
+        return LearntMerges(choice.merges[: self._made], choice.trace[: self._made])
+
+    def learn_with(
+        self, accept: Callable[[int, int], bool], parity: Parity
+    ) -> Iterator[tuple[int, int]]:
+        """Learn merges as `learn` does, and yield each pair of token ids that `accept` allows.
+
+        A pair that it rejects is never merged, and is not offered again.
+        """
+        choice, status = self._state(parity, (), asks=True), DONE
+        while status != EMPTY and self._made < self._merges:
+            status = learn_merges(self._text, self._heaps, choice, self._merges)
+            self._make_room(status)
+            if status == NEEDS_CONSENT:
+                pair = self._text.pairs[index := choice.consent[0]]
+                if accept(left := int(pair["left"]), right := int(pair["right"])):
+                    choice.consent[1] = index
+                    yield left, right
+                else:
+                    ban_pair(self._text, index)
+
+    def _state(self, parity: Parity, forbidden: Sequence[bytes], asks: bool) -> MergeLoopState:
         languages = len(parity.measured)
         banned = Words.of(dict.fromkeys(forbidden, 1))
         measured = np.array(parity.measured, np.int64)
         shares = np.array(parity.shares or [0.0] * languages, np.float64)
-        choice = MergeLoopState(
+        return MergeLoopState(
             global_group=parity.global_group,
             global_merges=parity.global_merges,
             measured=measured,
@@ -120,38 +149,11 @@ class Engine:
             max_share=parity.alpha / max(int((shares == 0).sum()), 1),
             forbidden=banned.symbols,
             forbidden_bounds=banned.bounds,
+            consent=np.full(2 if asks else 0, -1, np.int64),
             alphabet=self._alphabet,
             merges=np.empty((self._merges, 4), np.int64),
             trace=np.empty((self._merges, languages), np.int64),
         )
-        progress = Progress("merging", "merges", self._merges)
-        status = DONE
-        while status != EMPTY and (before := self._made) < self._merges:
-            until = min(before + MERGES_BETWEEN_REPORTS, self._merges)
-            status = learn_merges(self._text, self._heaps, choice, until)
-            self._make_room(status)
-            progress.advance(self._made - before)
-        return LearntMerges(choice.merges[: self._made], choice.trace[: self._made])
-
-    def learn_with(self, accept: Callable[[int, int], bool]) -> Iterator[tuple[int, int]]:
-        """Run plain BPE on the first group, and yield each merged pair of token ids.
-
-        A pair that `accept` rejects is never merged, and is not offered again.
-        """
-        while self._made < self._merges:
-            index = best_pair(self._text, self._heaps, 0)
-            if index == EMPTY:
-                return
-            if index == NEEDS_REFILL:
-                self._make_room(index)
-                continue
-            left, right = (int(self._text.pairs[index][side]) for side in ("left", "right"))
-            if not accept(left, right):
-                ban_pair(self._text, index)
-                continue
-            while merge_pair(self._text, self._heaps, index) == NEEDS_ROOM:
-                self._make_room(NEEDS_ROOM)
-            yield left, right
 
     @property
     def _made(self) -> int:
@@ -167,6 +169,23 @@ class Engine:
             heaps.sizes[:] = 0
             self._heaps = heaps._replace(entries=np.empty(heaps.starts[-1], ENTRY))
             push_pairs(text, self._heaps, 0)
+
+
+def continued_merges(
+    training: Sequence[Words],
+    dev: Sequence[Words],
+    alphabet: int,
+    merges: int,
+    accept: Callable[[int, int], bool],
+) -> Iterator[tuple[int, int]]:
+    """Yield further merges for words that are already tokenized, as `Engine.learn_with` does.
+
+    With `dev` text for each training group, the merges are parity-aware, with the defaults of `pa`.
+    """
+    measured = range(len(training), len(training) + len(dev))
+    parity = Parity(measured, window_size=100, alpha=2.0, global_merges=0) if dev else Parity()
+    engine = Engine(training, dev, alphabet=alphabet, merges=merges, min_frequency=2 if dev else 1)
+    return engine.learn_with(accept, parity)
 
 
 def _lay_out(groups: Sequence[Words], size: int, alphabet: int, tokens: int) -> Text:

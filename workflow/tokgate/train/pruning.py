@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokgate.errors import TokgateError
+from tokgate.runtime.progress import log
 from tokgate.runtime.threads import ordered_map
 from tokgate.storage.serialization import readable_json
 from tokgate.text.documents import no_text, read_documents
@@ -60,6 +61,12 @@ def ids_to_keep(
         raise TokgateError(
             f"--prune-to {size} is too small to keep {needs}: the smallest size is {len(kept)}"
         )
+    lost = sum(b"\n" in tokenizer.piece_bytes(index) for index in ids if index not in kept)
+    if lost and "\n" not in usage.characters:
+        log.warning(
+            f"{lost:,} pieces with a line break were pruned, because the text has none; to keep "
+            "those that matter, add whole documents to --input, as JSON Lines"
+        )
     return sorted(kept)
 
 
@@ -98,15 +105,16 @@ def _prune_unigram(
 ) -> set[int]:
     """Return the ids to keep of a Unigram vocabulary.
 
-    After the `fixed` ids come the text's characters, then the pieces that it uses most, and then
-    the most probable other pieces that are written in its alphabet.
+    After the `fixed` ids come the text's characters and whitespace, then the pieces that it uses
+    most, and then the most probable other pieces that are written in its alphabet.
     """
     vocab, counts = tokenizer.document["model"]["vocab"], usage.counts.tolist()
 
     def need(index: int) -> tuple[bool, int, bool, float]:
         text, score = vocab[index]
         in_alphabet = _in_alphabet(tokenizer, index, usage)
-        return in_alphabet and len(text) == 1, counts[index], in_alphabet, score
+        is_basic = (in_alphabet and len(text) == 1) or tokenizer.piece_bytes(index).isspace()
+        return is_basic, counts[index], in_alphabet, score
 
     others = sorted((index for index in ids if index not in fixed), key=need, reverse=True)
     return fixed.union(others[: max(size - len(fixed), 0)])
@@ -119,18 +127,28 @@ def _prune_leaves(
 
     A leaf is a piece from which no remaining piece is merged. When it is removed, its uses are
     added to its two parts. Among unused pieces, those outside the text's alphabet go first, then
-    the latest merges. The text's own characters go last.
+    the latest merges. Whitespace, which lines of plain text hardly use, and then the text's own
+    characters go last.
     """
     parts, ranks = _parts(tokenizer)
     children = Counter(part for made_of in parts.values() for part in made_of)
     counts, kept = usage.counts.tolist(), set(ids)
 
-    def leaves(among: Iterable[int]) -> list[tuple[bool, int, bool, int, int]]:
+    def leaves(among: Iterable[int]) -> list[tuple[int, int, bool, int, int]]:
         found = []
         for index in {index for index in among if not children[index] and index not in fixed}:
             in_alphabet = _in_alphabet(tokenizer, index, usage)
-            is_letter = in_alphabet and len(tokenizer.piece_bytes(index).decode()) == 1
-            found.append((is_letter, counts[index], in_alphabet, -ranks.get(index, index), index))
+            piece = tokenizer.piece_bytes(index)
+            is_letter = in_alphabet and len(piece.decode()) == 1
+            found.append(
+                (
+                    2 if is_letter else int(piece.isspace()),
+                    counts[index],
+                    in_alphabet,
+                    -ranks.get(index, index),
+                    index,
+                )
+            )
         return found
 
     heap = leaves(ids)

@@ -17,7 +17,7 @@ from tokgate.errors import TokgateError
 from tokgate.kernels.classes import CONTINUATION, NUMBER, class_table, for_split
 from tokgate.kernels.counting import Bytes, Ints, WordTable, add_words, rehash, word_keys
 from tokgate.kernels.scanning import SPARE, classify, scan
-from tokgate.kernels.splits import NAMED_SPLITS
+from tokgate.kernels.splits import NAMED_SPLITS, Split
 from tokgate.runtime.progress import Progress
 from tokgate.runtime.threads import ordered_map
 from tokgate.text.documents import texts_of
@@ -117,13 +117,19 @@ def count_words(
         if split not in NAMED_SPLITS:
             counter.add(_count_matches(block.decode(), split.removeprefix("regex:"), keep))
             return
-        data = np.frombuffer(block, np.uint8)
-        kinds, spans = np.empty(len(data) + SPARE, np.uint8), np.empty((len(data), 2), np.int64)
-        found = scan(data, table, NAMED_SPLITS[split], keep, kinds, spans)
-        counter.add_spans(data, spans[:found])
+        scan_block(block, table, NAMED_SPLITS[split], keep, counter)
 
     counted = count_blocks(texts, add, threads)
     return [*map(_with_space_before, counted)] if split == "whitespace" else counted
+
+
+def scan_block(
+    block: bytes, table: Bytes, split: Split, keep_newlines: bool, counter: WordCounter
+) -> None:
+    """Pre-tokenize a block with the compiled scanner, and add its words to `counter`."""
+    data = np.frombuffer(block, np.uint8)
+    kinds, spans = np.empty(len(data) + SPARE, np.uint8), np.empty((len(data), 2), np.int64)
+    counter.add_spans(data, spans[: scan(data, table, split, keep_newlines, kinds, spans)])
 
 
 def count_blocks(

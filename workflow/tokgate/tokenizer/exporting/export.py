@@ -11,9 +11,9 @@ from tokgate.errors import TokgateError
 from tokgate.settings.stages import Markers
 from tokgate.storage.atomic import atomic_file, atomic_folder
 from tokgate.storage.outputs import not_ours, require_not_input
-from tokgate.storage.serialization import readable_json
+from tokgate.storage.serialization import parse_json, readable_json
 from tokgate.tokenizer.base import Tokenizer
-from tokgate.tokenizer.exporting.transformers import transformers_files
+from tokgate.tokenizer.exporting.transformers import require_class_keeps, transformers_files
 from tokgate.tokenizer.formats.byte_level import COVERING_PATTERNS
 from tokgate.tokenizer.formats.components import split_patterns
 from tokgate.tokenizer.formats.regex_bpe import RegexBpeTokenizer
@@ -22,6 +22,7 @@ from tokgate.tokenizer.stored import (
     ADDED_TOKENS,
     CHAT_TEMPLATE,
     META,
+    MODEL_CONFIG,
     SPECIAL_TOKENS,
     TOKENIZER_CONFIG,
 )
@@ -55,6 +56,9 @@ def export(
                 f"{path / stale[0]} would override the exported settings; move it away first"
             )
         files = transformers_files(tokenizer, markers)
+        if (config := path / MODEL_CONFIG).is_file():
+            model_type = parse_json(config.read_bytes(), str(config)).get("model_type")
+            require_class_keeps(json.loads(files["tokenizer.json"]), str(model_type), str(path))
         with atomic_folder(path, TOKENIZER_CONFIG, ()) as scratch:
             for name, data in files.items():
                 (scratch / name).write_bytes(data)

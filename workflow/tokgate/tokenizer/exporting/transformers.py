@@ -1,6 +1,7 @@
 """Exporting a tokenizer so that `AutoTokenizer.from_pretrained` loads it without custom code."""
 
 import json
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +16,9 @@ from tokgate.tokenizer.chat.builtin import jinja_template
 from tokgate.tokenizer.formats.byte_level import alias, unalias
 from tokgate.tokenizer.formats.components import (
     listed_tokens,
+    preprocessing_steps,
     replace_step,
+    split_patterns,
     steps,
     template_processor,
 )
@@ -23,10 +26,17 @@ from tokgate.tokenizer.formats.inspection import is_byte_level, own_markers
 from tokgate.tokenizer.formats.spm import SentencePieceTokenizer, declared_markers
 from tokgate.tokenizer.formats.tokenizer_json import JsonTokenizer
 from tokgate.tokenizer.importing.model_folder import declared_template, read_document
+from tokgate.tokenizer.importing.ranks import with_class_steps
 from tokgate.tokenizer.importing.sentencepiece import from_sentencepiece
 from tokgate.tokenizer.importing.side_files import SideFiles
-from tokgate.tokenizer.importing.tokenizer_classes import GENERIC
-from tokgate.tokenizer.stored import MAPPING, TOKENIZER_CONFIG, is_rank_file
+from tokgate.tokenizer.importing.tokenizer_classes import CLASSES, FORCED, GENERIC
+from tokgate.tokenizer.stored import (
+    HUB_SENTENCEPIECE,
+    MAPPING,
+    TOKENIZER_CONFIG,
+    TokenizerFiles,
+    is_rank_file,
+)
 
 # Settings that are not copied: paths on the original machine, and values that the export replaces.
 _NOT_CARRIED = ("name_or_path", "auto_map", "backend", "is_local", "vocab_size")
@@ -54,6 +64,8 @@ def transformers_files(tokenizer: Tokenizer, markers: Markers | None = None) -> 
             )
     # A model-specific class would add its own BOS and EOS tokens, and replace converted steps.
     generic = bool(markers) or not isinstance(tokenizer, JsonTokenizer) or _read_apart(tokenizer)
+    if tokenizer.stored.model_file in HUB_SENTENCEPIECE and side.class_name == "GemmaTokenizer":
+        generic = True  # that class would drop the steps that keep user-defined pieces whole
     config = _config(tokenizer, side, document, generic)
     document |= {"truncation": None, "padding": None}  # transformers sets these in each call
     return {
@@ -74,6 +86,36 @@ def added_to_prompts(tokenizer: Tokenizer) -> BosEos | None:
     specials = tokenizer.special_tokens
     found = own_markers(_document(tokenizer, side), specials)
     return BosEos.of(found.get("bos"), found.get("eos"))
+
+
+def in_transformers_5(tokenizer: JsonTokenizer) -> JsonTokenizer | None:
+    """Return a byte-level tokenizer as its class in transformers 5 rebuilds it, if that differs.
+
+    SmolLM2's class, for example, drops the step that splits off digits.
+    """
+    own = SideFiles(tokenizer.stored).model_class
+    if not (tokenizer.byte_level and own and "ByteLevel" in own.steps):
+        return None
+    if [step["type"] for step in preprocessing_steps(tokenizer.document)] == own.steps.split():
+        return None
+    document = json.dumps(with_class_steps(tokenizer.document, own)).encode()
+    files = {"tokenizer.json": document, MAPPING: tokenizer.mapping_file()}
+    origin = tokenizer.stored.origin
+    return JsonTokenizer(TokenizerFiles(files, "tokenizer.json", origin, literal=True))
+
+
+def require_class_keeps(document: dict[str, Any], model_type: str | None, subject: str) -> None:
+    """Raise `TokgateError` if transformers would replace this pre-tokenizer for such a model."""
+    if (name := FORCED.get(model_type or "")) not in CLASSES:
+        return
+    with suppress(TokgateError):  # its pre-tokenizer is not a list of patterns
+        built = with_class_steps(document, CLASSES[name])
+        if is_byte_level(document) and split_patterns(document) == split_patterns(built):
+            return
+    raise TokgateError(
+        f"{subject} cannot be used: transformers loads every {model_type} model with {name}, "
+        "which would restore the original pre-tokenizer"
+    )
 
 
 def files_for_shards(tokenizer: Tokenizer, frame: BosEos) -> dict[str, bytes]:

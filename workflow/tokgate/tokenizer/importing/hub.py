@@ -1,12 +1,16 @@
 """Resolving a tokenizer's name to a local path, downloading from the Hugging Face Hub if needed."""
 
+import glob
 import re
 from collections.abc import Collection
 from pathlib import Path
 
-from tokgate.errors import TokgateError, describe
-from tokgate.runtime.http_errors import permanent_error_message
+from tokgate.errors import TokgateError
+from tokgate.runtime.http_errors import retried
+from tokgate.storage.serialization import parse_json
 from tokgate.tokenizer.stored import HUB_FILES, SMALL_SIDE_FILES
+
+WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[^/]+)?(/.+)?", re.ASCII)
 _FILE_SUFFIXES = (".model", ".json", ".txt", ".bin", ".tiktoken")
@@ -46,15 +50,8 @@ def locate(
     `also` are downloaded. With `or_hub=False`, `origin` is always a local path.
     """
     if or_hub and (address := hub_address(origin)):
-        try:
-            path, revision = _download(address, also, revision)
-        except Exception as error:  # huggingface_hub's errors share no narrower base class
-            local = (
-                "no such file or folder, and on the Hugging Face Hub: " if address != origin else ""
-            )
-            raise TokgateError(
-                f"{origin}: {local}{permanent_error_message(error) or describe(error)}"
-            ) from None
+        local = ": no such file or folder, and on the Hugging Face Hub" if address != origin else ""
+        path, revision = retried(origin, lambda: _download(address, also, revision), origin + local)
     else:
         path, revision = Path(origin).expanduser(), None
     if not path.exists():
@@ -66,6 +63,40 @@ def locate(
         )
         raise TokgateError(f"{origin}: no such file or folder{hint}")
     return path, revision
+
+
+def locate_model(
+    origin: str, also: Collection[str] = (), revision: str | None = None
+) -> tuple[Path, str | None]:
+    """Locate a model's folder as `locate` does, and download its configs and weights too."""
+    also = (*also, "*config.json", WEIGHTS, INDEX)
+    folder, revision = locate(origin, also=also, revision=revision)
+    if revision:
+        shards = [*map(glob.escape, weights_files(folder, origin))]
+        folder, _ = locate(origin, also=(*also, *shards), revision=revision)
+    return folder, revision
+
+
+def weights_files(folder: Path, origin: str) -> list[str]:
+    """Return the names of a model's safetensors files.
+
+    As in transformers, a single model.safetensors takes precedence over an index.
+    """
+    if (folder / WEIGHTS).is_file():
+        return [WEIGHTS]
+    if not (folder / INDEX).is_file():
+        raise TokgateError(
+            f"{origin} has no {WEIGHTS} or {INDEX}; save the model with save_pretrained in "
+            "transformers to create them"
+        )
+    files = parse_json((folder / INDEX).read_bytes(), f"{origin}/{INDEX}").get("weight_map")
+    if not isinstance(files, dict) or not all(
+        isinstance(name, str) and Path(name).name == name for name in files.values()
+    ):
+        raise TokgateError(
+            f"{origin}/{INDEX}: weight_map must map each tensor to a file in this folder"
+        )
+    return sorted(set(files.values()))
 
 
 def _download(address: str, also: Collection[str], pinned: str | None) -> tuple[Path, str]:

@@ -11,10 +11,10 @@ from tokgate.tokenizer.formats.components import (
     template_processor,
     vocab_ids,
 )
-from tokgate.tokenizer.importing.ranks import from_merges, from_ranks
+from tokgate.tokenizer.importing.ranks import from_merges, from_ranks, from_tekken
 from tokgate.tokenizer.importing.side_files import SideFiles
 from tokgate.tokenizer.importing.tokenizer_classes import GENERIC
-from tokgate.tokenizer.stored import MAX_IDS, TokenizerFiles, is_rank_file
+from tokgate.tokenizer.stored import MAX_IDS, TEKKEN, TokenizerFiles, is_rank_file
 
 STEP_KEYS = ("normalizer", "pre_tokenizer", "post_processor", "decoder")
 
@@ -41,7 +41,9 @@ def read_document(stored: TokenizerFiles) -> ConvertedTokenizer:
     after = _shape(document)
     if not is_json:
         ids = {token["content"]: token["id"] for token in document["added_tokens"]}
-        document["post_processor"] = declared_template(side, markers, ids)
+        document["post_processor"] = document["post_processor"] or declared_template(
+            side, markers, ids
+        )
         after += digest(document["model"].get("merges"))
     return ConvertedTokenizer(document, warnings, markers, "" if after == before else after)
 
@@ -72,6 +74,8 @@ def _from_json(stored: TokenizerFiles, side: SideFiles) -> ConvertedTokenizer:
 def _converted(stored: TokenizerFiles, side: SideFiles) -> ConvertedTokenizer:
     if stored.model_file == "vocab.json":
         return ConvertedTokenizer(*from_merges(stored, side), {})
+    if stored.model_file == TEKKEN:
+        return ConvertedTokenizer(*from_tekken(stored, side), {})
     if is_rank_file(stored.model):
         return ConvertedTokenizer(*from_ranks(stored, side), {})
     from tokgate.tokenizer.formats.spm import declared_markers, parse_model

@@ -1,4 +1,4 @@
-"""Converting tiktoken rank files, and vocab.json with merges.txt, to a tokenizer.json."""
+"""Converting tiktoken ranks, tekken.json, and vocab.json with merges.txt, to a tokenizer.json."""
 
 import base64
 import binascii
@@ -6,25 +6,37 @@ import re
 from typing import Any
 
 import regex
-from pydantic import Field
+from pydantic import Base64Bytes, ConfigDict, Field
 
 from tokgate.errors import TokgateError
 from tokgate.settings.fields import Model, validate
 from tokgate.tokenizer.formats.byte_level import (
     ALIASES,
     NAMED_PATTERNS,
-    QWEN2_PATTERN,
     alias,
     last_merge,
     unalias,
 )
-from tokgate.tokenizer.formats.components import added_token, bpe_model, byte_level_document
+from tokgate.tokenizer.formats.components import (
+    added_token,
+    bpe_model,
+    byte_level_document,
+    steps,
+    template_processor,
+)
 from tokgate.tokenizer.importing.side_files import SideFiles
+from tokgate.tokenizer.importing.tokenizer_classes import TokenizerClass
 from tokgate.tokenizer.roles import ROLE_PIECES
-from tokgate.tokenizer.stored import MAX_IDS, TokenId, TokenizerFiles
+from tokgate.tokenizer.stored import MAX_IDS, TEKKEN, TokenId, TokenizerFiles
 
 # One regex atom (an escape, class or character), and any possessive repeat like `{1,3}+` after it.
 _ATOM = re.compile(r"(\\[pPx]\{[^}]*\}|\\.|\[\^?\]?(?:\\.|[^\]])*\]|.)(\{[\d,]+\}\+)?", re.DOTALL)
+# The special tokens of the older tekken.json files, which do not list them.
+_FIRST_TEKKEN_SPECIALS = (
+    "<unk> <s> </s> [INST] [/INST] [AVAILABLE_TOOLS] [/AVAILABLE_TOOLS] [TOOL_RESULTS] "
+    "[/TOOL_RESULTS] [TOOL_CALLS] [IMG] <pad> [IMG_BREAK] [IMG_END] [PREFIX] [MIDDLE] [SUFFIX] "
+    "[SYSTEM_PROMPT] [/SYSTEM_PROMPT] [TOOL_CONTENT]"
+)
 _EVERY_KIND = "aB\u0301中 1² \t\r\n\n\0.€_😀\u200d\u3000\ue000 "
 
 
@@ -32,6 +44,32 @@ class _RankSettings(Model):
     pat_str: str
     special_tokens: dict[str, TokenId] = Field(default_factory=dict)
     name: str | None = None
+
+
+class _TekkenPart(Model):
+    model_config = ConfigDict(extra="ignore")
+
+
+class _TekkenConfig(_TekkenPart):
+    pattern: str
+    default_vocab_size: TokenId
+    default_num_special_tokens: TokenId
+
+
+class _TekkenPiece(_TekkenPart):
+    rank: TokenId
+    token_bytes: Base64Bytes
+
+
+class _TekkenSpecial(_TekkenPart):
+    rank: TokenId
+    token_str: str
+
+
+class _Tekken(_TekkenPart):
+    config: _TekkenConfig
+    vocab: list[_TekkenPiece]
+    special_tokens: list[_TekkenSpecial] | None = None
 
 
 class _Vocab(Model):
@@ -52,15 +90,39 @@ def from_ranks(stored: TokenizerFiles, side: SideFiles) -> tuple[dict[str, Any],
             f"give a pattern, or one of {', '.join(NAMED_PATTERNS)}"
         )
     vocab = _read_ranks(stored)
-    merges = [pair for piece in vocab if (pair := last_merge(piece, vocab))]
-    # tiktoken looks a whole word up before it merges.
-    model = bpe_model(vocab, merges, ignore_merges=len(merges) < len(vocab) - 256)
-    document = byte_level_document(model, _in_library_syntax(pattern, where))
+    document = _from_ranked_pieces(vocab, pattern, where)
     document["added_tokens"] = _keeping_ids(vocab, settings.special_tokens, side, where)
     dropping = (
         f"tiktoken drops the text that the pattern in {where} does not match; tokgate keeps it"
     )
     return document, ([dropping] if matched != _EVERY_KIND else [])
+
+
+def _from_ranked_pieces(vocab: dict[str, int], pattern: str, where: str) -> dict[str, Any]:
+    merges = [pair for piece in vocab if (pair := last_merge(piece, vocab))]
+    # tiktoken looks a whole word up before it merges.
+    model = bpe_model(vocab, merges, ignore_merges=len(merges) < len(vocab) - 256)
+    return byte_level_document(model, _in_library_syntax(pattern, where))
+
+
+def from_tekken(stored: TokenizerFiles, side: SideFiles) -> tuple[dict[str, Any], list[str]]:
+    """Convert Mistral's tekken.json, whose ranks follow a block of special tokens."""
+    where = stored.where(TEKKEN)
+    file = validate(_Tekken, stored.json(TEKKEN), where)
+    first, size = file.config.default_num_special_tokens, file.config.default_vocab_size
+    ranked = file.vocab[: size - first]
+    vocab = {alias(each.token_bytes): each.rank + first for each in ranked}
+    if list(vocab.values()) != list(range(first, size)):
+        raise TokgateError(f"{where}: vocab must list {size - first} distinct tokens, by rank")
+    listed = {each.rank: each.token_str for each in file.special_tokens or ()}
+    names = listed or dict(enumerate(_FIRST_TEKKEN_SPECIALS.split()))
+    specials = {names.get(index, f"<SPECIAL_{index}>"): index for index in range(first)}
+    document = _from_ranked_pieces(vocab, file.config.pattern, where)
+    document["added_tokens"] = _keeping_ids(vocab, specials, side, where)
+    if "<s>" in specials:
+        bos = {"bos": ("<s>", specials["<s>"])}
+        document["post_processor"] = template_processor("bos A", "bos A bos B", bos)
+    return document, []
 
 
 def tiktoken_arguments(stored: TokenizerFiles) -> dict[str, Any]:
@@ -151,6 +213,16 @@ def _in_library_syntax(pattern: str, where: str) -> str:
     return _ATOM.sub(translate, pattern)
 
 
+def with_class_steps(document: dict[str, Any], own: TokenizerClass) -> dict[str, Any]:
+    """Return a byte-level tokenizer.json with the steps that a class of transformers 5 builds."""
+    pattern = None if own.split == "gpt2" else NAMED_PATTERNS[own.split]
+    built = byte_level_document({}, pattern)["pre_tokenizer"]
+    if any(step.get("add_prefix_space") for step in steps(document["pre_tokenizer"])):
+        [*steps(built)][-1]["add_prefix_space"] = True
+    normalizer = {"type": "NFC"} if "NFC" in own.steps else None
+    return document | {"normalizer": normalizer, "pre_tokenizer": built}
+
+
 def from_merges(stored: TokenizerFiles, side: SideFiles) -> tuple[dict[str, Any], list[str]]:
     """Convert vocab.json and merges.txt to a tokenizer.json, and return it with any warnings."""
     where = stored.where("vocab.json")
@@ -173,11 +245,10 @@ def from_merges(stored: TokenizerFiles, side: SideFiles) -> tuple[dict[str, Any]
                 "that join to form a third"
             )
         merges.append(pair)
-    is_qwen = side.class_name == "Qwen2Tokenizer"
-    document = byte_level_document(bpe_model(vocab, merges), QWEN2_PATTERN if is_qwen else None)
-    if side.model_class and "NFC" in side.model_class.steps:
-        document["normalizer"] = {"type": "NFC"}
-    if not side.model_class:
+    document = byte_level_document(bpe_model(vocab, merges), None)
+    if side.model_class:
+        document = with_class_steps(document, side.model_class)
+    else:
         usual = {piece for pieces in ROLE_PIECES.values() for piece in pieces} & vocab.keys()
         unmerged = sorted(usual - {"".join(pair) for pair in merges}, key=vocab.__getitem__)
         document["added_tokens"] = [added_token(piece, vocab[piece]) for piece in unmerged]

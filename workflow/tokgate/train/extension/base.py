@@ -54,7 +54,11 @@ class Base:
         for lines in training_lines(files):
             progress.advance(len(lines))
             for line in lines:
-                yield self._words.findall(self._processor.normalize(line))
+                yield self.words_of(line)
+
+    def words_of(self, text: str) -> list[str]:
+        """Return the normalised words of one text."""
+        return self._words.findall(self._processor.normalize(text))
 
     def count_words(self, files: Sequence[TextFile], whole_texts: bool = False) -> Counter[str]:
         """Count the normalised words of every line.
@@ -66,7 +70,7 @@ class Base:
         for texts in read_documents(files, warn=False) if whole_texts else ():
             for text in texts:
                 if split_long_line(text) != [text] or "\n" in text:
-                    counts.update(self._words.findall(self._processor.normalize(text)))
+                    counts.update(self.words_of(text))
         return counts
 
     def admits(self, piece: str) -> bool:

@@ -1,25 +1,31 @@
 """Extend a SentencePiece BPE model by continuing its training (`method: continue`)."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from itertools import islice, pairwise
 
 import numpy as np
 
 from tokgate.tokenizer.formats.spm import NORMAL, appended, fragment_processor, unreachable_pieces
-from tokgate.train.engine import Engine
+from tokgate.train.engine import continued_merges
 from tokgate.train.extension.base import Base, Scored
 from tokgate.train.words import Words
 
 
 def continue_bpe(
-    base: Base, words: Mapping[str, int], protected: Mapping[str, int], budget: int, threads: int
+    base: Base,
+    groups: Sequence[Counter[str]],
+    dev: Sequence[Counter[str]],
+    protected: Mapping[str, int],
+    budget: int,
+    threads: int,
 ) -> Scored:
     """Return up to `budget` new pieces with their scores: the missing characters, then new merges.
 
-    Merging starts from the base's own segmentation of `words`. No new piece changes how a
-    `protected` word is tokenized.
+    Merging starts from the base's own segmentation of the `groups` of words, which are languages
+    if they have `dev` words. No new piece changes how a `protected` word is tokenized.
     """
-    chosen = list(base.missing_characters(words, protected))[:budget]
+    chosen = list(base.missing_characters(sum(groups[1:], groups[0]), protected))[:budget]
     start = appended(base.model, base.ranked_last(chosen))
     encoder = fragment_processor(start)
     # None marks <unk>, bytes and user-defined symbols, which never merge.
@@ -42,11 +48,14 @@ def continue_bpe(
         off_limits.add(piece)
         return True
 
-    arrays = encoder.encode(list(words), return_type="numpy", num_threads=threads)
-    bounds = np.cumsum([0, *map(len, arrays)], dtype=np.int64)
-    cut = Words(np.concatenate(arrays), bounds, np.array(list(words.values()), np.int64))
-    engine = Engine([cut], alphabet=len(texts), merges=2 * budget + 256)
-    pieces = (f"{texts[left]}{texts[right]}" for left, right in engine.learn_with(accept))
+    def tokenized(words: Mapping[str, int]) -> Words:
+        arrays = encoder.encode(list(words), return_type="numpy", num_threads=threads)
+        bounds = np.cumsum([0, *map(len, arrays)], dtype=np.int64)
+        return Words(np.concatenate(arrays), bounds, np.array(list(words.values()), np.int64))
+
+    training, measured = [*map(tokenized, groups)], [*map(tokenized, dev)]
+    merges = continued_merges(training, measured, len(texts), 2 * budget + 256, accept)
+    pieces = (f"{texts[left]}{texts[right]}" for left, right in merges)
 
     # SentencePiece merges any two tokens that spell a piece, so a new piece can, rarely, lead to a
     # base piece that the engine did not form. New pieces that this makes unreachable are replaced.

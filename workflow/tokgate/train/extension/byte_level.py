@@ -12,17 +12,21 @@ from typing import Any
 import numpy as np
 
 from tokgate.errors import TokgateError
+from tokgate.kernels.classes import for_split
 from tokgate.runtime.progress import log
 from tokgate.text.documents import all_training_blocks, no_text, read_documents, texts_of
 from tokgate.text.files import TextFile
 from tokgate.tokenizer.base import Encoded
 from tokgate.tokenizer.formats.backend import SEPARATOR, Backend, JoiningBackend, can_join
+from tokgate.tokenizer.formats.bpe_encoder import library_classes
 from tokgate.tokenizer.formats.byte_level import alias
-from tokgate.tokenizer.formats.components import bpe_model
+from tokgate.tokenizer.formats.components import bpe_model, steps
+from tokgate.tokenizer.formats.known_splits import SINGLE_DIGITS, known_split
 from tokgate.tokenizer.formats.tokenizer_json import JsonTokenizer
-from tokgate.train.engine import Engine
+from tokgate.train.engine import continued_merges
+from tokgate.train.extension.new_text import NewText
 from tokgate.train.extension.resplitting import with_marks
-from tokgate.train.words import WordCounter, Words, count_blocks
+from tokgate.train.words import WordCounter, Words, count_blocks, scan_block
 
 FLOOR_SAMPLE = 2000  # the most documents of each file that the floor is estimated from
 BINDING_FLOOR = 1.25  # warn at this many times the words that `split: marks` would give
@@ -32,8 +36,8 @@ _BYTE_IDS = 512
 
 def continue_merging(
     base: JsonTokenizer,
-    document: dict[str, Any],
-    files: Sequence[TextFile],
+    views: Sequence[dict[str, Any]],
+    text: NewText,
     protect: Sequence[TextFile],
     budget: int,
     specials: Sequence[str],
@@ -41,24 +45,28 @@ def continue_merging(
 ) -> list[tuple[str, str]]:
     """Return up to `budget` new merges, in byte aliases, that leave the `protect` text unchanged.
 
-    `document` is the base's parsed tokenizer.json, possibly with another pre-tokenizer.
+    The first of the `views` is the base's tokenizer.json, possibly with another pre-tokenizer. Any
+    others are how the base's users may see it, in which the protected text must not change either.
     """
-    origin = base.stored.origin
-    cutter = PreTokenizer(document, origin)
-    words = cutter.of_lines(all_training_blocks(files), threads)
-    protected = cutter.of_texts(read_documents(protect))
-    if not words.symbols.tobytes().strip():
-        raise no_text(files)
-    if protect and not len(protected.counts):
-        raise no_text(protect)
-    off_limits = _pairs(tokenize_words(document, protected, origin))
+    origin, document = base.stored.origin, views[0]
+    blocks = [*map(all_training_blocks, text.groups), *text.dev]
+    counted = PreTokenizer(document, origin).of_lines(blocks, threads)
+    for files, words in zip(text.groups, counted, strict=False):
+        if not words.symbols.tobytes().strip():
+            raise no_text(files)
+    off_limits: set[tuple[int, int]] = set()
+    for view in views if protect else ():
+        protected = PreTokenizer(view, origin).of_texts(read_documents(protect))
+        if not len(protected.counts):
+            raise no_text(protect)
+        off_limits |= _pairs(tokenize_words(document, [protected], origin)[0])
 
     vocab = document["model"]["vocab"]
     added = [*(token["content"] for token in document["added_tokens"]), *specials]
-    taken = {*vocab, *added, *(alias(text.encode()) for text in added)}
+    taken = {*vocab, *added, *(alias(name.encode()) for name in added)}
     texts: list[str | None] = [None] * base.vocab_size  # None never merges
-    for text, index in vocab.items():
-        texts[index] = None if index in base.special_names else text
+    for piece, index in vocab.items():
+        texts[index] = None if index in base.special_names else piece
 
     def accept(left: int, right: int) -> bool:
         first, second = texts[left], texts[right]
@@ -68,8 +76,10 @@ def continue_merging(
         taken.add(first + second)
         return True
 
-    engine = Engine([tokenize_words(document, words, origin)], alphabet=len(texts), merges=budget)
-    return [(str(texts[left]), str(texts[right])) for left, right in engine.learn_with(accept)]
+    tokenized = tokenize_words(document, counted, origin)
+    training, dev = tokenized[: len(text.groups)], tokenized[len(text.groups) :]
+    merges = continued_merges(training, dev, len(texts), budget, accept)
+    return [(str(texts[left]), str(texts[right])) for left, right in merges]
 
 
 def _pairs(words: Words) -> set[tuple[int, int]]:
@@ -134,6 +144,8 @@ class PreTokenizer:
         cutting = document | {"model": model, "added_tokens": added, "post_processor": None}
         cutting |= {"decoder": None}
         self._backend = Backend(cutting, origin)
+        self._split = None if added else known_split(document)
+        self._splits_digits = SINGLE_DIGITS in steps(document["pre_tokenizer"])
         free_id = _BYTE_IDS + len(added)
         self._joining = JoiningBackend(cutting, free_id, origin) if can_join(cutting) else None
 
@@ -152,25 +164,28 @@ class PreTokenizer:
             self.add(texts, counter)
         return counter.words()
 
-    def of_lines(self, blocks: Iterable[str], threads: int) -> Words:
-        """Return the counted words of blocks from `training_blocks`, using several threads."""
+    def of_lines(self, texts: Sequence[Iterable[str]], threads: int) -> list[Words]:
+        """Return each text's counted words, from blocks as `training_blocks` yields them."""
+        if not (split := self._split):
+            return count_blocks(texts, lambda b, to: self.add(texts_of(b.decode()), to), threads)
+        table = for_split(library_classes(self._splits_digits), split)
+        return count_blocks(texts, lambda b, to: scan_block(b, table, split, False, to), threads)
 
-        def add(block: bytes, counter: WordCounter) -> None:
-            self.add(texts_of(block.decode()), counter)
 
-        return count_blocks([blocks], add, threads)[0]
-
-
-def tokenize_words(document: dict[str, Any], words: Words, origin: str) -> Words:
-    """Tokenize each word with the BPE model of `document`, and return the words as token ids."""
-    steps = {"normalizer": None, "pre_tokenizer": None, "post_processor": None, "decoder": None}
+def tokenize_words(document: dict[str, Any], groups: Sequence[Words], origin: str) -> list[Words]:
+    """Tokenize each group's words with the BPE model of `document`, and return them as ids."""
+    no_steps = dict.fromkeys(("normalizer", "pre_tokenizer", "post_processor", "decoder"))
     model = document["model"]
     backend = JoiningBackend(
-        document | steps | {"added_tokens": []}, max(model["vocab"].values()) + 1, origin
+        document | no_steps | {"added_tokens": []}, max(model["vocab"].values()) + 1, origin
     )
-    spelt, bounds = alias(words.symbols.tobytes()), words.bounds.tolist()
-    joined = SEPARATOR.join([spelt[a:b] for a, b in pairwise(bounds)])
-    found = backend.encode(joined, len(words.counts)) if len(words.counts) else Encoded.of([])
-    assert found is not None  # no alias is part of the separator
-    whole = found.lengths > 0  # a model drops the bytes that it lacks
-    return Words(found.ids, np.cumsum(np.append(0, found.lengths[whole])), words.counts[whole])
+
+    def tokenized(words: Words) -> Words:
+        spelt, bounds = alias(words.symbols.tobytes()), words.bounds.tolist()
+        joined = SEPARATOR.join([spelt[a:b] for a, b in pairwise(bounds)])
+        found = backend.encode(joined, len(words.counts)) if len(words.counts) else Encoded.of([])
+        assert found is not None  # no alias is part of the separator
+        whole = found.lengths > 0  # a model drops the bytes that it lacks
+        return Words(found.ids, np.cumsum(np.append(0, found.lengths[whole])), words.counts[whole])
+
+    return [*map(tokenized, groups)]

@@ -10,7 +10,7 @@ from tokgate.numerics.seeding import permutation
 from tokgate.runtime.progress import log
 from tokgate.settings.extension import Extension
 from tokgate.storage.tables import Row, table_bytes
-from tokgate.text.documents import no_text
+from tokgate.text.documents import lines_of, no_text
 from tokgate.text.files import TextFile
 from tokgate.tokenizer.base import Tokenizer
 from tokgate.tokenizer.exporting.transformers import transformers_files
@@ -37,6 +37,8 @@ from tokgate.train.extension.json_bases import (
     with_document,
 )
 from tokgate.train.extension.model_ids import as_sentencepiece, with_new_pieces
+from tokgate.train.extension.new_text import NewText
+from tokgate.train.extension.protection import files_to_protect
 from tokgate.train.extension.unigram import continue_unigram
 from tokgate.train.spm import TRAINER, model_files
 from tokgate.version import TOKGATE_TRAINER
@@ -54,7 +56,7 @@ class Extended(NamedTuple):
 def extend(
     base: Tokenizer,
     settings: Extension,
-    files: Sequence[TextFile],
+    text: NewText,
     *,
     protect: Sequence[TextFile],
     name: str,
@@ -62,14 +64,30 @@ def extend(
     seed: int,
     threads: int,
 ) -> dict[str, bytes]:
-    """Extend `base` with pieces learnt from `files`, and return the new folder's files by name.
+    """Extend `base` with pieces learnt from `text`, and return the new folder's files by name.
 
-    The `protect` text keeps its tokenization. The folder includes new_pieces.parquet, which lists
-    the new pieces under the tokenizer's `name`.
+    The `protect` text keeps its tokenization, and so then does the chat template. The folder
+    includes new_pieces.parquet, which lists the new pieces under the tokenizer's `name`.
     """
+    if not protect or settings.method == "harvest":
+        return _extended_files(base, settings, text, protect, name, meta, seed, threads)
+    with files_to_protect(base, protect) as kept_as_is:
+        return _extended_files(base, settings, text, kept_as_is, name, meta, seed, threads)
+
+
+def _extended_files(
+    base: Tokenizer,
+    settings: Extension,
+    text: NewText,
+    protect: Sequence[TextFile],
+    name: str,
+    meta: Mapping[str, Any],
+    seed: int,
+    threads: int,
+) -> dict[str, bytes]:
     roles: Roles = {role: index for role, index in base.roles.items() if index is not None}
     if isinstance(base, JsonTokenizer) and not _changes_spaces(base, settings):
-        new, model = extend_json(base, settings, files, protect, seed, threads)
+        new, model = extend_json(base, settings, text, protect, seed, threads)
         listing = table_bytes("new_pieces", new_piece_rows(base, new, base.vocab_size, name))
         folder = {"new_pieces.parquet": listing} | (
             model_files(model, meta, roles) if model else {}
@@ -77,7 +95,7 @@ def extend(
         trainer = TRAINER if model else TOKGATE_TRAINER
         return {**folder, **new.stored.files, **new.import_metadata_files(trainer=trainer, **meta)}
     model = _base_model(base)
-    extended = _extend_model(model, settings, files, protect, seed, threads)
+    extended = _extend_model(model, settings, text, protect, seed, threads)
     listing = table_bytes("new_pieces", _new_pieces(model, extended, name))
     folder = {"new_pieces.parquet": listing} | model_files(extended, meta, roles)
     if isinstance(base, JsonTokenizer):
@@ -96,22 +114,22 @@ def extend(
 def extend_json(
     base: JsonTokenizer,
     settings: Extension,
-    files: Sequence[TextFile],
+    text: NewText,
     protect: Sequence[TextFile],
     seed: int,
     threads: int,
 ) -> Extended:
     """Extend a tokenizer.json of any supported kind, keeping the base's transformers settings."""
     plain = [token["content"] for token in base.document["added_tokens"] if not token["special"]]
-    if ordinary := [text for text in settings.added_specials if text in plain]:
+    if ordinary := [name for name in settings.added_specials if name in plain]:
         raise TokgateError(
             f"special_tokens: {ordinary[0]!r} is already an ordinary token of the base tokenizer"
         )
     if base.byte_level:
-        model, document = None, extend_byte_level(base, settings, files, protect, threads)
+        model, document = None, extend_byte_level(base, settings, text, protect, threads)
     else:
         stand_in = as_sentencepiece(base)
-        model = _extend_model(stand_in, settings, files, protect, seed, threads, whole_texts=True)
+        model = _extend_model(stand_in, settings, text, protect, seed, threads, whole_texts=True)
         document = with_new_pieces(base.document, model, base.vocab_size)
     return Extended(with_document(base, document, "the new tokenizer"), model)
 
@@ -137,7 +155,7 @@ def _base_model(tokenizer: Tokenizer) -> Any:
 def _extend_model(
     model: Any,
     settings: Extension,
-    files: Sequence[TextFile],
+    text: NewText,
     protect: Sequence[TextFile],
     seed: int,
     threads: int,
@@ -156,6 +174,12 @@ def _extend_model(
             f"`split: {settings.split}` is only for byte-level BPE; this base tokenizer does not "
             "split words at combining marks"
         )
+    if text.dev and (model_type(model) != "bpe" or settings.method == "harvest"):
+        raise TokgateError(
+            "sharing the new pieces by dev text (--dev, `parity: true`) needs a BPE base and "
+            f"`method: continue`, but this is {model_type(model)} with `{settings.method}`; extend "
+            "it with one language after another"
+        )
     compete = settings.characters == "compete"
     if compete and not (model_type(model) == "unigram" and model.trainer_spec.byte_fallback):
         raise TokgateError(
@@ -166,16 +190,16 @@ def _extend_model(
     model = appended(model, dict.fromkeys(specials, 0.0), CONTROL)
     if settings.keep_spaces:
         model.normalizer_spec.remove_extra_whitespaces = False
-    base = Base(model, newlines=any(file.whole for file in files))
+    base = Base(model, newlines=any(file.whole for file in text.files))
     if not budget:
         pieces = {}
     elif settings.method == "harvest":
-        pieces = harvest(base, settings, files, budget, seed)
+        pieces = harvest(base, settings, text.files, budget, seed)
     else:
         protected = base.count_words(protect, whole_texts)
         if protect and not protected:
             raise no_text(protect)
-        pieces = _continue(base, files, protected, budget, compete, seed, threads)
+        pieces = _continue(base, text, protected, budget, compete, seed, threads)
     if len(pieces) < budget:
         raise too_few_pieces(
             settings, size, len(pieces) + len(specials), target - size, bool(protect)
@@ -194,25 +218,31 @@ def _new_specials(model: Any, wanted: list[str]) -> list[str]:
 
 def _continue(
     base: Base,
-    files: Sequence[TextFile],
+    text: NewText,
     protected: Counter[str],
     budget: int,
     compete: bool,
     seed: int,
     threads: int,
 ) -> Scored:
+    if model_type(base.model) == "bpe":
+        from tokgate.train.extension.bpe import continue_bpe  # numba is slow to load
+
+        groups = [base.count_words(files) for files in text.groups]
+        for files, counts in zip(text.groups, groups, strict=True):
+            if not counts:
+                raise no_text(files)
+        dev_lines = ([line for block in blocks for line in lines_of(block)] for blocks in text.dev)
+        dev = [Counter(w for line in lines for w in base.words_of(line)) for lines in dev_lines]
+        return continue_bpe(base, groups, dev, protected, budget, threads)
     fitting: Counter[str] = Counter()
     held_out: Counter[str] = Counter()
     turn = permutation(seed, HELD_OUT_ONE_IN)[0]
-    for number, words in enumerate(base.words_by_line(files)):
+    for number, words in enumerate(base.words_by_line(text.files)):
         (held_out if number % HELD_OUT_ONE_IN == turn else fitting).update(words)
     if not fitting and not held_out:
-        raise no_text(files)
-    if model_type(base.model) == "unigram":
-        return continue_unigram(base, fitting, held_out, protected, budget, threads, compete)
-    from tokgate.train.extension.bpe import continue_bpe  # numba is slow to load
-
-    return continue_bpe(base, fitting + held_out, protected, budget, threads)
+        raise no_text(text.files)
+    return continue_unigram(base, fitting, held_out, protected, budget, threads, compete)
 
 
 def _new_pieces(base: Any, extended: Any, name: str) -> list[Row]:

@@ -15,17 +15,23 @@ from tokgate.runtime.progress import log
 from tokgate.settings.extension import Extension
 from tokgate.storage.serialization import readable_json
 from tokgate.storage.tables import Row
-from tokgate.text.documents import read_documents
 from tokgate.text.files import TextFile
-from tokgate.tokenizer.exporting.transformers import transformers_files, with_whole_specials
+from tokgate.tokenizer.exporting.transformers import (
+    in_transformers_5,
+    require_class_keeps,
+    transformers_files,
+    with_whole_specials,
+)
 from tokgate.tokenizer.formats.byte_level import alias
 from tokgate.tokenizer.formats.components import added_token, listed_tokens, vocab_ids
 from tokgate.tokenizer.formats.inspection import decodes_as_bytes
 from tokgate.tokenizer.formats.tokenizer_json import JsonTokenizer
 from tokgate.tokenizer.importing.side_files import SideFiles
-from tokgate.tokenizer.importing.tokenizer_classes import FORCED, GENERIC
+from tokgate.tokenizer.importing.tokenizer_classes import GENERIC
 from tokgate.tokenizer.stored import MAPPING, TOKENIZER_CONFIG, TokenizerFiles
-from tokgate.train.extension.resplitting import with_marks, with_qwen35
+from tokgate.train.extension.new_text import NewText
+from tokgate.train.extension.protection import require_same_ids
+from tokgate.train.extension.resplitting import resplit
 
 Files = dict[str, bytes]
 
@@ -33,7 +39,7 @@ Files = dict[str, bytes]
 def extend_byte_level(
     base: JsonTokenizer,
     settings: Extension,
-    files: Sequence[TextFile],
+    text: NewText,
     protect: Sequence[TextFile],
     threads: int,
 ) -> dict[str, Any]:
@@ -48,58 +54,38 @@ def extend_byte_level(
         )
     if not decodes_as_bytes(base.document):
         raise TokgateError(f"the base, {origin}, cannot be extended: {base.lossy_reason}")
-    specials = [text for text in settings.added_specials if text not in base.special_tokens]
+    specials = [name for name in settings.added_specials if name not in base.special_tokens]
     if ordinary := [t for t in specials if t in base.document["model"]["vocab"]]:
         raise TokgateError(
             f"special_tokens: {ordinary[0]!r} is already an ordinary piece of the base tokenizer"
         )
     wanted = new_size(settings, base.vocab_size, len(specials)) - base.vocab_size
-    document = base.document
-    if settings.split == "marks":
-        document = with_marks(document, origin)
-        _require_same_cuts(base, document, protect)
-        if document is not base.document:
-            log.warning(
-                "llama.cpp cannot serve a tokenizer with `split: marks`; `split: qwen35` (--split "
-                "qwen35) also keeps combining marks inside words, and can be served"
-            )
-    elif settings.split == "qwen35":
-        document = with_qwen35(document, origin)
-    model_type = base.stored.model_config.get("model_type")
-    if settings.split != "keep" and model_type in FORCED:
+    document = resplit(base.document, settings.split, origin)
+    if document is not base.document:
+        try:
+            model_type = base.stored.model_config.get("model_type")
+            require_class_keeps(document, model_type, f"with its model, `split: {settings.split}`")
+        except TokgateError as error:
+            log.warning("%s", error)
+    if document is not base.document and settings.split == "marks":
+        cause = "cannot be protected with `split: marks`, because the new pre-tokenizer alone"
+        require_same_ids(base, with_document(base, document, origin), protect, cause)
         log.warning(
-            f"`split: {settings.split}`: transformers will restore the original pre-tokenizer if "
-            f"this tokenizer is saved beside the config.json of a {model_type} model"
+            "llama.cpp cannot serve a tokenizer with `split: marks`; `split: qwen35` (--split "
+            "qwen35) also keeps combining marks inside words, and can be served"
         )
     budget = wanted - len(specials)
-    merges = continue_merging(base, document, files, protect, budget, specials, threads)
+    views = [document]
+    if settings.split == "keep" and (other := in_transformers_5(base)):
+        views.append(other.document)
+    merges = continue_merging(base, views, text, protect, budget, specials, threads)
     if len(merges) < budget:
         raise too_few_pieces(
             settings, base.vocab_size, len(merges) + len(specials), wanted, bool(protect)
         )
     if settings.split == "keep":
-        report_floor(base, files)
+        report_floor(base, text.files)
     return with_merges(document, base.vocab_size, specials, ["".join(p) for p in merges], merges)
-
-
-def _require_same_cuts(
-    base: JsonTokenizer, document: dict[str, Any], protect: Sequence[TextFile]
-) -> None:
-    if not protect:
-        return
-    files = {"tokenizer.json": json.dumps(document).encode(), MAPPING: base.mapping_file()}
-    joined = JsonTokenizer(
-        TokenizerFiles(files, "tokenizer.json", base.stored.origin, literal=True)
-    )
-    for file in protect:
-        for texts in read_documents([file], warn=False):
-            cuts = zip(texts, base.encode_batch(texts), joined.encode_batch(texts), strict=True)
-            if changed := next((text for text, old, new in cuts if old != new), None):
-                raise TokgateError(
-                    f"{file.path} cannot be protected with `split: marks`, because the new "
-                    f"pre-tokenizer alone changes the tokenization of {changed[:60]!r}; remove "
-                    "such text, or keep the base's pre-tokenizer"
-                )
 
 
 def with_merges(
@@ -133,7 +119,9 @@ def files_with(base: JsonTokenizer, document: dict[str, Any]) -> Files:
     if SideFiles(base.stored).present:
         exported = transformers_files(base)
         config = json.loads(exported[TOKENIZER_CONFIG])
-        if document["pre_tokenizer"] != base.document["pre_tokenizer"]:
+        if any(
+            document.get(key) != base.document.get(key) for key in ("normalizer", "pre_tokenizer")
+        ):
             config["tokenizer_class"] = f"{GENERIC}Fast"  # others restore their pre-tokenizer
         if "<pad>" in new and not config.get("pad_token"):
             config["pad_token"] = "<pad>"

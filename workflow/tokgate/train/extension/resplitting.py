@@ -15,7 +15,14 @@ from tokgate.tokenizer.formats.components import byte_level_step, split_step, st
 _LETTERS = re.compile(r"(\\p\{L\}\+)|\\.|\[\^?\]?(?:\\.|[^\]])*\]", re.DOTALL)
 
 
-def with_qwen35(document: dict[str, Any], origin: str) -> dict[str, Any]:
+def resplit(document: dict[str, Any], split: str, origin: str) -> dict[str, Any]:
+    """Return a byte-level tokenizer.json with the pre-tokenizer that `split` asks for."""
+    if split == "keep":
+        return document
+    return (with_marks if split == "marks" else _with_qwen35)(document, origin)
+
+
+def _with_qwen35(document: dict[str, Any], origin: str) -> dict[str, Any]:
     """Return a tokenizer.json that pre-tokenizes and merges as llama.cpp does for `qwen35`.
 
     That includes turning off `ignore_merges`, with which Llama 3 looks up whole words first.
