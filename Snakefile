@@ -36,7 +36,7 @@ CONSTRAINTS = {
 
 # These rules are sent to a cluster's nodes. The others are small or need the network, and stay on
 # the login node.
-ON_NODES = ["hash_local", "train", "part", "trial", "measure"]
+ON_NODES = ["hash_local", "train", "part", "trial", "bigram", "measure"]
 dataset_text = [source for dataset in study.datasets.values() for source in dataset.all_text]
 for name, sources in {"corpus": study.text or [], "stage": dataset_text}.items():
     if not (study.offline_nodes and any(source.remote for source in sources)):

@@ -1,11 +1,15 @@
-# The figures of docs/measurements.md. Link `corpus` to the benchmark's folder, and `ntrex` to NTREX's.
-vocab_size: 4096
+# The trials of docs/measurements.md. Link `corpus` to the benchmark's folder, and `ntrex` to NTREX's.
+# For the second set of languages, add --config 'languages=[ru, tr, vi, ta, fi]' in another folder.
+vocab_size: [4096, 8192]
 languages: [en, de, fr, ar, zh]
 
 text: {path: "corpus/{lang}.txt"}
 parallel:
-  dev: {path: "ntrex/dev/{lang}.txt", codes: &codes {eng: en, deu: de, fra: fr, arb: ar, zho-CN: zh}}
+  dev:
+    path: "ntrex/dev/{lang}.txt"
+    codes: &codes {eng: en, deu: de, fra: fr, arb: ar, zho-CN: zh, rus: ru, tur: tr, vie: vi, tam: ta, fin: fi}
   eval: {path: "ntrex/eval/{lang}.txt", codes: *codes}
+  articles: ntrex/eval_articles.txt
 
 corpora:
   five: {mixture: content, bytes: 4MB}
@@ -15,14 +19,14 @@ tokenizers:
   bpe: {flavor: bpe, corpus: five}
   bpe_no_split: {flavor: bpe, corpus: five, split: none}
   bpe_starved: {flavor: bpe, corpus: starved}
-  unigram: {flavor: unigram, corpus: five}
+  bpe_superwords: {flavor: bpe, corpus: five, superwords: 0.1}
   pa: {flavor: pa, corpus: five}
-  native: {flavor: unigram, engine: native, corpus: five}
-  pa_unigram: {flavor: pa_unigram, corpus: five}
+  pa_superwords: {flavor: pa, corpus: five, superwords: 0.1}
+  unigram: {flavor: unigram, engine: native, corpus: five}
 
 datasets:
-  sample: {bytes_per_language: 950kB, holdout: 0.05}
+  sample: {bytes_per_language: 600kB, holdout: 0.05}
 
 trials:
-  small: {width: 96, layers: 2, context: 128, steps: 1000}
-  larger: {tokenizers: [bpe, bpe_no_split], width: 160, layers: 3, learning_rate: 0.004}
+  quick: {model: bigram}
+  small: {width: 96, layers: 2, context: 128, steps: 700, seeds: 1, gpu: false}

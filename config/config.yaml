@@ -26,6 +26,9 @@ tokenizers:
 datasets:  # a sample of the text, packed with every tokenizer and read back
   sample: {bytes_per_language: 10MB, dtype: auto, decontaminate: true}
 
+trials:  # a quick estimate of which tokenizer gives the best model
+  quick: {model: bigram}
+
 gate:
   max_unk_rate: 0
   max_leak: 0

@@ -14,7 +14,8 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
-from tokgate.analysis.evidence import Evidence, bits_per_byte_by_seed, mean_loss_ratio
+from tokgate.analysis.evidence import UNEQUAL, Evidence
+from tokgate.analysis.losses import TrialLosses, rows_by_trial
 from tokgate.errors import TokgateError
 from tokgate.numerics.statistics import Estimate
 from tokgate.settings.fields import Positive, Share
@@ -23,6 +24,7 @@ from tokgate.storage.tables import Row
 
 HIGH_END_NOTE = "with replicates, the limit applies to the upper end of the confidence interval"
 LOSSY_NOTE = "the model's loss is not comparable, because a tokenizer is lossy"
+BIGRAM_NOTE = "a bigram's loss is not comparable between vocabulary sizes"
 DEFLATED_NOTE = (
     "the candidate produces more <unk> tokens than the baseline, so it looks cheaper than it is"
 )
@@ -225,29 +227,36 @@ def loss_ratio(evidence: Evidence, limit: float | None) -> Iterator[Row]:
     """Check each contrast's ratio of the candidate's bits per byte to the baseline's in trials.
 
     The limit is the contrast's own `max_loss_ratio`. The check also fails if either tokenizer is
-    lossy, or has seen the eval sentences in training.
+    lossy, or has seen the eval sentences in training. A bigram is judged only if no decoder's
+    trial has both tokenizers.
     """
-    trials: dict[str, list[Row]] = {}
-    for row in evidence.tables.get("trials", []):
-        trials.setdefault(row["trial"], []).append(row)
-    for (trial, rows), contrast in product(trials.items(), evidence.contrasts):
+    trials = rows_by_trial(evidence.tables.get("trials", []))
+    for rows, contrast in product(trials, evidence.contrasts):
         sides = contrast.candidate, contrast.baseline
         own = [row for row in rows if row["tokenizer"] in sides]
         if {row["tokenizer"] for row in own} != set(sides):
             continue
-        size = f"trial {trial}, {own[0]['parameters']:,} parameters"
         scored = {row["language"] for row in own if row["text"] == "eval"}
         for language in sorted(scored.intersection(contrast.languages or ())):
-            losses = (bits_per_byte_by_seed(own, name, [language]) for name in sides)
-            ratio = mean_loss_ratio(*losses)
+            trial = TrialLosses(evidence, own, {language: 1})
+            ratio = trial.ratio(*sides)
+            kind = "bigram" if trial.is_bigram else f"{trial.parameters:,} parameters"
+            size = f"trial {trial.name}, {kind}"
             doubts = [] if all(row["lossless"] for row in own) else [LOSSY_NOTE]
+            sizes = [evidence.summary[name]["vocab_size"] for name in sides]
+            if trial.is_bigram and max(sizes) > UNEQUAL * min(sizes):
+                doubts.append(BIGRAM_NOTE)
             doubts += [
                 note for name in sides for note in evidence.leak_notes(name, [name], [language])
             ]
             row = {"tokenizer": sides[0], "baseline": sides[1], "language": language}
             row["note"] = "; ".join([size, *doubts])
             passed = not doubts and (ratio.ci_high or ratio.value) <= (contrast.max_loss_ratio or 0)
-            yield _judged(row | ratio._asdict(), contrast.max_loss_ratio, passed)
+            outranked = trial.is_bigram and any(
+                each[0].get("model") != "bigram" and set(sides) <= {r["tokenizer"] for r in each}
+                for each in trials
+            )
+            yield _judged(row | ratio._asdict(), contrast.max_loss_ratio, passed, outranked)
 
 
 @check(

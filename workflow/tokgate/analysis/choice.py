@@ -9,6 +9,7 @@ import numpy as np
 
 from tokgate.analysis.evidence import UNEQUAL, Evidence
 from tokgate.analysis.gate import failures
+from tokgate.analysis.losses import TrialLosses, trials_by_rank
 from tokgate.numerics.statistics import Floats
 from tokgate.settings.stages import ModelShape
 from tokgate.storage.tables import Row, complete
@@ -24,17 +25,22 @@ def choose(
 
     With a `model`, cost is the training compute per sentence. Without one, it is tokens per
     sentence, and only tokenizers of about the same vocabulary size are compared. The `references`
-    are imported tokenizers, which are never recommended.
+    are imported tokenizers, which are never recommended. Nor is a tokenizer whose loss in a trial
+    is clearly above that of another of its size.
     """
     weights = (model and model.weights) or dict.fromkeys(evidence.study, 1.0)
     reasons = _passed_over(evidence, gate, references)
     rows, costs = [], {}
     for name, replicates in evidence.replicates.items():
         by_language = {each: evidence.totals(name, each) for each in evidence.study}
-        tokens = np.average([by_language[each] for each in weights], 0, list(weights.values()))
+        parts = [
+            by_language[each] if each in by_language else evidence.domain_totals(name, each)
+            for each in weights
+        ]
+        tokens = np.average(parts, 0, list(weights.values()))
         summary, gini = evidence.summary[name], evidence.gini(name)
         size = summary["vocab_size"]
-        found = evidence.bootstrap.estimate(tokens / evidence.sentences)
+        found = evidence.bootstrap.estimate(tokens / evidence.sentence_totals)
         row = {
             "family": summary.get("family") or name,
             "tokenizer": name,
@@ -43,6 +49,7 @@ def choose(
             "worst_language": max(by_language, key=lambda each: by_language[each][:, 0].mean()),
             "passed_over": next((reasons[each] for each in replicates if each in reasons), None),
             "recommended": False,
+            "seed": evidence.seed,
         }
         row |= zip(("tokens_per_sentence", "ci_low", "ci_high"), found, strict=True)
         row |= zip(("gini", "gini_low", "gini_high"), gini, strict=True)
@@ -54,7 +61,10 @@ def choose(
             row["embedding_parameters"] = model.width * size * (1 if model.tied else 2)
             costs[name] = per_token * tokens
         rows.append(row)
-    groups = [rows] if model else list(_of_equal_size(rows))
+    trials = trials_by_rank(evidence, model.weights if model else None)
+    for group in of_equal_size(rows):
+        _compare_losses(group, trials)
+    groups = [rows] if model else list(of_equal_size(rows))
     for group in groups:
         if len(group) > 1 or len(groups) == 1:
             _recommend(evidence, group, costs, weights, any_size=bool(model))
@@ -75,7 +85,8 @@ def _passed_over(
     return reasons | {row["tokenizer"]: f"it failed the {row['check']} check" for row in failed}
 
 
-def _of_equal_size(rows: Sequence[Row]) -> Iterator[list[Row]]:
+def of_equal_size(rows: Sequence[Row]) -> Iterator[list[Row]]:
+    """Yield the rows in groups whose `vocab_size` is about the same, from the smallest up."""
     group: list[Row] = []
     for row in sorted(rows, key=lambda row: row["vocab_size"]):
         if group and row["vocab_size"] > UNEQUAL * group[0]["vocab_size"]:
@@ -83,6 +94,38 @@ def _of_equal_size(rows: Sequence[Row]) -> Iterator[list[Row]]:
             group = []
         group.append(row)
     yield group
+
+
+def _compare_losses(group: Sequence[Row], trials: Sequence[TrialLosses]) -> None:
+    """Give rows of one size their `loss_ratio`, and pass over those that are clearly worse.
+
+    Each trial compares with its best tokenizer that still qualifies. The `trials` are in order of
+    rank, and one does not overrule an earlier one on a pair that both have.
+    """
+    settled: list[set[str]] = []
+    for trial in trials:
+        rows = {row["tokenizer"]: row for row in group if trial.is_comparable(row["tokenizer"])}
+        standing = [name for name, row in rows.items() if not row["passed_over"]]
+        if len(rows) < 2 or not standing:
+            continue
+        best = min(standing, key=lambda name: trial.loss(name).value)
+        if (ratios := {name: trial.ratio(name, best) for name in rows})[best].ci_low is None:
+            continue  # without an interval, as with one seed, nothing is clear
+        for name, row in rows.items():
+            ratio = ratios[name]
+            if any({name, best} <= names for names in settled):
+                continue
+            is_worse = name in standing and (ratio.ci_low or 0) > 1
+            if is_worse or "loss_ratio" not in row:
+                row |= zip(("loss_ratio", "loss_ratio_low", "loss_ratio_high"), ratio, strict=True)
+                row |= {"loss_against": best, "loss_trial": trial.name}
+                row["loss_model"] = "bigram" if trial.is_bigram else "decoder"
+            if is_worse:
+                row["passed_over"] = (
+                    f"in trial {trial.name}, with {trial.description}, its loss is "
+                    f"{ratio.value - 1:.1%} above that of {best}"
+                )
+        settled.append(set(rows))
 
 
 def _recommend(

@@ -4,6 +4,7 @@ A replicate is the same tokenizer trained on another sample of the corpus. A set
 by the name of the first.
 """
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
+from tokgate.analysis.vocabulary import BYTE, PARTIAL, SPECIAL
 from tokgate.errors import abbreviated
 from tokgate.numerics.statistics import (
     FEWEST_SENTENCES,
@@ -18,16 +20,19 @@ from tokgate.numerics.statistics import (
     Estimate,
     Floats,
     gini,
-    mean_with_t_interval,
 )
 from tokgate.settings.stages import DEFAULT_SEED, Contrast, replicate_name
 from tokgate.storage.tables import Row, Tables
 
 INTERVAL_NOTE = "the interval covers the choice of eval sentences, not the corpus sample"
 REPLICATED_NOTE = "the interval covers both the choice of eval sentences and the corpus sample"
-FEW_NOTE = f"a confidence interval needs at least {FEWEST_SENTENCES} sentences"
+FEW_NOTE = (
+    f"a confidence interval needs at least {FEWEST_SENTENCES} sentences, or articles if named"
+)
 INTERVAL_NOTES = (INTERVAL_NOTE, REPLICATED_NOTE)
 UNEQUAL = 1.05  # corpus or vocabulary sizes within this ratio of each other count as equal
+_WITH_ALPHABETS = ("unigram", "pa_unigram", "sp_bpe")  # these need a piece for each character
+CROWDED = 0.4  # from this share of a vocabulary, single characters can confound a comparison
 LEAKY = 0.01  # from this share of a language's eval sentences, a leak confounds a comparison
 
 
@@ -78,7 +83,13 @@ class Evidence:
     @cached_property
     def bootstrap(self) -> Bootstrap:
         """The resamples of the eval sentences, which all intervals share."""
-        return Bootstrap(self.sentences, self.seed)
+        articles = [row["article"] for row in self.tables.get("articles", [])]
+        return Bootstrap(self.sentences, self.seed, articles)
+
+    @cached_property
+    def sentence_totals(self) -> Floats:
+        """The number of sentences, and of those in each resample, which varies with articles."""
+        return self.bootstrap.totals(np.ones(self.sentences))
 
     @property
     def sentences(self) -> int:
@@ -109,14 +120,28 @@ class Evidence:
             )
         return self._totals[name, language]
 
+    def domain_totals(self, name: str, domain: str) -> Floats:
+        """Return a domain's tokens like `totals`, for as many bytes as the anchor's text has."""
+        rates = {
+            r["tokenizer"]: r["bytes_per_token"]
+            for r in self.tables["domains"]
+            if r["domain"] == domain
+        }
+        anchor = next(row for row in self.tables["fertility"] if row["language"] == self.anchor)
+        unit = anchor["bytes_per_token"] * anchor["tokens_per_sentence"]
+        return np.array([self.sentence_totals * unit / rates[n] for n in self.replicates[name]])
+
+    def ginis(self, name: str) -> Floats:
+        """Return the Gini coefficient of the study's languages, laid out like `totals`."""
+        return np.asarray(gini(np.array([self.totals(name, language) for language in self.study])))
+
     def gini(self, name: str) -> Estimate:
         """Estimate the Gini coefficient of a tokenizer's token counts in the study's languages."""
-        costs = np.array([self.totals(name, language) for language in self.study])
-        return self.bootstrap.estimate(gini(costs))
+        return self.bootstrap.estimate(self.ginis(name))
 
     def interval_note(self, *names: str) -> str:
         """Return the note that says which sources of noise these tokenizers' interval covers."""
-        if self.sentences < FEWEST_SENTENCES:
+        if self.bootstrap.units < FEWEST_SENTENCES:
             return FEW_NOTE
         return REPLICATED_NOTE if any(len(self.replicates[n]) > 1 for n in names) else INTERVAL_NOTE
 
@@ -147,8 +172,8 @@ class Evidence:
         """Return a note for each thing that makes a comparison of two tokenizers unfair.
 
         These are unequal vocabulary sizes (unless `any_size`), unequal corpus sizes, a lossy
-        tokenizer against a lossless one, and eval sentences of these `languages` that were seen in
-        training.
+        tokenizer against a lossless one, a vocabulary that is mostly single characters, and eval
+        sentences of these `languages` that were seen in training.
         """
         rows = self.summary[one], self.summary[other]
         notes = []
@@ -160,9 +185,30 @@ class Evidence:
             notes.append(f"unequal corpus sizes ({sizes[0]:,} and {sizes[1]:,} bytes)")
         if rows[0]["lossless"] != rows[1]["lossless"]:
             notes.append("one tokenizer is lossy and the other is lossless")
+        notes += self._alphabet_notes(one, other) + self._alphabet_notes(other, one)
         for name in one, other:
             notes += self.leak_notes(name, self.replicates[name], languages)
         return [f"confounded: {note}" for note in notes]
+
+    def _alphabet_notes(self, name: str, other: str) -> list[str]:
+        """Return a note if a tokenizer's required characters crowd out its longer pieces."""
+        own, size = self._single_characters[name], self.summary[name]["vocab_size"]
+        others = self._single_characters[other] / self.summary[other]["vocab_size"]
+        requires = [self.summary[each].get("flavor") in _WITH_ALPHABETS for each in (name, other)]
+        if requires != [True, False] or own / size < max(CROWDED, others + CROWDED / 2):
+            return []
+        return [
+            f"{name} spends {own:,} of its {size:,} pieces on single characters, which a lower "
+            "`character_coverage`, such as 0.995, would reduce"
+        ]
+
+    @cached_property
+    def _single_characters(self) -> Counter[str]:
+        found: Counter[str] = Counter()
+        for row in self.tables.get("allocation", []):
+            if row["script"] not in (SPECIAL, BYTE, PARTIAL):
+                found[row["tokenizer"]] += row["pieces"] - row["multi_char_pieces"]
+        return found
 
     def leak_notes(
         self, name: str, replicates: Iterable[str], languages: Collection[str]
@@ -186,25 +232,10 @@ class Evidence:
         ]
 
 
-def bits_per_byte_by_seed(
-    rows: Iterable[Row], tokenizer: str, languages: Collection[str] | None = None
-) -> Floats:
-    """Return a tokenizer's bits per byte on the eval text for each seed, from one trial's rows.
+def stored_evidence(tables: Tables, seed: int = DEFAULT_SEED) -> Evidence:
+    """Return the evidence in stored results, which gives the same intervals as the gate's did.
 
-    Each value is the mean over `languages`, or over all languages by default.
+    `seed` is for results whose choice.parquet does not record the study's seed.
     """
-    found: dict[int, list[float]] = {}
-    for row in rows:
-        wanted = languages is None or row["language"] in languages
-        if wanted and (row["tokenizer"], row["text"]) == (tokenizer, "eval"):
-            found.setdefault(row["seed"], []).append(row["bits_per_byte"])
-    return np.array([np.mean(found[seed]) for seed in sorted(found)])
-
-
-def mean_loss_ratio(above: Floats, below: Floats) -> Estimate:
-    """Return the mean over seeds of the ratio of two tokenizers' losses, with its t interval.
-
-    The losses are paired by seed, because a seed gives both models the same documents and the same
-    initial weights in their transformer layers.
-    """
-    return mean_with_t_interval(above / below)
+    recorded = next((row.get("seed") for row in tables.get("choice", [])), None)
+    return Evidence(tables, set(), seed=seed if recorded is None else recorded)

@@ -8,7 +8,7 @@ import numpy as np
 from tokgate.analysis.diagnostics import as_tokens, fallback_rows
 from tokgate.analysis.vocabulary import PieceProperties, allocation, classify
 from tokgate.errors import TokgateError
-from tokgate.numerics.statistics import gini, renyi_efficiency
+from tokgate.numerics.statistics import gini, renyi_efficiency, renyi_terms
 from tokgate.runtime.threads import ordered_map
 from tokgate.storage.tables import Row, Tables
 from tokgate.text.parallel import Sentences
@@ -30,6 +30,8 @@ def fertility_tables(
     batches = ordered_map(tokenizer.encode_flat, sentences.values(), threads)
     encoded = dict(zip(sentences, batches, strict=True))
     tables: Tables = {"fertility": [], "sentences": [], "fallbacks": []}
+    pooled = renyi_terms(*Encoded.joined([encoded[language] for language in study]))
+    terms = dict(zip(study, pooled.reshape(len(study), -1).tolist(), strict=True))
     for language, (ids, lengths) in encoded.items():
         if not len(ids):
             raise TokgateError(
@@ -38,7 +40,13 @@ def fertility_tables(
         unknown_so_far = np.concatenate([[0], np.cumsum(ids == tokenizer.unk_token_id)])
         unks = np.diff(unknown_so_far[np.cumsum(lengths)], prepend=0)
         key = {"language": language, "study": language in study}
-        tables["sentences"].append({**key, "tokens": lengths.tolist(), "unks": unks.tolist()})
+        counts = {
+            "tokens": lengths.tolist(),
+            "unks": unks.tolist(),
+            "renyi_terms": terms.get(language),
+        }
+        words = [len(text.split()) for text in sentences[language]]
+        tables["sentences"].append({**key, **counts, "words": words})
         shares = {
             "unk_rate": unks.sum() / len(ids),
             "parity": len(ids) / len(encoded[study[0]].ids),

@@ -20,6 +20,8 @@ def tables(
     *,
     format: Literal["csv", "markdown", "latex"] = "markdown",
     output: Path | None = None,
+    baseline: str | None = None,
+    vocab_size: int | None = None,
 ) -> None:
     """Write a study's tables and figures for a paper.
 
@@ -29,13 +31,18 @@ def tables(
         results: A study's results folder, or the --output folder of `tokgate compare`.
         format: The tables' format. LaTeX needs the booktabs package.
         output: The folder to write to. Default: `tables` inside the results folder.
+        baseline: The family that the main table compares with. Default: the baseline of the first
+            contrast, or else the first family.
+        vocab_size: The size at which the main table shows each family, or the nearest that it
+            has. Default: the largest that is recommended.
     """
     if changes := outdated(results / "gate.parquet"):
         raise TokgateError(f"{results} is out of date, so run the workflow again: {changes[0]}")
     output = output or results / "tables"
     earlier = _earlier_files(output)
     again = [name for name, (suffix, _) in FORMATS.items() if f"choice{suffix}" in earlier]
-    files = publishable(results, {format, *again}, has_trials(results / "gate.parquet"))
+    with_trials = has_trials(results / "gate.parquet")
+    files = publishable(results, {format, *again}, with_trials, baseline, vocab_size)
     with (
         claimed([output], []),
         atomic_folder(output, LISTING, map(glob.escape, earlier)) as scratch,

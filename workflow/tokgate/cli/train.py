@@ -15,6 +15,7 @@ from tokgate.text.files import one_per_language, require_found
 from tokgate.tokenizer.folders import TRAINED_FILES, require_writable_for, write_folder
 
 TRAINED = {name: flavor for name, flavor in FLAVORS.items() if issubclass(flavor, Trained)}
+del TRAINED["command"]  # outside a study, the command can be run by itself
 
 FlavorName: Any = Literal[tuple(TRAINED)]
 Flags: Any = settings_flags(TRAINED)

@@ -53,11 +53,13 @@ class Parallel(Model):
     `eval` is used only to measure tokenizers. `dev` guides the `content` mixture and parity-aware
     training. With `all_languages`, every language in `eval` is measured, not only the study's.
     `decontaminate` drops the `dev` sentences that contain an `eval` sentence, in every language.
+    `articles` is a file with the article of each `eval` sentence, for the confidence intervals.
     """
 
     dev: Sources | None = None
     eval: Sources
     all_languages: bool = False
+    articles: Annotated[str | None, omit_if_default(None)] = None
     decontaminate: Annotated[bool, omit_if_default(False)] = False
 
     @model_validator(mode="after")
@@ -123,7 +125,12 @@ class Study(Model):
         self._resolve_trials()
         self._resolve_gate()
         if self.model and self.model.weights:
-            require_known(self.model.weights, self.languages, "model.weights", "languages")
+            require_known(
+                self.model.weights,
+                [*self.languages, *self.domains],
+                "model.weights",
+                "languages and domains",
+            )
 
     def _expand(self, sizes: dict[str | None, list[int]]) -> None:
         """Add the replicates of each corpus, and expand the tokenizer families into members.

@@ -1,13 +1,14 @@
 """The `bpe` flavor, and the base class that it shares with `pa`."""
 
+import math
 from typing import TYPE_CHECKING, Annotated, Literal, Self
 
-from pydantic import field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from tokgate.errors import TokgateError
 from tokgate.flavors.flavor import Files, Requirements, Trained, TrainingInputs
 from tokgate.runtime.costs import DISTINCT_WORDS, ResourceModel
-from tokgate.settings.fields import Count, Flag
+from tokgate.settings.fields import Count, Flag, omit_if_default
 from tokgate.train.bpe_files import bpe_files, check_split
 
 if TYPE_CHECKING:
@@ -36,6 +37,14 @@ class ByteLevelBpe(Trained):
         Literal["drop", "keep"], Flag("Whether training sees the newline at the end of each line.")
     ] = "drop"
     min_frequency: MinFrequency = 1
+    superwords: Annotated[
+        float,
+        Field(ge=0, lt=1),
+        omit_if_default(0),
+        Flag(
+            "The share of the merges, at the end of training, that may cross spaces, such as 0.1."
+        ),
+    ] = 0
 
     @field_validator("split")
     @classmethod
@@ -52,9 +61,11 @@ class ByteLevelBpe(Trained):
         return split
 
     @model_validator(mode="after")
-    def _digits_can_be_grouped(self) -> Self:
+    def _split_can_follow(self) -> Self:
         if (self.split, self.digits) == ("qwen35", "three"):
             raise ValueError("`split: qwen35` tokenizes digits singly; remove `digits: three`")
+        if self.superwords and self.split in ("whitespace", "none"):
+            raise ValueError(f"`superwords` cannot follow `split: {self.split}`")
         return self
 
     @property
@@ -72,7 +83,15 @@ class ByteLevelBpe(Trained):
             min_frequency=self.min_frequency,
             specials=self.specials,
             digits=self.digits,
+            superwords=math.ceil(round(self.superwords * self.merges_wanted, 6)),
         )
+
+    def _files(self, merges: list[tuple[str, str]]) -> Files:
+        """Return the tokenizer's files, or raise `TokgateError` if there are too few merges."""
+        self._require_all_merges(len(merges))
+        rules = self._rules()
+        digits = None if rules.superwords else self.digits
+        return bpe_files(self.specials, merges, rules.stored_split, digits, self.record())
 
     def _require_all_merges(self, made: int) -> None:
         if made < self.merges_wanted:
@@ -99,6 +118,4 @@ class Bpe(ByteLevelBpe):
         from tokgate.train.bpe import learn_merges, merges_as_text
 
         check_split(self.split)
-        merges = merges_as_text(learn_merges([inputs.files], self._rules(), threads))
-        self._require_all_merges(len(merges))
-        return bpe_files(self.specials, merges, self.split, self.digits, self.record())
+        return self._files(merges_as_text(learn_merges([inputs.files], self._rules(), threads)))

@@ -187,7 +187,7 @@ class Flavor(Model):
 class Trained(Flavor):
     """A flavor that is trained from scratch on a corpus, to an exact vocabulary size.
 
-    `tokgate train` offers every such flavor.
+    `tokgate train` offers every such flavor but `command`.
     """
 
     corpus: Name

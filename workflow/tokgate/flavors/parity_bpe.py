@@ -77,6 +77,7 @@ class ParityBpe(ByteLevelBpe):
             "ratio",
             "shares",
             "digits",
+            "superwords",
         ):
             if getattr(self, key) != ParityBpe.model_fields[key].default:
                 raise ValueError(f"`{key}` cannot be passed on to an external `trainer`")
@@ -127,9 +128,7 @@ class ParityBpe(ByteLevelBpe):
         steering = self._steering(inputs)
         learnt = learn_merges([*inputs.texts.values()], self._rules(), threads, steering)
         merges = merges_as_text(learnt)
-        self._require_all_merges(len(merges))
-        files = bpe_files(self.specials, merges, self.split, self.digits, self.record())
-        return files | {
+        return self._files(merges) | {
             "trace.parquet": trace_table(learnt, merges, list(inputs.texts), self.shares)
         }
 

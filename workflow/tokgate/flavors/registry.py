@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Union, get_args
 from pydantic import Field
 
 from tokgate.flavors.bpe import Bpe
+from tokgate.flavors.command import Command
 from tokgate.flavors.extend import Extend
 from tokgate.flavors.flavor import Flavor
 from tokgate.flavors.imported import Import
@@ -22,6 +23,7 @@ _CLASSES: tuple[type[Flavor], ...] = (
     ParityUnigram,
     Extend,
     Tags,
+    Command,
     Import,
 )
 

@@ -7,7 +7,7 @@ from pydantic import Field, field_validator, model_validator
 
 from tokgate.flavors.flavor import Files, Requirements, Trained, TrainingInputs
 from tokgate.runtime.costs import ResourceModel
-from tokgate.settings.fields import Flag, Scientific
+from tokgate.settings.fields import Flag, Scientific, omit_if_default
 from tokgate.settings.specials import BASE_SPECIALS
 from tokgate.settings.unigram import CHARACTER_COVERAGE
 
@@ -31,6 +31,15 @@ class SentencePiece(Trained):
     normalization: Annotated[
         Literal["identity", "nmt_nfkc"], Flag("The text normalisation; nmt_nfkc is lossy.")
     ] = "identity"
+    character_coverage: Annotated[
+        Annotated[float, Field(ge=0.98, le=1)] | None,
+        omit_if_default(None),
+        Flag(
+            "The share of the text's characters that get a piece; the rest are written as bytes. "
+            f"Default: {CHARACTER_COVERAGE}.",
+            float,
+        ),
+    ] = None
     options: dict[str, bool | int | float | str | list[str]] = {}
 
     @field_validator("options")
@@ -41,17 +50,20 @@ class SentencePiece(Trained):
         return options
 
     @model_validator(mode="after")
-    def _digits_can_be_kept_apart(self) -> Self:
+    def _options_can_follow(self) -> Self:
         if self.digits == "three":
             raise ValueError("`digits: three` needs a pre-tokenizer, which only bpe and pa have")
         if self.digits and "split_digits" in self.options:
             raise ValueError("give either `digits` or the option split_digits")
+        if self.character_coverage and "character_coverage" in self.options:
+            raise ValueError("give `character_coverage` either as a key or under `options`")
         return self
 
     @property
     def all_options(self) -> dict[str, Any]:
-        """The user's SentencePiece `options`, with `split_digits` added if `digits` is set."""
-        return self.options | ({"split_digits": True} if self.digits else {})
+        """The user's SentencePiece `options`, with those that other settings stand for."""
+        implied = {"split_digits": bool(self.digits), "character_coverage": self.character_coverage}
+        return self.options | {key: value for key, value in implied.items() if value}
 
     @property
     def smallest_size(self) -> int:

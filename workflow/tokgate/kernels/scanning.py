@@ -21,7 +21,7 @@ from tokgate.kernels.classes import (
 )
 from tokgate.kernels.jit import inlined, kernel
 from tokgate.kernels.machine import leading_run, signed, unsigned
-from tokgate.kernels.splits import GPT2, LLAMA3, O200K, WHITESPACE, Split
+from tokgate.kernels.splits import GPT2, LLAMA3, O200K, SUPERWORDS, WHITESPACE, Split
 
 Bytes = NDArray[np.uint8]
 
@@ -102,6 +102,8 @@ def word_end(split: Split, data: Bytes, kinds: Bytes, at: int, stop: int) -> int
         return _gpt2_end(split, data, kinds, at, stop)
     if split.pattern == LLAMA3:
         return _llama3_end(split, data, kinds, at, stop)
+    if split.pattern == SUPERWORDS:
+        return _superwords_end(data, kinds, at, stop)
     return _whitespace_end(kinds, at, stop) if split.pattern == WHITESPACE else stop
 
 
@@ -263,6 +265,35 @@ def _symbols_or_spaces_end(data: Bytes, kinds: Bytes, at: int, stop: int, traili
     while end > at and data[end - 1] != CR and data[end - 1] != LF:
         end -= 1
     return end if end > at else _spaces_end(kinds, at, stop)
+
+
+@inlined
+def _superwords_end(data: Bytes, kinds: Bytes, at: int, stop: int) -> int:
+    """Return the end of a match other than a number, or else of the text before the next match."""
+    place = at
+    while place < stop and not kinds[place] & NUMBER:
+        end = _separator_end(data, kinds, place, stop)
+        if end > place:
+            return end if place == at else place
+        place = _run(kinds, place + 1, stop, LETTER | CONTINUATION)
+    return place
+
+
+@inlined
+def _separator_end(data: Bytes, kinds: Bytes, at: int, stop: int) -> int:
+    """Return the end of a run of symbols or of spare spaces at `at`, or `at` if there is none."""
+    body = at + (data[at] == BLANK and at + 1 < stop)
+    if kinds[body] & OTHER:
+        end = _run(kinds, body, stop, OTHER)
+        if end == _run(kinds, body + 1, stop, CONTINUATION):  # one symbol is not a run
+            return at
+        while end < stop and (data[end] == CR or data[end] == LF or data[end] == SLASH):
+            end += 1
+        return end
+    end = at
+    while end < stop and data[end] == BLANK:
+        end += 1
+    return end if end == at or end == stop or kinds[end] & SPACE else end - 1
 
 
 @inlined

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-GPT2, O200K, LLAMA3, WHITESPACE, NONE = range(5)
+GPT2, O200K, LLAMA3, WHITESPACE, NONE, SUPERWORDS = range(6)
 
 
 class Split(NamedTuple):
@@ -23,6 +23,8 @@ NAMED_SPLITS = {
     "llama3": Split(LLAMA3, digits=3),
     "qwen2": Split(LLAMA3, digits=1),
     "qwen35": Split(LLAMA3, digits=1, marks_are_letters=True),
+    "superwords": Split(SUPERWORDS, digits=3, marks_are_letters=True),
+    "superwords, single digits": Split(SUPERWORDS, digits=1, marks_are_letters=True),
     "whitespace": Split(WHITESPACE),
     "none": Split(NONE),
 }

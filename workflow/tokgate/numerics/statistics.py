@@ -30,6 +30,25 @@ def renyi_efficiency(counts: Sequence[int], vocab_size: int) -> float:
     return math.log(moment) / (1 - RENYI_ALPHA) / math.log(max(vocab_size, 2))
 
 
+def renyi_terms(ids: NDArray[Any], lengths: NDArray[np.int64]) -> "Floats":
+    """Return each sentence's sum of p ** (α - 1), where p is each of its tokens' frequency."""
+    terms = (np.bincount(ids) / len(ids))[ids] ** (RENYI_ALPHA - 1)
+    return np.bincount(np.repeat(np.arange(len(lengths)), lengths), terms, len(lengths)).astype(
+        float
+    )
+
+
+def resampled_renyi(terms: "Floats", tokens: "Floats", vocab_size: int) -> "Floats":
+    """Return the Rényi efficiency and its resamples, from the totals of `renyi_terms` and tokens.
+
+    The sum of p ** α is expanded to first order around the whole text's value.
+    """
+    means = terms / tokens
+    moments = means[0] + RENYI_ALPHA * (means - means[0])
+    floor = vocab_size ** (1 - RENYI_ALPHA)  # its value if all tokens are equally frequent
+    return np.asarray(np.log(np.maximum(moments, floor)) / math.log(floor))
+
+
 class Estimate(NamedTuple):
     """A value with its 95% confidence interval."""
 
@@ -79,19 +98,21 @@ class Bootstrap:
     estimate, the two errors are added in quadrature.
     """
 
-    def __init__(self, sentences: int, seed: int) -> None:
-        self._sentences = sentences
-        self._times_drawn = np.empty((RESAMPLES, sentences), np.uint8)
-        rows = max(DRAWS_AT_ONCE // sentences, 1)
+    def __init__(self, sentences: int, seed: int, articles: Sequence[str] = ()) -> None:
+        """With the name of each sentence's article, whole articles are resampled."""
+        self._unit_of = np.unique(articles or range(sentences), return_inverse=True)[1]
+        self.units = units = int(self._unit_of.max()) + 1
+        self._times_drawn = np.empty((RESAMPLES, units), np.uint8)
+        rows = max(DRAWS_AT_ONCE // units, 1)
         for first in range(0, RESAMPLES, rows):
             block = self._times_drawn[first : first + rows]
-            draws = uniform([seed, "bootstrap"], first * sentences, block.size) * sentences
+            draws = uniform([seed, "bootstrap"], first * units, block.size) * units
             for row, drawn in zip(block, draws.astype(np.int64).reshape(block.shape), strict=True):
-                row[:] = np.bincount(drawn, minlength=sentences)
+                row[:] = np.bincount(drawn, minlength=units)
 
-    def totals(self, counts: ArrayLike) -> Floats:
-        """Return the sum of per-sentence `counts`, followed by their sum in each resample."""
-        each = np.asarray(counts, np.int64)
+    def totals(self, values: ArrayLike) -> Floats:
+        """Return the sum of per-sentence `values`, followed by their sum in each resample."""
+        each = np.bincount(self._unit_of, np.asarray(values, np.float64))
         resampled = np.einsum("rs,s->r", self._times_drawn, each)
         return np.concatenate([[each.sum()], resampled], dtype=np.float64)
 
@@ -99,10 +120,10 @@ class Bootstrap:
         """Return the mean of a figure over the replicates, with its interval.
 
         `figures` has a row for each replicate, laid out like the result of `totals`. With fewer
-        than FEWEST_SENTENCES sentences there is no interval.
+        than FEWEST_SENTENCES sentences or articles there is no interval.
         """
         value = float(figures[:, 0].mean())
-        if self._sentences < FEWEST_SENTENCES:
+        if self.units < FEWEST_SENTENCES:
             return Estimate(value, None, None)
         low, high = map(float, np.quantile(figures[:, 1:].mean(axis=0), [0.025, 0.975]))
         if margin := _margin(figures[:, 0]):

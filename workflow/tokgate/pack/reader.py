@@ -4,7 +4,7 @@ import os
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from tokgate.pack.formats import read_manifest
 from tokgate.pack.shard_files import check_sizes, map_shard, read_tokens
+from tokgate.tokenizer.base import Encoded
 
 OPEN_SHARDS = 256  # each holds a file descriptor
 IDS_AT_ONCE = 2**22
@@ -62,6 +63,18 @@ class Shards:
 
     def __reduce__(self) -> tuple[type["Shards"], tuple[Path]]:
         return Shards, (self._folder,)
+
+
+def blocks_of_documents(folders: Iterable[Path]) -> Iterator[Encoded]:
+    """Yield the folders' documents, without their holdouts, about a million ids at a time."""
+    for folder in folders:
+        manifest = read_manifest(folder)
+        for shard in manifest.shards:
+            ids, bounds = map_shard(folder, manifest, shard)
+            firsts = np.searchsorted(bounds, np.arange(0, bounds[-1], IDS_AT_ONCE // 4))
+            for first, last in pairwise(np.unique([*firsts, len(bounds) - 1]).tolist()):
+                own = np.array(bounds[first : last + 1], np.int64)
+                yield Encoded(np.asarray(ids[own[0] : own[-1]]), np.diff(own))
 
 
 def count_ids(folders: Iterable[Path], size: int) -> NDArray[np.int64]:

@@ -7,15 +7,15 @@ from tokgate.analysis.evidence import replicates_of
 from tokgate.storage.tables import Row, Tables
 
 _AVERAGED = {"summary": None, "fertility": "language", "domains": "domain"}  # each one's second key
-_KEPT_WHOLE = ("gate", "leaks", "premiums")
+_KEPT_WHOLE = ("gate", "leaks", "premiums", "articles")
 
 
 def by_family(tables: Tables) -> Tables:
     """Return the tables with the replicates of each family and size combined.
 
     In `summary`, `fertility` and `domains`, the float columns become means over the replicates.
-    `gate`, `leaks` and `premiums` are kept whole. Everywhere else, the first replicate stands for
-    the rest.
+    `gate`, `leaks`, `premiums` and `articles` are kept whole. Everywhere else, the first replicate
+    stands for the rest.
     """
     groups = replicates_of(tables["summary"])
     first_of = {each: name for name, replicates in groups.items() for each in replicates}

@@ -8,7 +8,7 @@ import math
 import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import cycle, groupby
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import matplotlib as mpl
 from markupsafe import Markup
@@ -19,8 +19,11 @@ from matplotlib.ticker import NullFormatter, NullLocator, StrMethodFormatter
 from tokgate.storage.tables import Row
 
 # Okabe and Ito's colours, which stay distinct under colour blindness.
-COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")
-MARKERS = "os^DvP"
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#000000", "#8c8c8c")
+MARKERS = "os^DvPX<>*h"
+DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 3)))
+NAMED_LANGUAGES = 6
+COLUMN_INCHES = 3.25
 MAX_TICKS = 10
 
 _DATED = {"svg": ["Date", "Creator", "Format", "Type"], "pdf": ["CreationDate"]}
@@ -38,6 +41,13 @@ _STYLE = {
     "legend.frameon": False,
 }
 
+_FOR_A_COLUMN = {
+    "font.size": 7,
+    "lines.markersize": 4,
+    "lines.linewidth": 1,
+    "legend.handlelength": 3,
+}
+
 _STEPS = (0.01, 0.02, 0.05, 0.1, 0.25, 0.5)
 MAX_RATIO_TICKS = 5
 
@@ -48,29 +58,43 @@ class Plot(NamedTuple):
     draw: Callable[[Axes], None]
     height: float
 
-    def saved_as(self, kind: Literal["svg", "pdf"]) -> bytes:
+    def for_a_column(self, kind: str) -> bytes:
+        """Return the figure as "svg" or "pdf", at the width of a column of a two-column paper."""
+        return self._saved_as(kind, (COLUMN_INCHES, min(0.85 * self.height, 8)), _FOR_A_COLUMN)
+
+    def _saved_as(self, kind: str, size: tuple[float, float], style: dict[str, Any]) -> bytes:
         """Draw the figure and return the file's bytes, without a date so that they are stable."""
-        with mpl.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+        with mpl.rc_context(_STYLE | style), warnings.catch_warnings():  # type: ignore[arg-type]
             if kind == "svg":  # the viewer draws the text, so missing glyphs do not matter
                 warnings.simplefilter("ignore", UserWarning)
-            figure = Figure(figsize=(8.6, self.height), layout="constrained")
+            figure = Figure(figsize=size, layout="constrained")
             self.draw(figure.subplots())
             file = io.BytesIO()
             figure.savefig(file, format=kind, metadata=dict.fromkeys(_DATED[kind]))
         return file.getvalue()
 
     def __html__(self) -> Markup:
-        svg = self.saved_as("svg").decode()
+        svg = self._saved_as("svg", (8.6, self.height), {}).decode()
         return Markup(svg[svg.index("<svg") :])  # matplotlib has escaped the labels
 
 
 def _legend(axes: Axes, labels: Sequence[str]) -> None:
     lines = axes.get_lines()[-len(labels) :]  # explicit, or a leading _ would hide a label
-    axes.legend(lines, labels, loc="upper left", bbox_to_anchor=(1.01, 1))
+    if _is_narrow(axes):
+        columns = 3 if max(map(len, labels)) <= 11 else 2 if max(map(len, labels)) <= 22 else 1
+        axes.figure.legend(lines, labels, loc="outside lower center", ncols=columns)
+    else:
+        axes.legend(lines, labels, loc="upper left", bbox_to_anchor=(1.01, 1))
+
+
+def _is_narrow(axes: Axes) -> bool:
+    return bool(axes.figure.bbox.width < 2 * COLUMN_INCHES * axes.figure.dpi)
 
 
 def _looks() -> Iterator[dict[str, Any]]:
-    return cycle([{"color": colour, "marker": mark} for mark in MARKERS for colour in COLOURS])
+    """Yield styles that differ in their markers and dashes too, so that they read in grey."""
+    styles = zip(cycle(COLOURS), cycle(MARKERS), cycle(DASHES))
+    return ({"color": colour, "marker": mark, "linestyle": dash} for colour, mark, dash in styles)
 
 
 def _families(choice: Sequence[Row]) -> Iterator[tuple[list[Row], dict[str, Any]]]:
@@ -101,7 +125,10 @@ def cost_against_gini(choice: Sequence[Row], lossy: Collection[str]) -> Plot:
             is_lossy = rows[0]["tokenizer"] in lossy
             fill = "white" if is_lossy else look["color"]
             xs, ys = ([row[key] for row in rows] for key in ("tokens_per_sentence", "gini"))
-            areas = [30 + 70 * (sizes.index(row["vocab_size"]) + 1) / len(sizes) for row in rows]
+            scale = mpl.rcParams["lines.markersize"] ** 2
+            areas = [
+                scale * (1 + 2 * (sizes.index(r["vocab_size"]) + 1) / len(sizes)) for r in rows
+            ]
             marks = {"marker": look["marker"], "edgecolors": look["color"]}
             axes.scatter(xs, ys, areas, fill, zorder=3, **marks)
             axes.plot(xs, ys, **look, markerfacecolor=fill, linewidth=(0.8 if len(rows) > 1 else 0))
@@ -168,7 +195,8 @@ def loss_against_compute(ranked: Sequence[Row]) -> Plot:
 
 def _ticks(axes: Axes, values: Collection[float], form: str) -> None:
     """Put ticks at `values` on a log x axis, leaving out any that would overlap the one before."""
-    ticks, room = [min(values)], (max(values) / min(values)) ** (1 / MAX_TICKS)
+    most = MAX_TICKS // 2 if _is_narrow(axes) else MAX_TICKS
+    ticks, room = [min(values)], (max(values) / min(values)) ** (1 / most)
     for value in sorted(values):
         if value > ticks[-1] * room:
             ticks.append(value)
@@ -179,20 +207,27 @@ def _ticks(axes: Axes, values: Collection[float], form: str) -> None:
 def contrasts(rows: Sequence[Row]) -> Plot:
     """Draw a forest plot of the gate's `token_ratio` rows, with their intervals."""
     scale = RatioScale.of(rows)
+    lines: list[Row | str] = []  # each contrast's heading, and then its rows
+    for heading, own in groupby(rows, lambda row: f"{row['baseline']} → {row['tokenizer']}"):
+        lines += [heading, *own]
 
     def draw(axes: Axes) -> None:
         axes.axvline(1, color="#999999", linewidth=1)
-        for place, row in enumerate(rows):
+        for place, row in enumerate(lines):
+            if isinstance(row, str):
+                backing = {"facecolor": "white", "edgecolor": "none", "pad": 1}
+                axes.text(scale.low, place, f" {row}", va="center", bbox=backing, clip_on=True)
+                continue
             if row["ci_low"] is not None:
                 axes.hlines(place, row["ci_low"], row["ci_high"], color=COLOURS[4], linewidth=3)
-            axes.plot(row["value"], place, "o", color=COLOURS[0], markersize=5)
-        labels = [f"{row['baseline']} → {row['tokenizer']}, {row['language']}" for row in rows]
-        axes.set_yticks(range(len(rows)), labels)
-        axes.set(xscale="log", xlim=(scale.low, scale.high), ylim=(len(rows) - 0.5, -0.5))
-        axes.set_xlabel("Baseline tokens / candidate tokens (above 1, the candidate is cheaper)")
+            axes.plot(row["value"], place, "o", color=COLOURS[0])
+        labels = {at: row["language"] for at, row in enumerate(lines) if not isinstance(row, str)}
+        axes.set_yticks(list(labels), list(labels.values()))
+        axes.set(xscale="log", xlim=(scale.low, scale.high), ylim=(len(lines) - 0.5, -0.5))
+        axes.set_xlabel("Baseline tokens / candidate tokens")
         _ticks(axes, scale.ticks, "{:g}")
 
-    return Plot(draw, 0.2 * len(rows) + 0.9)
+    return Plot(draw, 0.17 * len(lines) + 0.7)
 
 
 def convergence(rows: Sequence[Row]) -> Plot:
@@ -223,7 +258,10 @@ def rounds(rows: Sequence[Row]) -> Plot:
         kept = next(row["round"] for row in rows if row["kept"])
         axes.axvspan(kept - 0.15, kept + 0.15, color="#e4e4e4", zorder=0)
         _draw_lengths(axes, rows, "round")
-        axes.set_xticks(list(ginis), [f"Round {n}\nGini {gini:.3f}" for n, gini in ginis.items()])
+        label = "{}\n{:.3f}" if _is_narrow(axes) else "Round {}\nGini {:.3f}"
+        axes.set_xticks(list(ginis), [label.format(*each) for each in ginis.items()])
+        if _is_narrow(axes):
+            axes.set_xlabel("Round, and its Gini coefficient")
         axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
 
     return Plot(draw, 3.2)
@@ -232,22 +270,21 @@ def rounds(rows: Sequence[Row]) -> Plot:
 def _draw_lengths(axes: Axes, rows: Sequence[Row], along: str) -> None:
     """Draw a line of token counts for each language, against the column `along`.
 
-    With more languages than colours, only the three most and three least expensive are named, and
+    With many languages, only the three most and three least expensive are named, and
     the rest are grey.
     """
     curves: dict[str, list[tuple[int, int]]] = {}
     for row in rows:
         curves.setdefault(row["language"], []).append((row[along], row["length"]))
     named = sorted(curves)  # so that a language has the same colour in each plot
-    if len(named) > len(COLOURS):
+    if len(named) > NAMED_LANGUAGES:
         named.sort(key=lambda language: -curves[language][-1][1])
         named = named[:3] + named[-3:]
     for language in curves:
         if language not in named:
             axes.plot(*zip(*curves[language], strict=True), color="#c8c8c8", linewidth=0.5)
-    dashes = cycle(["-", "--", "-."])
-    for language, colour, dash in zip(named, COLOURS, dashes, strict=False):
-        axes.plot(*zip(*curves[language], strict=True), dash, color=colour)
+    for language, colour, dash in zip(named, COLOURS, DASHES, strict=False):
+        axes.plot(*zip(*curves[language], strict=True), linestyle=dash, color=colour)
     _legend(axes, named)
     axes.set_ylabel("Tokens in each language's text")
 

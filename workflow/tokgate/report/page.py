@@ -11,6 +11,7 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from tokgate.analysis.checks import CHECKS
+from tokgate.analysis.evidence import stored_evidence
 from tokgate.analysis.gate import checked, failures
 from tokgate.analysis.vocabulary import BYTE, MIXED, PARTIAL, SPECIAL, SYMBOL
 from tokgate.corpus.warnings import corpus_warnings
@@ -54,19 +55,20 @@ def render(tables: Tables) -> str:
     helpers["folder_of"] = folder_of
     environment.globals |= helpers | {"is_rtl": is_rtl, "wording": wording, "figures": figures}
     replicates = max(row["replicate"] or 1 for row in tables["summary"])
-    tables = by_family(tables)
+    evidence, tables = stored_evidence(tables), by_family(tables)
     fertility, gate = tables["fertility"], tables["gate"]
     first = [row for row in fertility if row["tokenizer"] == fertility[0]["tokenizer"]]
     return environment.get_template("page.html").render(
         tables,
         advice=advice(tables["choice"]),
-        closing_notes=closing_notes(tables["choice"]),
+        closing_notes=closing_notes(tables),
         freeze_commands=freeze_commands(tables),
         replicates=replicates,
         doubts=_doubts(tables["mixtures"], replicates > 1),
         flavors=_flavors(tables["summary"]),
         scale=RatioScale.of([row for row in gate if row["check"] == "token_ratio"]),
         trial_words=trials,
+        evidence=evidence,
         tables=tables,
         checks=CHECKS,
         failed=failures(gate),

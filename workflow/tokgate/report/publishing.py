@@ -1,30 +1,41 @@
 """Turn the results into tables and figures for a paper, as `tokgate tables` does."""
 
 import json
-from collections.abc import Iterable, Iterator
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from tokgate.analysis.evidence import Evidence
+from tokgate.analysis.evidence import Evidence, stored_evidence
 from tokgate.errors import TokgateError
 from tokgate.numerics.statistics import Estimate, mean_with_t_interval
 from tokgate.report import figures, trials
 from tokgate.report.families import by_family
-from tokgate.report.markup import FORMATS, Table
+from tokgate.report.main_table import LOSSY, for_print, main_table, one_of_each_family
+from tokgate.report.markup import FORMATS, Compared, Table
 from tokgate.report.page import grouped
 from tokgate.report.recommendation import advice
 from tokgate.report.wording import caveats
+from tokgate.runtime.progress import log
 from tokgate.settings.stages import DEFAULT_SEED
 from tokgate.storage.tables import Row, Tables, read_table
 
 _KINDS = ("gate", "choice", "summary", "sentences", "domains", "convergence", "rounds")
-MAX_PLOTTED_CONTRASTS = 100
+_OPTIONAL_KINDS = ("fertility", "leaks", "extension", "allocation", "articles")
+MAX_PLOTTED_CONTRASTS = 30
+MAX_LANGUAGE_COLUMNS = 6
 
 
-def publishable(results: Path, forms: Iterable[str], has_trials: bool = False) -> dict[str, bytes]:
+def publishable(
+    results: Path,
+    forms: Iterable[str],
+    has_trials: bool = False,
+    baseline: str | None = None,
+    vocab_size: int | None = None,
+) -> dict[str, bytes]:
     """Return the tables and figures for a `results` folder, by file name.
 
     Each table is written in each of the `forms`, which are keys of FORMATS, and each figure as SVG
-    and PDF.
+    and PDF. The main table compares the families at `vocab_size` with the family `baseline`.
     """
     if missing := [kind for kind in _KINDS if not (results / f"{kind}.parquet").exists()]:
         raise TokgateError(
@@ -32,18 +43,52 @@ def publishable(results: Path, forms: Iterable[str], has_trials: bool = False) -
             "--parallel` first"
         )
     tables = {kind: read_table(results / f"{kind}.parquet", kind) for kind in _KINDS}
+    paths = (results / f"{kind}.parquet" for kind in _OPTIONAL_KINDS)
+    tables |= {path.stem: read_table(path) for path in paths if path.exists()}
     tables["trials"] = read_table(results / "trials.parquet", "trials") if has_trials else []
     record = results / "provenance.json"
     seed = json.loads(record.read_bytes())["config"]["seed"] if record.exists() else DEFAULT_SEED
-    found = [each for each in _tables(Evidence(tables, set(), seed=seed)) if each[1].rows]
+    evidence = stored_evidence(tables, seed)
+    shown = one_of_each_family(tables["choice"], vocab_size)
+    main = main_table(evidence, shown, baseline)
+    as_data = {"main": main, **{name: table for name, table in _tables(evidence) if table.rows}}
+    printed = as_data | {"main": for_print(main), "languages": _languages(evidence, shown)}
     files = {
-        name + suffix: write(table).encode()
-        for suffix, write in map(FORMATS.__getitem__, forms)
-        for name, table in found
+        name + FORMATS[form][0]: FORMATS[form][1](table).encode()
+        for form in forms
+        for name, table in (as_data if form == "csv" else printed).items()
     }
-    for name, plot in _plots(by_family(tables)):
-        files |= {f"{name}.svg": plot.saved_as("svg"), f"{name}.pdf": plot.saved_as("pdf")}
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        for name, plot in _plots(by_family(tables)):
+            files |= {f"{name}.{kind}": plot.for_a_column(kind) for kind in ("svg", "pdf")}
+    if any("Glyph" in str(each.message) for each in caught):
+        log.warning("the PDF figures' font lacks some characters of your names; use the SVG files")
     return files
+
+
+def _languages(evidence: Evidence, rows: Sequence[Row]) -> Table:
+    """Return tokens per sentence with a column for each language, or a row if there are many."""
+
+    def cell(name: str, language: str) -> Estimate:
+        tokens = evidence.totals(name, language) / evidence.sentence_totals
+        return evidence.bootstrap.estimate(tokens)
+
+    languages = evidence.study
+    lossy = {name for name, row in evidence.summary.items() if not row["lossless"]}
+    names = [row["family"] + (LOSSY if row["tokenizer"] in lossy else "") for row in rows]
+    grid = [[Compared(cell(row["tokenizer"], each), None) for each in languages] for row in rows]
+    header, labels = ["Family", *languages], names
+    if len(languages) > max(MAX_LANGUAGE_COLUMNS, len(rows)):
+        header, labels, grid = (
+            ["Language", *names],
+            languages,
+            [*map(list, zip(*grid, strict=True))],
+        )
+    notes = ["Tokens per sentence and their 95% margin, at the sizes of the main table."]
+    notes += [f"{LOSSY} Lossy."] if any(name.endswith(LOSSY) for name in names) else []
+    cells = [[label, *own] for label, own in zip(labels, grid, strict=True)]
+    return Table(header, cells, [1] * len(header), notes)
 
 
 def _estimate(row: Row, value: str = "value", ends: str = "ci") -> Estimate:
@@ -60,7 +105,7 @@ def _tables(evidence: Evidence) -> Iterator[tuple[str, Table]]:
         name, label = each["tokenizer"], (each["family"], each["vocab_size"])
         for language in evidence.languages:
             tokens = evidence.bootstrap.estimate(
-                evidence.totals(name, language) / evidence.sentences
+                evidence.totals(name, language) / evidence.sentence_totals
             )
             languages.append((*label, language, tokens, _estimate(parity[name, language])))
         for domain in grouped(tables["domains"], "domain"):
@@ -121,7 +166,10 @@ def _choice(rows: list[Row]) -> Table:
 
 
 def _plots(tables: Tables) -> Iterator[tuple[str, figures.Plot]]:
-    choice = tables["choice"]
+    # An imported tokenizer's size and cost are so far from the others' that it flattens the curves.
+    imported = {row["tokenizer"] for row in tables["summary"] if row["flavor"] == "import"}
+    choice = [row for row in tables["choice"] if row["tokenizer"] not in imported]
+    choice = choice or tables["choice"]
     lossy = {row["tokenizer"] for row in tables["summary"] if not row["lossless"]}
     yield "cost_against_gini", figures.cost_against_gini(choice, lossy)
     if choice[0]["flops_per_sentence"]:
@@ -134,4 +182,5 @@ def _plots(tables: Tables) -> Iterator[tuple[str, figures.Plot]]:
         for name, rows in grouped(tables[kind], "tokenizer").items():
             yield f"{kind}_{name.replace('/', '_')}", plot(rows)
     for name, rows in grouped(tables["trials"], "trial").items():
-        yield f"trial_{name}", figures.loss_against_compute(trials.summary(rows))
+        if rows[0]["model"] != "bigram":
+            yield f"trial_{name}", figures.loss_against_compute(trials.summary(rows))

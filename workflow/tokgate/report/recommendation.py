@@ -5,20 +5,31 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from tokgate.analysis.choice import of_equal_size
 from tokgate.analysis.gate import checked, failures
 from tokgate.storage.tables import Row, Tables
 
 NOT_QUALITY = (
-    "This ranks cost, not quality: token counts do not say how good a trained model will be."
+    "This ranks cost, not quality: token counts do not say how good a trained model will be. For "
+    "an estimate in seconds, add `trials: {quick: {model: bigram}}` to the config."
 )
+NOT_COMPARED = (
+    "This ranks cost, not quality: no trial compares this tokenizer's loss with another's of its "
+    "size, with a confidence interval."
+)
+TRIAL_CAVEATS = {
+    "bigram": "A bigram model only estimates which tokenizer gives the better language model, and "
+    "its intervals ignore the corpus sample. Confirm a close call with a decoder's trial.",
+    "decoder": "A result for a small model may not hold for a large one.",
+}
+WITHIN_SIZES = "Losses were compared only within each vocabulary size, and sizes only by compute."
 NOT_RANKED = (
     "Different vocabulary sizes are not ranked against each other, because a larger vocabulary "
     "always needs fewer tokens. To compare them by training compute, describe your model under "
     "`model` in the config."
 )
 WHAT_COMPUTE_IS = (
-    "Compute counts the tokens and also the output layer, which grows with the vocabulary. The "
-    "report lists it for each tokenizer."
+    "Compute counts the tokens and also the output layer, which grows with the vocabulary."
 )
 NONE_QUALIFIES = (
     "No tokenizer can be recommended: each one failed a check or produces too many <unk> tokens."
@@ -60,15 +71,21 @@ def freeze_commands(tables: Tables, results: Path = Path("results")) -> list[str
     ]
 
 
-def closing_notes(choice: Sequence[Row]) -> list[str]:
+def closing_notes(tables: Tables) -> list[str]:
     """Return the caveats that follow the advice, or a note that no tokenizer qualifies."""
+    choice = tables["choice"]
     if all(row["passed_over"] for row in choice):
         return [NONE_QUALIFIES]
-    return (
-        [NOT_RANKED, NOT_QUALITY]
-        if len({row["against"] or row["tokenizer"] for row in choice}) > 1
-        else [NOT_QUALITY]
-    )
+    has_model, models = choice[0]["flops_per_sentence"], {row.get("loss_model") for row in choice}
+    notes = [WHAT_COMPUTE_IS] if has_model else []
+    if len({row["against"] or row["tokenizer"] for row in choice}) > 1:
+        notes.append(NOT_RANKED)
+    notes += [caveat for model, caveat in TRIAL_CAVEATS.items() if model in models]
+    if has_model and models - {None} and len(list(of_equal_size(choice))) > 1:
+        notes.append(WITHIN_SIZES)
+    if models == {None} or any(row["recommended"] and not row["loss_model"] for row in choice):
+        notes.append(NOT_COMPARED if tables.get("trials") else NOT_QUALITY)
+    return notes
 
 
 def _called(row: Row) -> str:
@@ -91,7 +108,18 @@ def _advice(best: Row, group: Sequence[Row]) -> Advice:
     what = "the least compute" if best["flops_per_sentence"] else "the fewest tokens"
     if _cheaper(others):
         what += " among the tokenizers that qualify"
-    if not rivals:
+    trial = best.get("loss_model") and f"trial {best['loss_trial']} (a {best['loss_model']} model)"
+    lost = [row for row in others if row["passed_over"] and (row.get("loss_ratio_low") or 0) > 1]
+    if trial and lost and not rivals:
+        standing = "best choice"
+        headline = f"Best choice: {_called(best)}. It has clearly the lowest loss in {trial}."
+        if confounds := min(lost, key=lambda row: row["loss_ratio"])["confounds"]:
+            standing = "lowest loss, but confounded"
+            headline = (
+                f"No sound comparison: {_called(best)} has the lowest loss in {trial}, but its "
+                f"lead is {confounds}."
+            )
+    elif not rivals:
         standing = "only qualifier"
         headline = (
             f"Only {_called(best)} qualifies for a recommendation."
@@ -104,9 +132,20 @@ def _advice(best: Row, group: Sequence[Row]) -> Advice:
     elif close:
         standing = "cheapest, within noise"
         headline = f"Too close to call: {_called(best)} needs {what}, but its lead may be noise."
+    elif trial:
+        standing = "best choice"
+        headline = (
+            f"Best choice: {_called(best)}. It needs {what}, and no tokenizer of its size that "
+            f"qualifies has a clearly lower loss in {trial}."
+        )
     else:
-        standing, headline = "best choice", f"Best choice: {_called(best)}. It needs {what}."
-    details = [*_details(best, rivals, close), *_edge(best, group), *_cheaper(others)]
+        standing, headline = "cheapest", f"Cheapest: {_called(best)}. It needs {what}."
+    details = [
+        *_details(best, rivals, close),
+        *_edge(best, group),
+        *_cheaper(others),
+        *_fairer(best, lost),
+    ]
     return Advice(best["tokenizer"], standing, headline, details)
 
 
@@ -161,6 +200,17 @@ def _details(best: Row, rivals: Sequence[Row], close: Sequence[Row]) -> Iterator
         )
         if fairest["confounds"] and fairest is not rivals[0]:
             yield f"That comparison is {fairest['confounds']}."
+
+
+def _fairer(best: Row, lost: Sequence[Row]) -> Iterator[str]:
+    """Yield a note if the trial has ruled out a tokenizer that is clearly fairer."""
+    fairest = min([best, *lost], key=lambda row: row["gini"])
+    if fairest is not best and (fairest["gini_high"] or 1) < (best["gini_low"] or 0):
+        yield (
+            f"{_called(fairest)} is fairer, with a Gini coefficient of {fairest['gini']:.3f} "
+            f"against {best['gini']:.3f}, but its loss is {fairest['loss_ratio'] - 1:.1%} above "
+            f"that of {fairest['loss_against']}. To require fairness, set `gate.max_gini`."
+        )
 
 
 def _cheaper(others: Sequence[Row]) -> list[str]:

@@ -8,11 +8,13 @@ from rich.console import Console
 from rich.table import Table
 
 from tokgate.analysis.checks import CHECKS
+from tokgate.analysis.evidence import stored_evidence
 from tokgate.analysis.gate import checked, failures
+from tokgate.analysis.losses import rows_by_trial
 from tokgate.errors import abbreviated
+from tokgate.report import trials
 from tokgate.report.families import by_family
-from tokgate.report.recommendation import WHAT_COMPUTE_IS, advice, freeze_commands
-from tokgate.report.trials import findings
+from tokgate.report.recommendation import advice, closing_notes, freeze_commands
 from tokgate.report.wording import (
     DEFLATED,
     all_caveats,
@@ -65,10 +67,8 @@ def print_verdict(path: Path, config: str | None = None, has_trials: bool = Fals
     """
     gate = read_table(path, "gate")
     tables = {"gate": gate}
-    beside = (
-        path.with_name(f"{kind}.parquet")
-        for kind in ("fertility", "summary", "domains", "choice", "leaks", "extension", "trials")
-    )
+    kinds = "fertility summary domains choice leaks extension trials sentences articles"
+    beside = (path.with_name(f"{kind}.parquet") for kind in kinds.split())
     tables |= {table.stem: read_table(table) for table in beside if table.exists()}
     if not has_trials:
         tables.pop("trials", None)
@@ -88,7 +88,8 @@ def print_verdict(path: Path, config: str | None = None, has_trials: bool = Fals
         console.print(f"How to fix {check}: {CHECKS[check].remedy}")
     for command in freeze_commands(tables, path.parent) if config and is_study else ():
         console.print(
-            f"To keep the best choice's ids when the text changes: {command}", soft_wrap=True
+            f"To keep the recommended tokenizer's ids when the text changes: {command}",
+            soft_wrap=True,
         )
     if failed:
         console.print(
@@ -136,7 +137,7 @@ def print_tables(tables: Tables, *, every_language: bool = False) -> None:
     It has tokens per sentence and, where there are any, the domains, contrasts, recommendations and
     trials. Languages outside the study are shown only with `every_language`.
     """
-    tables = by_family(tables)
+    evidence, tables = stored_evidence(tables), by_family(tables)
     fertility = [row for row in tables["fertility"] if every_language or row["study"]]
     languages = list(dict.fromkeys(row["language"] for row in fertility))
     cells = {(row["tokenizer"], row["language"]): row for row in fertility}
@@ -193,16 +194,13 @@ def print_tables(tables: Tables, *, every_language: bool = False) -> None:
         }
         plain_console().print("\n".join([*warnings, *interval_notes(contrasts)]))
     for each in advice(tables.get("choice", [])):
-        plain_console().print(f"\n{each.headline}")
-    if any(row["recommended"] and row["flops_per_sentence"] for row in tables.get("choice", [])):
-        plain_console().print(WHAT_COMPUTE_IS)
-    trials = tables.get("trials", [])
-    for name in dict.fromkeys(row["trial"] for row in trials):
-        own = [row for row in trials if row["trial"] == name]
-        plain_console().print(
-            f"Trial {name} (a model with {own[0]['parameters']:,} parameters). "
-            f"{next(findings(own, tables))}"
-        )
+        lines = [f"\n{each.headline}", *(f"- {line}" for line in each.details)]
+        plain_console().print(*lines, sep="\n")
+    if tables.get("choice"):
+        plain_console().print(*closing_notes(tables), sep="\n")
+    for rows in rows_by_trial(tables.get("trials", [])):
+        for first, *_ in trials.findings(rows, evidence):
+            plain_console().print(f"{trials.title(rows, evidence)}. {first}")
 
 
 def print_domains(rows: Sequence[Row]) -> None:

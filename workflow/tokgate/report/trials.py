@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
-from tokgate.analysis.evidence import Evidence, bits_per_byte_by_seed, mean_loss_ratio
+from tokgate.analysis.choice import of_equal_size
+from tokgate.analysis.evidence import Evidence
+from tokgate.analysis.losses import TrialLosses
 from tokgate.numerics.statistics import Estimate
-from tokgate.storage.tables import Row, Tables
+from tokgate.storage.tables import Row
 
 
 def summary(rows: Sequence[Row]) -> list[Row]:
@@ -15,19 +17,15 @@ def summary(rows: Sequence[Row]) -> list[Row]:
     each seed's mean over the languages of the eval text.
     """
     found: dict[str, Row] = {}
-    for row in rows:
-        own = found.setdefault(
-            row["tokenizer"], row | {"cells": {}, "all_flops": [], "all_tokens": []}
-        )
-        own["cells"].setdefault((row["text"], row["language"]), []).append(row["bits_per_byte"])
-        own["all_flops"].append(row["flops"])
-        own["all_tokens"].append(row["tokens_seen"])
-    for name, own in found.items():
-        own |= {
-            "means": bits_per_byte_by_seed(rows, name).tolist(),
-            "flops": fmean(own["all_flops"]),
-        }
-        own["tokens_seen"] = round(fmean(own["all_tokens"]))
+    for name in dict.fromkeys(row["tokenizer"] for row in rows):
+        own = sorted((row for row in rows if row["tokenizer"] == name), key=lambda r: r["seed"])
+        cells: dict[tuple[str, str], list[float]] = {}
+        for row in own:
+            cells.setdefault((row["text"], row["language"]), []).append(row["bits_per_byte"])
+        by_seed = zip(*(cells[key] for key in cells if key[0] == "eval"), strict=True)
+        found[name] = own[0] | {"cells": cells, "means": [*map(fmean, by_seed)]}
+        found[name]["flops"] = fmean(row["flops"] for row in own)
+        found[name]["tokens_seen"] = round(fmean(row["tokens_seen"] for row in own))
     return sorted(found.values(), key=lambda own: (not own["lossless"], fmean(own["means"])))
 
 
@@ -37,40 +35,50 @@ def spread(values: Sequence[float]) -> str:
     return f"{fmean(values):.3f}{ends}"
 
 
-def findings(rows: Sequence[Row], tables: Tables) -> Iterator[str]:
-    """Yield the conclusions of one trial as sentences.
+def title(rows: list[Row], evidence: Evidence) -> str:
+    """Return the heading of one trial, which names its model."""
+    trial = TrialLosses(evidence, rows)
+    return f"Trial {trial.name}, with {trial.description}"
 
-    The first says whether the tokenizer that the study's token counts favour also made the best
-    model.
+
+def findings(rows: list[Row], evidence: Evidence) -> list[list[str]]:
+    """Return the conclusions of one trial, as sentences for each set of comparable tokenizers.
+
+    A bigram's tokenizers are comparable only within a vocabulary size. The first sentence of a set
+    says whether the tokenizer that the token counts favour also made the best model.
     """
+    trial = TrialLosses(evidence, rows)
     ranked = [own["tokenizer"] for own in summary(rows) if own["lossless"]]
-    if len(ranked) < 2:
-        yield "This trial has fewer than two lossless tokenizers, so there is nothing to compare."
-        return
+    groups = [ranked]
+    if trial.is_bigram:
+        sizes = of_equal_size([evidence.summary[name] for name in ranked])
+        groups = [sorted((row["tokenizer"] for row in each), key=ranked.index) for each in sizes]
+    found = [list(_findings(trial, names, evidence)) for names in groups if len(names) > 1]
+    return found or [["It has no two lossless tokenizers that can be compared."]]
+
+
+def _findings(trial: TrialLosses, ranked: list[str], evidence: Evidence) -> Iterator[str]:
     costs = {
         row["tokenizer"]: row["flops_per_sentence"] or row["tokens_per_sentence"]
-        for row in tables["choice"]
+        for row in evidence.tables["choice"]
     }
     (best, *rest), cheapest = ranked, min(ranked, key=costs.__getitem__)
-    ratios = {
-        name: mean_loss_ratio(bits_per_byte_by_seed(rows, name), bits_per_byte_by_seed(rows, best))
-        for name in rest
-    }
-    evidence, scored = Evidence(tables, set()), {r["language"] for r in rows if r["text"] == "eval"}
-    leaks = {name: evidence.leak_notes(name, [name], scored) for name in ranked}
+    ratios = {name: trial.ratio(name, best) for name in rest}
+    leaks = {name: evidence.leak_notes(name, [name], trial.languages) for name in ranked}
 
     other = rest[0] if cheapest == best else cheapest
     ratio = ratios.pop(other)
     if leaks[best] or leaks[other]:
         standing = "No sound comparison, because eval sentences were seen in training"
     elif ratio.ci_low is None:
-        standing = "One seed is not enough to tell a real difference from noise"
+        too_few = "There are too few sentences" if trial.is_bigram else "One seed is not enough"
+        standing = f"{too_few} to tell a real difference from noise"
     elif ratio.ci_low <= 1:
         standing = "The difference may be noise"
     else:
         standing = f"The trial and the token counts {'agree' if cheapest == best else 'disagree'}"
     yield f"{standing}: {_gap(other, best, ratio)}."
-    yield f"Among the tokenizers in this trial, the token counts favour {cheapest}."
+    yield f"Among these tokenizers, the token counts favour {cheapest}."
     for name, each in ratios.items():
         is_close = each.ci_low is None or each.ci_low <= 1
         yield f"{'Not clearly' if is_close else 'Clearly'} worse: {_gap(name, best, each)}."

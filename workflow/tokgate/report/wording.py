@@ -171,7 +171,14 @@ def failure_line(row: Row) -> str:
     if HIGH_END_NOTE in (row["note"] or ""):
         needs = "an upper confidence bound of at most"
     line = f"{row['check']} ({where}): the value is {value}, but the check needs {needs}"
-    return "; ".join(filter(None, [f"{line} {row['threshold']:g}", caveats(row)]))
+    notes = [f"{line} {row['threshold']:g}", caveats(row)]
+    family, _, size = row["tokenizer"].rpartition("@")
+    if row["baseline"] and family and size.isdigit() and row["check"] != "anchor_drift":
+        notes.append(
+            f"this is the size {size}, and a contrast that names the family {family} judges all "
+            f"its sizes, so to judge only one, write `candidate: {family}@SIZE`"
+        )
+    return "; ".join(filter(None, notes))
 
 
 def coverage_lines(gate: Sequence[Row]) -> list[str]:

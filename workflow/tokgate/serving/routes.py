@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from tokgate.errors import TokgateError
 from tokgate.tokenizer.base import Tokenizer
-from tokgate.tokenizer.formats.byte_level import NAMED_PATTERNS, digit_pattern
+from tokgate.tokenizer.formats.byte_level import NAMED_PATTERNS, PATTERNS, digit_pattern
 from tokgate.tokenizer.formats.components import (
     adds_a_space,
     preprocessing_steps,
@@ -94,6 +94,10 @@ def _byte_level_route(document: dict[str, Any]) -> Route:
     except TokgateError as error:
         raise _no_route(str(error), USE_QWEN35) from None
     escaped = tuple(pattern.replace("\r", r"\r").replace("\n", r"\n") for pattern in patterns)
+    if any(name.startswith("superwords") and escaped == (PATTERNS[name],) for name in PATTERNS):
+        raise _no_route(
+            "llama.cpp lacks the pattern of `superwords`", f"without them, {USE_QWEN35}"
+        )
     if not (routes := BYTE_LEVEL_ROUTES.get(escaped)):
         raise _no_route("llama.cpp does not have its pre-tokenizer", USE_QWEN35)
     ignore_merges = bool(document["model"].get("ignore_merges"))

@@ -7,8 +7,10 @@ from pydantic import (
     BeforeValidator,
     Discriminator,
     Field,
+    SerializerFunctionWrapHandler,
     Tag,
     WithJsonSchema,
+    model_serializer,
     model_validator,
 )
 
@@ -348,7 +350,8 @@ class ModelShape(Model):
     """The language model that the tokenizer is for, used to rank vocabulary sizes by compute.
 
     `parameters` excludes the embeddings. `tied` says whether the input and output embeddings are
-    shared, and `weights` gives each language's share, which is equal by default.
+    shared, and `weights` gives the share of each language or domain. By default, the languages
+    have equal shares.
     """
 
     # The schema also allows a string, since YAML 1.1 parses 1.2e9 as one.
@@ -387,15 +390,31 @@ class Training(Model):
         return 12 * self.layers * self.width**2
 
 
+_OF_A_DECODER = {*Training.model_fields, "seeds"}
+
+
 class Trial(Training):
     """A comparison of tokenizers by training small language models on a packed dataset.
 
-    One model is trained for each tokenizer and each of `seeds` random seeds.
+    A decoder is trained for each tokenizer and each of `seeds` random seeds. A bigram model is only
+    counted, so it takes none of the settings of training.
     """
 
+    model: Annotated[Literal["decoder", "bigram"], omit_if_default("decoder")] = "decoder"
     dataset: Name = "sample"
     tokenizers: NameSet | None = None
     seeds: Annotated[int, Field(ge=1, le=100), Scientific] = 3
+
+    @model_validator(mode="after")
+    def _a_bigram_is_not_trained(self) -> Self:
+        if self.model == "bigram" and (given := sorted(self.model_fields_set & _OF_A_DECODER)):
+            raise ValueError(f"`{given[0]}` goes with `model: decoder`, not `bigram`")
+        return self
+
+    @model_serializer(mode="wrap")
+    def _only_what_applies(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        omitted = _OF_A_DECODER if self.model == "bigram" else ()
+        return {key: value for key, value in serialize(self).items() if key not in omitted}
 
     @property
     def training(self) -> Training:

@@ -161,7 +161,7 @@ def _imported(study: Study, summary: list[Row]) -> set[str]:
 
 
 @step(
-    version=4,
+    version=5,
     part_versions={name: check.version for name, check in CHECKS.items()},
     libraries=("pyarrow", "numpy"),
 )

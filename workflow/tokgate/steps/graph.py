@@ -120,6 +120,13 @@ def parallel(study: Study, split: str) -> Wiring:
     return inputs, Params(text=text, languages=study.languages)
 
 
+@_writes(table="articles.parquet")
+def articles(study: Study) -> Wiring:
+    """Copy the article of each eval sentence."""
+    params = Params(path=study.parallel.articles, anchor=study.languages[0])
+    return Inputs(eval=parallel.file(split="eval")), params
+
+
 @_writes(table="domains/{domain}.parquet")
 def domain(study: Study, domain: str) -> Wiring:
     """Copy held-out text that is not parallel."""
@@ -310,9 +317,7 @@ def _blends_and_exports(study: Study, datasets: Iterable[str]) -> list[File]:
 # Measurements and verdicts
 
 
-@_writes(table="trials/{trial}/{tokenizer}/{seed}.parquet")
-def trial(study: Study, trial: str, tokenizer: str, seed: str) -> Wiring:
-    """Train a small model on one tokenizer's shards, and score it on held-out text."""
+def _trial_wiring(study: Study, trial: str, tokenizer: str) -> Wiring:
     settings = study.trials[trial]
     inputs = Inputs(
         packed=gather.file(dataset=settings.dataset, tokenizer=tokenizer),
@@ -320,12 +325,30 @@ def trial(study: Study, trial: str, tokenizer: str, seed: str) -> Wiring:
         eval=parallel.file(split="eval"),
         domains=_domains(study),
     )
-    return inputs, Params(
-        training=settings.training,
-        study_seed=study.seed,
-        languages=study.languages,
-        scored=study.scored_in(settings),
-    )
+    return inputs, Params(languages=study.languages, scored=study.scored_in(settings))
+
+
+@_writes(table="trials/{trial}/{tokenizer}/{seed}.parquet")
+def trial(study: Study, trial: str, tokenizer: str, seed: str) -> Wiring:
+    """Train a small model on one tokenizer's shards, and score it on held-out text."""
+    inputs, params = _trial_wiring(study, trial, tokenizer)
+    return inputs, Params(params, training=study.trials[trial].training, study_seed=study.seed)
+
+
+@_writes(table="trials/{trial}/{tokenizer}/bigram.parquet")
+def bigram(study: Study, trial: str, tokenizer: str) -> Wiring:
+    """Count a bigram model on one tokenizer's shards, and score it on held-out text."""
+    return _trial_wiring(study, trial, tokenizer)
+
+
+def _runs_of(study: Study, name: str) -> Iterator[File]:
+    settings = study.trials[name]
+    for tokenizer in settings.tokenizers or []:
+        if settings.model == "bigram":
+            yield bigram.file(trial=name, tokenizer=tokenizer)
+            continue
+        for seed in range(1, settings.seeds + 1):
+            yield trial.file(trial=name, tokenizer=tokenizer, seed=str(seed))
 
 
 @_writes(tables=[f"measures/{{tokenizer}}/{kind}.parquet" for kind in MEASURED])
@@ -368,12 +391,7 @@ def table(study: Study, table: str) -> Wiring:
             if file.maker.rule == blend.name
         ]
     elif table == "trials":
-        parts = [
-            trial.file(trial=name, tokenizer=tokenizer, seed=str(seed))
-            for name, settings in study.trials.items()
-            for tokenizer in settings.tokenizers or []
-            for seed in range(1, settings.seeds + 1)
-        ]
+        parts = [file for name in study.trials for file in _runs_of(study, name)]
     else:
         output = {"packed": PACKED, "roundtrip": ROUNDTRIP, "rare_pieces": RARE}[table]
         parts = _each_pack(study, output, study.gated)
@@ -430,6 +448,7 @@ def joined_tables(study: Study) -> list[str]:
 def _all_tables(study: Study) -> list[File]:
     tables = [*map(measures.file, measures.outputs["tables"])]
     tables += [table.file(table=kind) for kind in joined_tables(study)]
+    tables += [articles.file()] if study.parallel.articles else []
     return [*tables, premiums.file()] if "dev" in study.splits else tables
 
 
@@ -439,6 +458,7 @@ def dropped_jobs(study: Study) -> Iterator[Node]:
     What they wrote under an earlier config would lie among the present results, and pass for them.
     """
     optional = [premiums.file(), table.file(table="blend"), table.file(table="trials")]
+    optional.append(articles.file())
     for dataset, tokenizer in study.packs(study.datasets):
         settings = study.datasets[dataset]
         has_shards_there = EXPORT_FOLDER in (settings.sources or settings.languages or ())

@@ -26,8 +26,12 @@ Known = set[str] | None  # languages, or None if a dry run would need the networ
 
 def check_study(study: Study, root: Path, jobs: Collection[Node], may_fetch: bool) -> None:
     """Refuse missing files and languages, for a run that includes these jobs."""
-    if study.trials and not importlib.util.find_spec("torch"):
+    if any(t.model == "decoder" for t in study.trials.values()) and not importlib.util.find_spec(
+        "torch"
+    ):
         raise TokgateError("trials: PyTorch is not installed; run pip install 'tokgate[trial]'")
+    if (articles := study.parallel.articles) and not Path(articles).expanduser().is_file():
+        raise TokgateError(f"parallel.articles: {articles} is not a local file")
     listings = Listings()  # corpora and datasets often share a source, which may be slow to list
     for key, languages in study.languages_needed().items():
         _check_sources(listings, f"text (for {key})", study.text or [], languages)

@@ -12,7 +12,7 @@ from tokgate.corpus.warnings import corpus_warnings
 from tokgate.errors import TokgateError
 from tokgate.runtime.costs import ResourceModel, ResourceRequest
 from tokgate.runtime.progress import log
-from tokgate.settings.source import Source
+from tokgate.settings.source import Reading, Source
 from tokgate.settings.stages import CorpusSettings, Temperature
 from tokgate.steps.sources import Listings, bytes_on_disk, local_text, text_files
 from tokgate.steps.step import Job, OptionalPath, step
@@ -20,8 +20,15 @@ from tokgate.storage.atomic import write_atomic
 from tokgate.storage.serialization import parse_json, readable_json
 from tokgate.storage.tables import read_table, write_table
 from tokgate.text.documents import read_domain
-from tokgate.text.files import by_language, disk_listing
-from tokgate.text.parallel import align, decontaminated, load_parallel, mismatches, read_sides
+from tokgate.text.files import by_language, disk_listing, local_file
+from tokgate.text.parallel import (
+    align,
+    decontaminated,
+    load_parallel,
+    mismatches,
+    read_articles,
+    read_sides,
+)
 from tokgate.text.sampling import LANGUAGES_FETCHED_AT_ONCE
 
 SOURCE_COST = ResourceModel(1000, seconds_per_mb=0.02)
@@ -171,3 +178,15 @@ def corpus(
     )
     for warning in corpus_warnings(rows, is_replicate, files):
         log.warning(f"corpus {manifest.parent.name}: {warning}")
+
+
+def _articles_file(listings: Listings, path: str | None) -> dict[str, Path]:
+    return {path: Path(path).expanduser()} if path else {}
+
+
+@step(version=1, libraries=("pyarrow",), sources=_articles_file)
+def articles(job: Job, path: str, anchor: str, eval: Path, table: Path) -> None:
+    """Write the article of each eval sentence."""
+    [side] = [side for side in read_table(eval) if side["language"] == anchor]
+    names = read_articles(local_file(Path(path).expanduser(), Reading(format="text")), side)
+    write_table(table, "articles", [{"sentence": at, "article": n} for at, n in enumerate(names)])

@@ -1,4 +1,4 @@
-"""The steps that train or import a tokenizer, and the one that trains a trial's model."""
+"""The steps that train or import a tokenizer, and those that make a trial's models."""
 
 import shutil
 from contextlib import suppress
@@ -10,7 +10,7 @@ from tokgate.corpus.building import corpus_file
 from tokgate.errors import TokgateError, abbreviated
 from tokgate.flavors.flavor import Requirements, TrainingInputs
 from tokgate.flavors.registry import AnyFlavor
-from tokgate.runtime.costs import ResourceRequest
+from tokgate.runtime.costs import DISTINCT_WORDS, ResourceModel, ResourceRequest
 from tokgate.settings.stages import Training
 from tokgate.steps.replacing import report_replacement
 from tokgate.steps.sources import Listings
@@ -18,11 +18,13 @@ from tokgate.steps.step import Job, OptionalPath, folder_bytes, step
 from tokgate.storage.serialization import parse_json
 from tokgate.storage.tables import read_table, write_table
 from tokgate.text.files import TextFile
-from tokgate.text.parallel import align, load_parallel
+from tokgate.text.parallel import Sentences, align, load_parallel
+from tokgate.tokenizer.base import Tokenizer
 from tokgate.tokenizer.folders import write_folder
 from tokgate.tokenizer.loading import load
 from tokgate.tokenizer.stored import FOLDER_FILES
 
+BIGRAM_COST = ResourceModel(1000, 20, 0.3, memory_power=DISTINCT_WORDS)
 CPU_FLOPS = 1e10  # a second, on a slow core
 BYTES_PER_PARAMETER = 32  # with its gradient, AdamW's moments and a checkpoint of them
 
@@ -145,16 +147,51 @@ def trial(
     from tokgate.trial.running import run_trial
 
     work = job.cache / "trials" / trial / tokenizer / str(seed)
+    given = _trial_inputs(meta, packed, eval, domains, languages, scored)
+    rows = run_trial(*given, training, [study_seed, "trial", seed], work / f"{job.key}.pt")
+    labels = {"trial": trial, "tokenizer": tokenizer, "seed": seed}
+    write_table(table, "trials", [labels | row for row in rows])
+    shutil.rmtree(work, ignore_errors=True)
+
+
+def _bigram_request(study: Study, job: Any) -> ResourceRequest:
+    return BIGRAM_COST.of(size := folder_bytes(job.packed) or 0, held=size)
+
+
+@step(version=1, libraries=("pyarrow", "numpy"), encodes=True, estimate=_bigram_request)
+def bigram(
+    job: Job,
+    trial: str,
+    tokenizer: str,
+    languages: list[str],
+    scored: list[str],
+    packed: Path,
+    meta: Path,
+    eval: Path,
+    domains: list[Path],
+    table: Path,
+) -> None:
+    """Count and score one bigram model."""
+    from tokgate.trial.bigram import run_bigram
+
+    rows = run_bigram(*_trial_inputs(meta, packed, eval, domains, languages, scored))
+    labels = {"trial": trial, "tokenizer": tokenizer, "seed": 1}
+    write_table(table, "trials", [labels | row for row in rows])
+
+
+def _trial_inputs(
+    meta: Path,
+    packed: Path,
+    eval: Path,
+    domains: list[Path],
+    languages: list[str],
+    scored: list[str],
+) -> tuple[Tokenizer, list[Path], Sentences, Sentences]:
+    """Return a trial's tokenizer, its folders of shards, its eval sentences and its domains."""
     sentences = load_parallel(eval, languages)
-    rows = run_trial(
+    return (
         load(meta.parent),
         [packed.parent / row["language"] for row in read_table(packed)],
         {language: sentences[language] for language in scored},
         {path.stem: [row["text"] for row in read_table(path)] for path in domains},
-        training,
-        [study_seed, "trial", seed],
-        work / f"{job.key}.pt",
     )
-    labels = {"trial": trial, "tokenizer": tokenizer, "seed": seed}
-    write_table(table, "trials", [labels | row for row in rows])
-    shutil.rmtree(work, ignore_errors=True)

@@ -30,6 +30,7 @@ SCHEMAS = {
     "parallel": _schema(
         language=TEXT, file=TEXT, lines=pa.list_(INT), ids=pa.list_(TEXT), texts=pa.list_(TEXT)
     ),
+    "articles": _schema(sentence=INT, article=TEXT),
     "premiums": _schema(language=TEXT, premium=FLOAT),
     "manifest": _MANIFEST,
     "mixtures": _MANIFEST.insert(0, pa.field("corpus", TEXT)),
@@ -44,7 +45,13 @@ SCHEMAS = {
     "scores": _schema(model=TEXT, text=TEXT, bytes=INT, tokens=INT, bits_per_byte=FLOAT),
     "id_map": _schema(old_id=INT, new_id=INT),
     "sentences": _schema(
-        tokenizer=TEXT, language=TEXT, study=BOOL, tokens=pa.list_(INT), unks=pa.list_(INT)
+        tokenizer=TEXT,
+        language=TEXT,
+        study=BOOL,
+        tokens=pa.list_(INT),
+        unks=pa.list_(INT),
+        words=pa.list_(INT),
+        renyi_terms=pa.list_(FLOAT),
     ),
     "fertility": _schema(
         tokenizer=TEXT,
@@ -125,6 +132,9 @@ SCHEMAS = {
         lossless=BOOL,
         skipped_documents=INT,
         device=TEXT,
+        model=TEXT,
+        sentence_bits=pa.list_(FLOAT),
+        sentence_bytes=pa.list_(INT),
     ),
     "rare_pieces": _schema(dataset=TEXT, tokenizer=TEXT, id=INT, piece=TEXT, count=INT),
     "choice": _schema(
@@ -148,6 +158,13 @@ SCHEMAS = {
         cost_ratio_low=FLOAT,
         cost_ratio_high=FLOAT,
         confounds=TEXT,
+        loss_ratio=FLOAT,
+        loss_ratio_low=FLOAT,
+        loss_ratio_high=FLOAT,
+        loss_against=TEXT,
+        loss_trial=TEXT,
+        loss_model=TEXT,
+        seed=INT,
     ),
     "extension": _schema(
         tokenizer=TEXT,
@@ -213,7 +230,12 @@ SCHEMAS = {
 }
 
 # Stored tables from before these columns were added are read as if they had nulls in them.
-LATER_COLUMNS = {"gate": ["source"]}
+LATER_COLUMNS = {
+    "gate": ["source"],
+    "choice": SCHEMAS["choice"].names[SCHEMAS["choice"].names.index("loss_ratio") :],
+    "sentences": ["words", "renyi_terms"],
+    "trials": ["model", "sentence_bits", "sentence_bytes"],
+}
 
 
 def trace_schema(languages: Iterable[str]) -> pa.Schema:

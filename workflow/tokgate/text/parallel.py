@@ -88,6 +88,25 @@ def align(sides: Iterable[Row], languages: Sequence[str]) -> Sentences:
     return sentences
 
 
+def read_articles(file: TextFile, anchor: Row) -> list[str]:
+    """Return the article of each aligned sentence, from a file that is parallel to `anchor`."""
+    side = _read_side([file])
+    if len(side["texts"]) != len(anchor["texts"]):
+        raise TokgateError(
+            f"parallel.articles: {file.path} has {len(side['texts'])} lines, but {anchor['file']} "
+            f"has {len(anchor['texts'])}; give one article for each, without a header"
+        )
+    places = [at for at, text in enumerate(anchor["texts"]) if text.strip()]
+    for at in (at for at in places if not side["texts"][at].strip()):
+        raise TokgateError(f"parallel.articles: {_place(side, at)} is blank")
+    names = [side["texts"][at].strip() for at in places]
+    if len(set(names)) == len(names):
+        log.warning(
+            f"parallel.articles: no two lines of {file.path} are equal, so it has no effect"
+        )
+    return names
+
+
 def decontaminated(dev: list[Row], eval: list[Row], languages: Sequence[str]) -> list[Row]:
     """Return the `dev` sides without the sentences that contain an `eval` sentence.
 

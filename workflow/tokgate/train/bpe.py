@@ -5,6 +5,8 @@ byte aliases, which are the printable characters that GPT-2 uses for bytes, such
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import count
 from typing import NamedTuple
 
@@ -15,7 +17,9 @@ from tokgate.kernels.merge_loop import COUNT, LANGUAGE
 from tokgate.text.documents import all_training_blocks, no_text
 from tokgate.text.files import TextFile
 from tokgate.tokenizer.formats.byte_level import ALIASES, BYTE_ORDER, DIGITS, unalias
+from tokgate.tokenizer.formats.components import bpe_document
 from tokgate.train.engine import Engine, LearntMerges, Parity
+from tokgate.train.superwords import SAMPLE_BYTES, is_allowed, sampled
 from tokgate.train.words import Words, count_words, sum_words, with_digits_apart
 
 _SYMBOL_OF_BYTE = bytes(BYTE_ORDER.index(byte) for byte in range(256))
@@ -30,6 +34,15 @@ class BpeSettings(NamedTuple):
     min_frequency: int
     specials: Sequence[str]  # the special tokens, which no merge may produce
     digits: str | None = None
+    superwords: int = 0  # how many of the merges may cross spaces
+
+    @property
+    def stored_split(self) -> str:
+        """The finished tokenizer's pre-tokenizer, which with superwords is the second stage's."""
+        if not self.superwords:
+            return self.split
+        is_single = self.digits == "single" or self.split == "qwen35"
+        return "superwords, single digits" if is_single else "superwords"
 
 
 class ParitySettings(NamedTuple):
@@ -60,33 +73,82 @@ def learn_merges(
     Plain BPE takes one group of files. With `steering`, each group is a language, and a tie between
     languages goes to the first.
     """
-    dev = steering.dev if steering else {}
-    texts = map(all_training_blocks, groups)
-    counted = count_words([*texts, *dev.values()], rules.split, rules.keep_newlines, threads)
+    texts = [partial(all_training_blocks, files) for files in groups]
+    dev = [list(blocks) for blocks in steering.dev.values()] if steering else []
+    counted = count_words(
+        [*(text() for text in texts), *dev], rules.split, rules.keep_newlines, threads
+    )
     if rules.digits:
         counted = [with_digits_apart(words, DIGITS[rules.digits]) for words in counted]
-    training, dev_words = counted[: len(groups)], counted[len(groups) :]
-    for files, words in zip(groups, training, strict=True):
+    for files, words in zip(groups, counted, strict=False):
         if not len(words.counts):
             raise no_text(files)
-    for language, words in zip(dev, dev_words, strict=True):
+    for language, words in zip(
+        steering.dev if steering else (), counted[len(groups) :], strict=True
+    ):
         if not len(words.counts):
             raise TokgateError(f"the dev text of {language} is empty")
-    if steering and steering.global_merges:
-        training.append(sum_words(training))
-    engine = Engine(
-        [*map(_as_symbols, training)],
-        [*map(_as_symbols, dev_words)],
-        alphabet=256,
-        merges=rules.merges,
-        min_frequency=rules.min_frequency,
-        ties_by_spelling=steering is not None,
-    )
-    del counted, training, words
+    sizes = [words.length for words in counted[: len(groups)]]
     parity = _parity(steering, len(groups)) if steering else Parity()
+    counted = [*map(_as_symbols, _with_sum(counted, len(groups), steering))]
+    first_stage = rules.merges - rules.superwords
+    engine = _engine(counted, len(dev), 256, first_stage, rules, steering is not None)
+    del counted, words
     # A special token can clash with a piece both as UTF-8 text and as a string of byte aliases.
     spellings = [form for name in rules.specials for form in (name.encode(), unalias(name))]
-    return engine.learn(parity, [form.translate(_SYMBOL_OF_BYTE) for form in spellings if form])
+    learnt = engine.learn(parity, [form.translate(_SYMBOL_OF_BYTE) for form in spellings if form])
+    if not rules.superwords:
+        return learnt
+    del engine
+    samples = [
+        sampled(text(), SAMPLE_BYTES / len(sizes) / size)
+        for text, size in zip(texts, sizes, strict=True)
+    ]
+    chunks = count_words([*samples, *dev], rules.stored_split, rules.keep_newlines, threads)
+    return _with_superwords(
+        learnt, _with_sum(chunks, len(groups), steering), len(dev), rules, parity
+    )
+
+
+def _with_sum(counted: list[Words], languages: int, steering: ParitySettings | None) -> list[Words]:
+    """Insert the sum of the languages before the dev texts, if global merges need it."""
+    if not (steering and steering.global_merges):
+        return counted
+    return [*counted[:languages], sum_words(counted[:languages]), *counted[languages:]]
+
+
+def _engine(
+    groups: list[Words], dev: int, alphabet: int, merges: int, rules: BpeSettings, by_spelling: bool
+) -> Engine:
+    """Return an engine for the groups, of which the last `dev` are dev texts."""
+    return Engine(
+        groups[: len(groups) - dev],
+        groups[len(groups) - dev :],
+        alphabet=alphabet,
+        merges=merges,
+        min_frequency=rules.min_frequency,
+        ties_by_spelling=by_spelling,
+    )
+
+
+def _with_superwords(
+    learnt: LearntMerges, chunks: list[Words], dev: int, rules: BpeSettings, parity: Parity
+) -> LearntMerges:
+    """Continue the `learnt` merges on longer chunks of text, until there are `rules.merges`."""
+    from tokgate.train.continuing import NewMerges, tokenize_words  # it loads `tokenizers`
+
+    model = bpe_document([], merges_as_text(learnt), "none")["model"]
+    made, pieces = len(learnt.merges), list(model["vocab"])
+    parity = replace(
+        parity,
+        global_merges=max(parity.global_merges - made, 0),
+        first_lengths=[chunks[group].length for group in parity.measured],
+    )
+    tokenized = tokenize_words(model, chunks, "the first stage")
+    engine = _engine(tokenized, dev, len(pieces), rules.merges - made, rules, by_spelling=False)
+    for _ in engine.learn_with(NewMerges(pieces, rules.specials, (), is_allowed).accept, parity):
+        pass
+    return LearntMerges(*map(np.concatenate, zip(learnt, engine.learnt, strict=True)))
 
 
 def _parity(steering: ParitySettings, languages: int) -> Parity:

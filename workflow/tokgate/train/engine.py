@@ -50,6 +50,7 @@ class Parity:
     alpha: float = 0.0
     global_group: int = 0
     global_merges: int = 2**62
+    first_lengths: Sequence[int] = ()  # by default, the lengths when the engine starts
 
 
 class LearntMerges(NamedTuple):
@@ -100,7 +101,7 @@ class Engine:
 
         No merge produces a token whose symbols equal one of the `forbidden` strings.
         """
-        choice = self._state(parity, forbidden, asks=False)
+        self._choice = choice = self._state(parity, forbidden, asks=False)
         progress = Progress("merging", "merges", self._merges)
         status = DONE
         while status != EMPTY and (before := self._made) < self._merges:
@@ -108,7 +109,12 @@ class Engine:
             status = learn_merges(self._text, self._heaps, choice, until)
             self._make_room(status)
             progress.advance(self._made - before)
-        return LearntMerges(choice.merges[: self._made], choice.trace[: self._made])
+        return self.learnt
+
+    @property
+    def learnt(self) -> LearntMerges:
+        """The merges that `learn` or `learn_with` has made so far."""
+        return LearntMerges(self._choice.merges[: self._made], self._choice.trace[: self._made])
 
     def learn_with(
         self, accept: Callable[[int, int], bool], parity: Parity
@@ -117,7 +123,8 @@ class Engine:
 
         A pair that it rejects is never merged, and is not offered again.
         """
-        choice, status = self._state(parity, (), asks=True), DONE
+        self._choice = choice = self._state(parity, (), asks=True)
+        status = DONE
         while status != EMPTY and self._made < self._merges:
             status = learn_merges(self._text, self._heaps, choice, self._merges)
             self._make_room(status)
@@ -141,7 +148,7 @@ class Engine:
             ratios=np.array(parity.ratios, np.float64),
             shares=shares,
             won=np.zeros(languages, np.int64),
-            first_lengths=self._text.lengths[measured],
+            first_lengths=np.array(parity.first_lengths or self._text.lengths[measured], np.int64),
             active=np.ones(languages, np.bool_),
             window=np.zeros(parity.window_size, np.int64),
             held=np.zeros(languages, np.int64),

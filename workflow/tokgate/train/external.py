@@ -1,13 +1,16 @@
-"""Run an external parity-aware BPE trainer as a subprocess, in place of tokgate's merge engine."""
+"""Running external trainers: any `command`, or a parity-aware BPE `trainer` that writes merges."""
 
+import io
 import os
 import re
 import shutil
 import subprocess
 import sys
 import tempfile
+from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, STDOUT
 
 from tokgate.errors import TokgateError
 from tokgate.settings.source import Reading
@@ -15,6 +18,8 @@ from tokgate.text.documents import all_training_blocks
 from tokgate.text.files import TextFile, local_file
 from tokgate.text.records import read_records
 from tokgate.tokenizer.formats.byte_level import ALIASES, unalias
+
+QUOTED_LINES = 3
 
 # An interpreter's path differs between shells and between nodes, and it is not the trainer itself.
 _INTERPRETER = re.compile(r"python[\d.]*|(ba|da|z)?sh|env|perl|ruby|node|java|Rscript")
@@ -32,6 +37,27 @@ def trainer_files(command: list[str]) -> dict[str, Path]:
         program = shutil.which(command[0])
         found |= {command[0]: Path(program)} if program else {}
     return found
+
+
+def run_program(command: Sequence[str], name: str) -> str:
+    """Run a trainer without a shell, copy its output to the log, and raise an error if it fails.
+
+    The result quotes the end of that output, as the last part of a message.
+    """
+    last_lines: deque[str] = deque(maxlen=QUOTED_LINES)
+    try:
+        process = subprocess.Popen(command, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT)
+    except OSError as error:
+        raise TokgateError(f"{name} cannot be run: {error.strerror}") from None
+    with process:
+        assert process.stdout
+        for line in io.TextIOWrapper(process.stdout, errors="replace"):
+            print(line, end="", file=sys.stderr, flush=True)
+            last_lines.extend(filter(None, [line.strip()[:200]]))
+    said = f"; its output ended with: {' | '.join(last_lines)}" if last_lines else ""
+    if process.returncode:
+        raise TokgateError(f"{name} failed with exit status {process.returncode}{said}")
+    return said
 
 
 def external_merges(
@@ -61,12 +87,7 @@ def external_merges(
                 with path.open("wb") as file:
                     file.writelines(map(str.encode, group[language]))
                 command.append(str(path))
-        try:
-            done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=sys.stderr.fileno())
-        except OSError as error:
-            raise TokgateError(f"{name} cannot be run: {error.strerror}") from None
-        if done.returncode:
-            raise TokgateError(f"{name} failed with exit status {done.returncode}")
+        run_program(command, name)
         if not output.exists():
             raise TokgateError(f"{name} wrote no merges file")
         return _read_merges(output, name, specials, wanted)

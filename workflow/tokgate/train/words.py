@@ -46,6 +46,11 @@ class Words(NamedTuple):
         return cls(symbols, bounds, np.array(list(counts.values()), np.int64))
 
     @property
+    def length(self) -> int:
+        """The number of symbols in the text that the words were counted in."""
+        return int(np.diff(self.bounds) @ self.counts)
+
+    @property
     def spans(self) -> Ints:
         """The start and end of each word in `symbols`, as rows."""
         return np.column_stack([self.bounds[:-1], self.bounds[1:]])

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokgate.tokenizer.base import BosEos
+from tokgate.tokenizer.base import BosEos, Encoded
 
 Ids = NDArray[np.int64]
 
@@ -24,22 +24,24 @@ class Example(NamedTuple):
     targets: Ids
 
 
-def _shifted(documents: Sequence[Ids], frame: BosEos) -> Example:
-    """Concatenate the documents, and pair each token with the next one as its target.
+def shifted(documents: Encoded, frame: BosEos) -> Example:
+    """Pair each token of the documents with the next one as its target.
 
     The documents already include the BOS and EOS ids of `frame`. If it has no BOS token, an EOS
     token is put first, so that the first token is predicted too.
     """
-    stream = np.concatenate([*([] if frame.before else [frame.after]), *documents], dtype=np.int64)
+    stream = np.concatenate(
+        [*([] if frame.before else [frame.after]), documents.ids], dtype=np.int64
+    )
     targets = stream.copy()
     if frame.before:
-        targets[np.cumsum([0, *map(len, documents[:-1])])] = IGNORE_INDEX
+        targets[np.cumsum(documents.lengths) - documents.lengths] = IGNORE_INDEX
     return Example(stream[:-1], targets[1:])
 
 
 def training_examples(documents: Sequence[Ids], frame: BosEos, context: int) -> list[Example]:
     """Concatenate the documents, and split them into sequences of at most `context` tokens."""
-    inputs, targets = _shifted(documents, frame)
+    inputs, targets = shifted(Encoded.of_arrays(documents), frame)
     starts = range(0, len(inputs), context)
     return [Example(inputs[at : at + context], targets[at : at + context]) for at in starts]
 
@@ -50,7 +52,7 @@ def scoring_windows(document: Ids, frame: BosEos, context: int) -> Iterator[Exam
     A document longer than `context` is scored with a sliding window. Each window after the first
     starts with half a context of tokens that were already scored, and are not scored again.
     """
-    inputs, targets = _shifted([document], frame)
+    inputs, targets = shifted(Encoded.of_arrays([document]), frame)
     scored = 0
     while scored < len(inputs):
         start = max(scored - context // 2, 0)

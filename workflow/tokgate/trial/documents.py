@@ -4,6 +4,7 @@ The choice is made in documents and not in tokens, so that every tokenizer gets 
 """
 
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,9 +16,12 @@ from tokgate.pack.formats import VALIDATION, read_manifest
 from tokgate.pack.order import source_order
 from tokgate.pack.reader import read_shards
 from tokgate.settings.stages import Training
+from tokgate.storage.tables import Row
 from tokgate.text.leaks import LeakFinder, searchable_sentences
 from tokgate.tokenizer.base import Tokenizer
 from tokgate.trial.batches import Ids
+
+Texts = Mapping[str, Sequence[str]]
 
 MAX_TOKENS_PER_STEP = 2**22
 MAX_SCORED_BYTES = 10**6  # for each domain, and for each language's holdout
@@ -42,8 +46,12 @@ class Documents:
         manifests = [*map(read_manifest, folders)]
         self.frame, self.tokens = manifests[0].frame, sum(each.tokens for each in manifests)
         self.allowed_special, self.tokenizer = manifests[0].allowed_special, tokenizer
-        self._shards, self._orders = [*map(read_shards, folders)], [*map(source_order, manifests)]
+        self._shards, self._manifests = [*map(read_shards, folders)], manifests
         self._firsts = np.cumsum([0, *map(len, self._shards)])
+
+    @cached_property
+    def _orders(self) -> list[Ids]:
+        return [*map(source_order, self._manifests)]
 
     def __len__(self) -> int:
         return int(self._firsts[-1])
@@ -79,13 +87,16 @@ def schedule(
             "`documents_per_step`"
         )
     wanted = steps * per_step if per_step else len(documents)
-    order, is_clean = permutation(seed, len(documents)), _Clean(held_out, documents.tokenizer)
+    texts, tokenizer = list(held_out), documents.tokenizer
+    if not tokenizer.lossless:  # documents are compared after decoding, which changes them
+        texts += [tokenizer.decode(ids, False) for ids in tokenizer.encode_batch(texts)]
+    order, unwanted = permutation(seed, len(documents)), HeldOutText(texts)
     kept: list[int] = []
     dropped = 0
     for number in map(int, order):
         if len(kept) == wanted:
             break
-        if not is_clean(text := documents.text(number)):
+        if unwanted.is_in(text := documents.text(number)):
             dropped += 1
         elif text.strip() not in holdout:
             kept.append(number)
@@ -98,20 +109,54 @@ def schedule(
     return [part.tolist() for part in np.array_split(kept, steps)], dropped
 
 
-class _Clean:
-    """Tests that a document is free of held-out text, as `decontaminate` does for a corpus."""
+class HeldOutText:
+    """Finds the documents that contain held-out text, as `decontaminate` does for a corpus."""
 
-    def __init__(self, held_out: Iterable[str], tokenizer: Tokenizer) -> None:
-        texts = list(held_out)
-        if not tokenizer.lossless:  # documents are compared after decoding, which changes them
-            for ids in tokenizer.encode_batch(texts):
-                texts.append(tokenizer.decode(ids, skip_special_tokens=False))
+    def __init__(self, texts: Iterable[str]) -> None:
         self._whole = {text.strip() for text in texts}
         lines = (line for text in self._whole for line in text.split("\n"))
         self._finder = LeakFinder(searchable_sentences(lines))
 
-    def __call__(self, text: str) -> bool:
-        return text.strip() not in self._whole and not self._finder.found_in([text.encode()])
+    def is_in(self, text: str) -> bool:
+        """Return whether a document is, or contains, a held-out text."""
+        return text.strip() in self._whole or bool(self._finder.found_in([text.encode()]))
+
+    def places_in(self, texts: Sequence[str]) -> set[int]:
+        """Return the indices of the documents for which `is_in` is true."""
+        suspects = set(self._finder.leaky_places([text.encode() for text in texts]))
+        found = {at for at in suspects if self.is_in(texts[at])}
+        return found | {at for at, text in enumerate(texts) if text.strip() in self._whole}
+
+
+class TrialData:
+    """The documents that a trial trains on, and the texts that it scores.
+
+    `given` has each language's eval sentences and each domain, and `held` each language's holdout.
+    """
+
+    def __init__(
+        self, tokenizer: Tokenizer, folders: Sequence[Path], sentences: Texts, domains: Texts
+    ) -> None:
+        self.documents = documents = Documents(folders, tokenizer)
+        if not documents.frame.after:
+            raise TokgateError(
+                f"{folders[0]}: a trial needs an EOS token at the end of each document; set the "
+                "dataset's `markers` to both or eos"
+            )
+        first = {name: truncated_for_scoring(own) for name, own in domains.items()}
+        self.given = [*encoded("eval", sentences, documents), *encoded("domain", first, documents)]
+        self.held = [*holdouts(folders, tokenizer)]
+
+    def row(self, scored: EvalSet, bits: float, skipped: int) -> Row:
+        """Return the columns of trials.parquet that do not depend on the kind of model."""
+        return {
+            "text": scored.text,
+            "language": scored.name,
+            "bits_per_byte": bits / sum(len(text.encode()) for text in scored.texts),
+            "bits_per_sentence": bits / len(scored.documents),
+            "lossless": self.documents.tokenizer.lossless,
+            "skipped_documents": skipped,
+        }
 
 
 def encoded(kind: str, texts: Mapping[str, Sequence[str]], like: Documents) -> Iterator[EvalSet]:

@@ -24,7 +24,8 @@ from tokgate.trial.batches import (
     training_examples,
 )
 
-LOGITS_AT_ONCE = {"cpu": 2**21, "cuda": 2**28}  # on a CPU, few enough to stay in its cache
+ACTIVATIONS_PER_WIDTH = 20  # about how many values a layer keeps for each token and dimension
+VALUES_AT_ONCE = {"cpu": 2**21, "cuda": 2**28}  # on a CPU, few enough to stay in its cache
 WARMUP, LAST_RATE = 0.05, 0.1  # fractions of the steps, and of the peak learning rate
 CHECKPOINT_SECONDS = 60
 
@@ -95,13 +96,25 @@ def _rate(step: int, steps: int) -> float:
 
 def _losses(weights: Weights, rows: Sequence[Example], context: int) -> Iterator[torch.Tensor]:
     """Yield the summed cross-entropy of each micro-batch, in nats."""
-    table = weights["embeddings"]
-    at_once = max(LOGITS_AT_ONCE[table.device.type] // (context * len(table)), 1)
+    device = weights["embeddings"].device
+    at_once = rows_at_once(weights, context, device.type)
     for first in range(0, len(rows), at_once):
         batch = stacked(rows[first : first + at_once])
-        inputs, targets = (torch.from_numpy(array).to(table.device) for array in batch)
-        found = logits(weights, inputs).flatten(0, 1)
-        yield functional.cross_entropy(found, targets.flatten(), reduction="sum")
+        inputs, targets = (torch.from_numpy(array).to(device) for array in batch)
+        is_mixed = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        with torch.autocast(device.type, torch.bfloat16, enabled=is_mixed):
+            found = logits(weights, inputs).flatten(0, 1)
+        yield functional.cross_entropy(found.float(), targets.flatten(), reduction="sum")
+
+
+def rows_at_once(weights: Weights, context: int, device: str) -> int:
+    """Return the number of sequences in a micro-batch, whose gradients are accumulated.
+
+    On a GPU, the layers' activations count as well as the logits.
+    """
+    size, width = weights["embeddings"].shape
+    activations = ACTIVATIONS_PER_WIDTH * width * (len(weights) // 4) if device == "cuda" else 0
+    return int(max(VALUES_AT_ONCE[device] // (context * (size + activations)), 1))
 
 
 def bits(weights: Weights, documents: Sequence[Ids], frame: BosEos, context: int) -> float:

@@ -1,22 +1,19 @@
 """Running a trial for one tokenizer and one seed, from packed shards to rows of trials.parquet."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 
 from tokgate.analysis.choice import FLOPS_PER_PARAMETER
-from tokgate.errors import TokgateError
 from tokgate.runtime.progress import Progress, log
 from tokgate.settings.stages import Training
 from tokgate.storage.serialization import digest
 from tokgate.storage.tables import Row
 from tokgate.tokenizer.base import Tokenizer
 from tokgate.trial import loop
-from tokgate.trial.documents import Documents, encoded, holdouts, schedule, truncated_for_scoring
+from tokgate.trial.documents import Texts, TrialData, schedule
 from tokgate.trial.loop import initial_weights
-
-Texts = Mapping[str, Sequence[str]]
 
 
 def run_trial(
@@ -33,15 +30,8 @@ def run_trial(
     Each of `folders` holds one language's shards. The result has a row for each language's eval
     `sentences`, for each of the `domains`, and for each language's holdout set.
     """
-    documents = Documents(folders, tokenizer)
-    if not (frame := documents.frame).after:
-        raise TokgateError(
-            f"{folders[0]}: a trial needs an EOS token at the end of each document; set the "
-            "dataset's `markers` to both or eos"
-        )
-    first = {name: truncated_for_scoring(own) for name, own in domains.items()}
-    given = [*encoded("eval", sentences, documents), *encoded("domain", first, documents)]
-    held = [*holdouts(folders, tokenizer)]
+    data = TrialData(tokenizer, folders, sentences, domains)
+    documents, frame, given, held = data.documents, data.documents.frame, data.given, data.held
     steps, dropped = schedule(
         documents,
         [text for each in given for text in each.texts],
@@ -56,6 +46,10 @@ def run_trial(
 
     torch.set_num_threads(settings.threads)
     device = "cuda" if settings.gpu and torch.cuda.is_available() else "cpu"
+    if settings.gpu and device == "cpu":
+        log.warning(
+            "torch found no GPU, so the trial runs on the CPU; set `gpu: false` to mean that"
+        )
     drawn = initial_weights(settings, tokenizer.vocab_size, int(digest(seed), 16) % 2**63)
     weights = {name: tensor.to(device) for name, tensor in drawn.items()}
     seen = loop.train(
@@ -68,16 +62,13 @@ def run_trial(
         "flops": float(FLOPS_PER_PARAMETER * (settings.parameters + embeddings) * seen),
         "parameters": settings.parameters,
         "embedding_parameters": embeddings,
-        "lossless": tokenizer.lossless,
-        "skipped_documents": dropped,
+        "model": "decoder",
         "device": device,
     }
     rows = []
     progress = Progress("scoring", "texts", len(given) + len(held))
     for each in *given, *held:
         total = loop.bits(weights, each.documents, frame, settings.context)
-        rates = {"bits_per_byte": total / sum(len(text.encode()) for text in each.texts)}
-        rates["bits_per_sentence"] = total / len(each.documents)
-        rows.append({"text": each.text, "language": each.name} | rates | facts)
+        rows.append(data.row(each, total, dropped) | facts)
         progress.advance(1)
     return rows

@@ -23,6 +23,7 @@ _CONTRACTION = "(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
 _PREFIX = r"[^\r\n\p{L}\p{N}]?"
 _UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]"
 _LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_BETWEEN_SUPERWORDS = r"| ?[^\s\p{L}\p{M}\p{N}]{2,}[\r\n/]*| +(?!\S)"
 PATTERNS = {
     "gpt2": r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+",
     "o200k": (
@@ -33,6 +34,8 @@ PATTERNS = {
         rf"{_CONTRACTION[:-1]}|{_PREFIX}[\p{{L}}\p{{M}}]+|\p{{N}}"
         r"| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
     ),
+    "superwords": r"\p{N}{1,3}" + _BETWEEN_SUPERWORDS,
+    "superwords, single digits": r"\p{N}" + _BETWEEN_SUPERWORDS,
     "whitespace": r"\w+|[^\w\s]+",
 }
 LLAMA3_PATTERN = (

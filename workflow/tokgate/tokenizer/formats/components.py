@@ -64,6 +64,12 @@ def merge_pairs(model: dict[str, Any]) -> Iterator[Sequence[str]]:
     return (merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"])
 
 
+def merge_ids(model: dict[str, Any]) -> list[tuple[int, int, int]]:
+    """Return a BPE model's merges as (left, right, result) ids, highest priority first."""
+    vocab = model["vocab"]
+    return [(vocab[left], vocab[right], vocab[left + right]) for left, right in merge_pairs(model)]
+
+
 def listed_tokens(document: dict[str, Any]) -> dict[str, dict[str, Any]]:
     """Return the added tokens in the form of `added_tokens_decoder` in tokenizer_config.json."""
     return {

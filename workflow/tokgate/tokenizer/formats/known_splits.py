@@ -12,11 +12,13 @@ from tokgate.tokenizer.formats.byte_level import (
     DIGITS,
     LETTERS_WITH_MARKS,
     NAMED_PATTERNS,
+    PATTERNS,
     digit_pattern,
 )
 from tokgate.tokenizer.formats.components import split_step, steps
 
-_WITHOUT_MARKS = {pattern: NAMED_SPLITS[name] for name, pattern in NAMED_PATTERNS.items()} | {
+_NAMED = NAMED_PATTERNS | {name: PATTERNS[name] for name in PATTERNS if name != "whitespace"}
+_WITHOUT_MARKS = {pattern: NAMED_SPLITS[name] for name, pattern in _NAMED.items()} | {
     pattern: NAMED_SPLITS[name]._replace(digits=DIGITS[digits])
     for (name, digits), pattern in DIGIT_PATTERNS.items()
 }

@@ -15,7 +15,7 @@ from tokgate.tokenizer.formats.backend import SEPARATOR, Backend, JoiningBackend
 from tokgate.tokenizer.formats.byte_level import BYTE_ORDER, merge_by_rank, unalias
 from tokgate.tokenizer.formats.components import (
     bpe_document,
-    merge_pairs,
+    merge_ids,
     minimal_tokenizer_json,
     steps,
     vocab_ids,
@@ -253,8 +253,7 @@ class JsonTokenizer(Tokenizer):
 
     def merges(self) -> list[tuple[int, int, int]]:
         """Return a BPE model's merges as (left, right, result) ids, highest priority first."""
-        vocab, pairs = self._vocab, merge_pairs(self.document["model"])
-        return [(vocab[left], vocab[right], vocab[left + right]) for left, right in pairs]
+        return merge_ids(self.document["model"])
 
     def unreachable_ids(self) -> list[int] | None:
         """Return the ids that the merges never produce, or None unless this is byte-level BPE.

@@ -6,7 +6,7 @@ before.
 """
 
 from collections.abc import Iterable, Sequence
-from itertools import islice, pairwise
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from tokgate.tokenizer.formats.byte_level import alias
 from tokgate.tokenizer.formats.components import bpe_model, steps
 from tokgate.tokenizer.formats.known_splits import SINGLE_DIGITS, known_split
 from tokgate.tokenizer.formats.tokenizer_json import JsonTokenizer
+from tokgate.train.continuing import NewMerges, tokenize_words
 from tokgate.train.engine import continued_merges
 from tokgate.train.extension.new_text import NewText
 from tokgate.train.extension.resplitting import with_marks
@@ -59,27 +60,18 @@ def continue_merging(
         protected = PreTokenizer(view, origin).of_texts(read_documents(protect))
         if not len(protected.counts):
             raise no_text(protect)
-        off_limits |= _pairs(tokenize_words(document, [protected], origin)[0])
+        off_limits |= _pairs(tokenize_words(document["model"], [protected], origin)[0])
 
-    vocab = document["model"]["vocab"]
-    added = [*(token["content"] for token in document["added_tokens"]), *specials]
-    taken = {*vocab, *added, *(alias(name.encode()) for name in added)}
-    texts: list[str | None] = [None] * base.vocab_size  # None never merges
-    for piece, index in vocab.items():
-        texts[index] = None if index in base.special_names else piece
-
-    def accept(left: int, right: int) -> bool:
-        first, second = texts[left], texts[right]
-        if not first or not second or (left, right) in off_limits or first + second in taken:
-            return False
-        texts.append(first + second)
-        taken.add(first + second)
-        return True
-
-    tokenized = tokenize_words(document, counted, origin)
+    pieces: list[str | None] = [None] * base.vocab_size
+    for piece, index in document["model"]["vocab"].items():
+        pieces[index] = None if index in base.special_names else piece
+    added = [token["content"] for token in document["added_tokens"]]
+    new = NewMerges(pieces, [*added, *specials, *base.special_tokens], off_limits)
+    tokenized = tokenize_words(document["model"], counted, origin)
     training, dev = tokenized[: len(text.groups)], tokenized[len(text.groups) :]
-    merges = continued_merges(training, dev, len(texts), budget, accept)
-    return [(str(texts[left]), str(texts[right])) for left, right in merges]
+    for _ in continued_merges(training, dev, base.vocab_size, budget, new.accept):
+        pass
+    return new.merges
 
 
 def _pairs(words: Words) -> set[tuple[int, int]]:
@@ -170,22 +162,3 @@ class PreTokenizer:
             return count_blocks(texts, lambda b, to: self.add(texts_of(b.decode()), to), threads)
         table = for_split(library_classes(self._splits_digits), split)
         return count_blocks(texts, lambda b, to: scan_block(b, table, split, False, to), threads)
-
-
-def tokenize_words(document: dict[str, Any], groups: Sequence[Words], origin: str) -> list[Words]:
-    """Tokenize each group's words with the BPE model of `document`, and return them as ids."""
-    no_steps = dict.fromkeys(("normalizer", "pre_tokenizer", "post_processor", "decoder"))
-    model = document["model"]
-    backend = JoiningBackend(
-        document | no_steps | {"added_tokens": []}, max(model["vocab"].values()) + 1, origin
-    )
-
-    def tokenized(words: Words) -> Words:
-        spelt, bounds = alias(words.symbols.tobytes()), words.bounds.tolist()
-        joined = SEPARATOR.join([spelt[a:b] for a, b in pairwise(bounds)])
-        found = backend.encode(joined, len(words.counts)) if len(words.counts) else Encoded.of([])
-        assert found is not None  # no alias is part of the separator
-        whole = found.lengths > 0  # a model drops the bytes that it lacks
-        return Words(found.ids, np.cumsum(np.append(0, found.lengths[whole])), words.counts[whole])
-
-    return [*map(tokenized, groups)]
