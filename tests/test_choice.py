@@ -48,7 +48,7 @@ def test_the_largest_vocabulary_does_not_win_by_its_size():
     assert "smallest size that was tried" in words(rows)
     best, rows = chosen(found)
     assert best == ["a@2000", "b@1000"]
-    assert NOT_RANKED in closing_notes(rows)
+    assert NOT_RANKED in closing_notes({"choice": rows})
 
 
 def test_the_users_mix_decides_and_the_fairest_has_its_price():
@@ -106,3 +106,84 @@ def test_the_price_of_the_fairest_says_if_it_is_confounded():
     found = evidence(**{name: {1000: [each] * 3} for name, each in costs.items()})
     found.tables["summary"][6]["lossless"] = False
     assert "That comparison is confounded" in words(chosen(found)[1])
+
+
+def with_trial(found, name, model="decoder", **losses):
+    """Each tokenizer, of 1,000 pieces, has a loss for each seed. A bigram's sentences all agree."""
+    facts = {"trial": name, "model": model, "text": "eval", "parameters": 1000, "lossless": True}
+    found.tables["trials"] = found.tables.get("trials", []) + [
+        facts
+        | {"tokenizer": f"{family}@1000", "seed": seed, "language": language, "bits_per_byte": loss}
+        | {"sentence_bits": [9 * loss] * 20, "sentence_bytes": [9] * 20}
+        for family, own in losses.items()
+        for seed, loss in enumerate(own)
+        for language in ("en", "ar")
+    ]
+    return found
+
+
+def three():
+    costs = {"a": (30, 30), "b": (33, 33), "c": (36, 36)}
+    return evidence(**{name: {1000: [each] * 3} for name, each in costs.items()})
+
+
+def test_a_clearly_higher_loss_is_passed_over():
+    assert words(chosen(three())[1]).startswith("Cheapest: a with")
+    losses = {"a": [2.2, 2.31, 2.25], "b": [2.02, 2.09, 2.06], "c": [2.0, 2.1, 2.05]}
+    best, rows = chosen(with_trial(three(), "t", **losses))
+    assert best == ["b@1000"]
+    assert [row["passed_over"] for row in rows] == [
+        "in trial t, with a model with 1,000 parameters, its loss is 9.9% above that of c@1000",
+        None,
+        None,
+    ]
+    assert 1 < rows[0]["loss_ratio_low"] < rows[0]["loss_ratio"] < rows[0]["loss_ratio_high"]
+    assert words(rows).startswith("Best choice: b with")
+    assert "a with 1,000 pieces costs less, but is excluded: in trial t" in words(rows)
+
+
+def test_a_decoder_outranks_a_bigram_but_one_seed_does_not():
+    bigram = {"a": [2.1], "b": [2.0], "c": [2.2]}
+    assert chosen(with_trial(three(), "q", "bigram", **bigram))[0] == ["b@1000"]
+    for decoder, best in ([2.0, 2.1, 2.0], "a@1000"), ([2.0], "b@1000"):
+        found = with_trial(three(), "q", "bigram", **bigram)
+        other = [2.1, 2.0, 2.0][: len(decoder)]
+        best_found, rows = chosen(with_trial(found, "t", a=decoder, b=other))
+        assert best_found == [best]
+        assert "in trial q" in rows[2]["passed_over"]
+
+
+def test_a_loss_that_is_not_comparable_rules_nothing_out():
+    found = with_trial(three(), "q", "bigram", a=[2.1], b=[1.0], c=[1.5])
+    found.summary["b@1000"]["lossless"] = False
+    found.summary["c@1000"]["vocab_size"] = 2000
+    best, rows = chosen(found, MODEL)
+    assert best == ["a@1000"] and not any(row["passed_over"] for row in rows)
+    assert "no trial compares" in closing_notes({"choice": rows, "trials": [{}]})[-1]
+
+
+def test_a_domain_weighs_as_many_bytes_as_the_anchors_sentences():
+    found = three()
+    found.tables["fertility"] = [
+        {"language": "en", "study": True, "unk_rate": 0}
+        | {"bytes_per_token": 2.0, "tokens_per_sentence": 60.0}
+    ]
+    found.tables["domains"] = [
+        {"tokenizer": name, "domain": "code", "bytes_per_token": 4.0 if name[0] == "c" else 2.0}
+        for name in found.summary
+    ]
+    best, rows = chosen(found, ModelShape(parameters=9, width=1, weights={"en": 1, "code": 1}))
+    assert best == ["c@1000"]
+    assert [row["tokens_per_sentence"] for row in rows] == [60, 63, (72 + 30) / 2]
+
+
+def test_an_alphabet_that_fills_the_vocabulary_is_a_confound():
+    found = three()
+    found.summary["a@1000"]["flavor"] = found.summary["c@1000"]["flavor"] = "unigram"
+    found.tables["allocation"] = [
+        {"tokenizer": f"{name}@1000", "script": "Han", "pieces": 700, "multi_char_pieces": longer}
+        for name, longer in (("a", 60), ("b", 400), ("c", 400))
+    ]
+    [note] = found.confounds("b@1000", "a@1000", ["en"])
+    assert "spends 640 of its 1,000 pieces" in note and "`character_coverage`" in note
+    assert not found.confounds("c@1000", "b@1000", ["en"]) + found.confounds("c@1000", "a@1000", [])

@@ -3,7 +3,15 @@
 import numpy as np
 import pytest
 
-from tokgate.numerics.statistics import Bootstrap, gini, mean_with_t_interval, student_t
+from tokgate.numerics.statistics import (
+    Bootstrap,
+    gini,
+    mean_with_t_interval,
+    renyi_efficiency,
+    renyi_terms,
+    resampled_renyi,
+    student_t,
+)
 
 SENTENCES, REPLICATES, STUDIES = 200, 3, 300
 COSTS = np.array([1.0, 1.3, 1.8])  # of three languages; the first is the anchor
@@ -75,3 +83,24 @@ def test_one_corpus_sample_does_not():
     found = coverage(0.05, replicates=1)
     print(found)
     assert found["contrast"] < 0.6
+
+
+def test_whole_articles_are_resampled():
+    """Ten equal sentences in each article hold no more information than one."""
+    counts = np.random.default_rng(0).integers(10, 60, 40)
+    articles = [f"{number:02d}" for number in range(40) for _ in range(10)]
+    by_article, alone = Bootstrap(400, 1, articles), Bootstrap(40, 1)
+    np.testing.assert_array_equal(by_article.totals(counts.repeat(10)), 10 * alone.totals(counts))
+    few = Bootstrap(400, 1, [name[0] for name in articles])
+    assert few.estimate(few.totals(counts.repeat(10))[None]).ci_low is None
+
+
+def test_the_resamples_of_renyi_efficiency_follow_the_exact_ones():
+    ids = np.minimum(np.random.default_rng(0).zipf(1.3, (300, 30)), 999)
+    bootstrap, lengths = Bootstrap(300, 1), np.full(300, 30)
+    totals = bootstrap.totals(renyi_terms(ids.ravel(), lengths)), bootstrap.totals(lengths)
+    counts = np.array([bootstrap.totals((ids == each).sum(axis=1)) for each in np.unique(ids)])
+    exact = [renyi_efficiency(column.tolist(), 1000) for column in counts.T[:200]]
+    found = resampled_renyi(*totals, 1000)[:200]
+    assert found[0] == pytest.approx(exact[0])
+    np.testing.assert_allclose(found, exact, atol=0.2 * np.std(exact))

@@ -289,3 +289,12 @@ def test_on_ntrex(cli, languages, size, most_gini, sentencepiece_tokens):
     assert np.mean(usual) / 400 < 0.97 * sentencepiece_tokens
     assert gini(fair) <= most_gini
     assert sum(fair) <= 1.05 * sum(usual)
+
+
+def test_character_coverage_is_a_flag(cli, text):
+    sizes = []
+    for flags in [], ["--character-coverage", 0.98]:
+        given = "--input", text / "train/en.txt", text / "dev/zh.txt", "--vocab-size", 500
+        cli("train", "unigram", "--engine", "native", *given, *flags, "--output", "t")
+        sizes.append(sum(len(piece) == 3 and piece[0] > 127 for piece in tokgate.load("t").pieces))
+    assert sizes[1] < sizes[0] - 10

@@ -50,7 +50,7 @@ def test_a_comparison_as_tables_and_figures(cli, refused, text, trained, tmp_pat
     assert ",py," in (folder / "domains.csv").read_text()
     assert (folder / "contrasts.pdf").read_bytes().startswith(b"%PDF")
     assert "@pa" in (folder / "cost_against_gini.svg").read_text()
-    assert "best choice" in (folder / "choice.csv").read_text()
+    assert "cheapest" in (folder / "choice.csv").read_text()
     cli("compare", "--tokenizer", trained("bpe"), *flags[:2], "--output", "out")
     cli("tables", "out", "--format", "latex")
     assert not list(folder.glob("contrasts*"))

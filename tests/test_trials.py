@@ -104,11 +104,13 @@ def test_a_long_domain_is_cut():
 def study_of(rows):
     """The first tokenizer needs the fewest tokens, though its trial takes the most compute."""
     names = dict.fromkeys(row["tokenizer"] for row in rows)
+    summary = [{"tokenizer": name, "vocab_size": 9} for name in names]
     choice = [
         {"tokenizer": name, "flops_per_sentence": None, "tokens_per_sentence": tokens}
         for tokens, name in enumerate(names, 20)
     ]
-    return {"trials": rows, "choice": choice}
+    sentences = [{"language": "en", "study": True}]
+    return {"trials": rows, "choice": choice, "sentences": sentences, "summary": summary}
 
 
 def made_up(**losses):
@@ -138,7 +140,7 @@ def made_up(**losses):
 def test_what_the_report_and_the_gate_make_of_it(cheap, dear, said, passed):
     found = made_up(cheap=cheap, dear=dear)
     tables = study_of(found)
-    assert said in next(findings(found, tables))
+    assert said in findings(found, Evidence(tables, set()))[0][0]
     contrast = Contrast(baseline="dear", candidate="cheap", languages=["en"], max_loss_ratio=1.02)
     evidence = Evidence(tables, set(), contrasts=[contrast])
     [row] = gate.judge(evidence, {}, ["loss_ratio"])
@@ -149,7 +151,7 @@ def test_what_the_report_and_the_gate_make_of_it(cheap, dear, said, passed):
     [row] = gate.judge(leaky, {}, ["loss_ratio"])
     assert row["passed"] is False
     assert "cheap was trained on text that contains eval sentences" in row["note"]
-    assert next(findings(found, leaky.tables)).startswith("No sound comparison")
+    assert findings(found, leaky)[0][0].startswith("No sound comparison")
 
     found[0]["lossless"] = False
     assert not gate.judge(evidence, {}, ["loss_ratio"])[0]["passed"]
@@ -158,10 +160,12 @@ def test_what_the_report_and_the_gate_make_of_it(cheap, dear, said, passed):
 
 def test_every_tokenizer_gets_a_finding():
     found = made_up(a=[2.0, 2.1], b=[2.1, 2.0], c=[2.2, 2.0], d=[3.0, 3.15])
-    lines = [line.split(" needs ")[0] for line in findings(found, study_of(found))]
+    lines = [
+        line.split(" needs ")[0] for line in findings(found, Evidence(study_of(found), set()))[0]
+    ]
     assert lines == [
         "The difference may be noise: b",
-        "Among the tokenizers in this trial, the token counts favour a.",
+        "Among these tokenizers, the token counts favour a.",
         "Not clearly worse: c",
         "Clearly worse: d",
     ]
@@ -171,6 +175,7 @@ def test_every_tokenizer_gets_a_finding():
     ("changes", "message"),
     [
         ({"trials": {"t": {"dataset": "gone"}}}, "trials.t.dataset: 'gone' is not among"),
+        ({"trials": {"t": {"model": "bigram", "seeds": 3}}}, "`seeds` goes with `model: decoder`"),
         ({"trials": {"t": {"width": 100}}}, "multiple of 32"),
         ({"trials": {"t": {"width": 32_000}}}, "the limit is 2,000,000,000"),
         ({"trials": {"t": {}}, "datasets__sample__gate": False}, "`gate: false`"),
@@ -291,6 +296,18 @@ def test_training_resumes_diverges_and_fails_its_control(shards, text, tmp_path,
 
 
 @pytest.mark.peers
+def test_a_gpus_micro_batches_allow_for_the_layers():
+    import torch
+
+    from tokgate.trial.loop import initial_weights, rows_at_once
+
+    with torch.device("meta"):
+        weights = initial_weights(Training(width=768, layers=12), 4096, 0)
+    assert rows_at_once(weights, 128, "cuda") == 11  # 512 by the logits alone
+    assert rows_at_once(weights, 128, "cpu") == 4
+
+
+@pytest.mark.peers
 def test_a_trial_in_the_workflow(tmp_path, text):
     config = edited(
         tiny_config(),
@@ -307,10 +324,12 @@ def test_a_trial_in_the_workflow(tmp_path, text):
         },
     )
     new_project(tmp_path, text, config)
-    assert "FAILED loss_ratio (u against t, en)" in tokgate(tmp_path, "run", status=1).stdout
+    done = tokgate(tmp_path, "run", status=1)
+    assert "FAILED loss_ratio (u against t, en)" in done.stdout
+    assert "torch found no GPU" in done.stdout + done.stderr
     kinds = Counter(row["text"] for row in rows(tmp_path, "trials"))
     assert kinds == {"eval": 4, "holdout": 4, "domain": 2}
-    assert "a model with 12,288 non-embedding" in (tmp_path / "results/report.html").read_text()
+    assert "a model with 12,288 parameters" in (tmp_path / "results/report.html").read_text()
     assert "trial_small.pdf" in tokgate(tmp_path, "tables").stdout
     assert (tmp_path / "results/tables/trials.md").read_text().count("| small | 12,288 |") == 10
     write_config(tmp_path, edited(config, trials__small__seeds=2))

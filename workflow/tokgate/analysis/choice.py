@@ -15,6 +15,7 @@ from tokgate.settings.stages import ModelShape
 from tokgate.storage.tables import Row, complete
 
 MAX_UNKNOWN_SHARE = 0.01
+IN_TRIAL = "in trial"  # starts the reason of a tokenizer that is passed over for its loss
 FLOPS_PER_PARAMETER = 6  # per token, for the forward and backward passes together
 
 
@@ -122,7 +123,7 @@ def _compare_losses(group: Sequence[Row], trials: Sequence[TrialLosses]) -> None
                 row["loss_model"] = "bigram" if trial.is_bigram else "decoder"
             if is_worse:
                 row["passed_over"] = (
-                    f"in trial {trial.name}, with {trial.description}, its loss is "
+                    f"{IN_TRIAL} {trial.name}, with {trial.description}, its loss is "
                     f"{ratio.value - 1:.1%} above that of {best}"
                 )
         settled.append(set(rows))

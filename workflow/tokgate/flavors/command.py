@@ -26,7 +26,7 @@ class Command(Trained):
     extendable = True  # if it turns out to be BPE or Unigram
 
     flavor: Literal["command"]
-    command: Annotated[list[str], Field(min_length=1, coerce_numbers_to_str=True)]
+    command: Annotated[list[str], Field(min_length=1)]
 
     @model_validator(mode="after")
     def _program_can_follow(self) -> Self:

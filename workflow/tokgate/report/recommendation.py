@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from tokgate.analysis.choice import of_equal_size
+from tokgate.analysis.choice import IN_TRIAL, of_equal_size
 from tokgate.analysis.gate import checked, failures
 from tokgate.storage.tables import Row, Tables
 
@@ -109,10 +109,13 @@ def _advice(best: Row, group: Sequence[Row]) -> Advice:
     if _cheaper(others):
         what += " among the tokenizers that qualify"
     trial = best.get("loss_model") and f"trial {best['loss_trial']} (a {best['loss_model']} model)"
-    lost = [row for row in others if row["passed_over"] and (row.get("loss_ratio_low") or 0) > 1]
+    lost = [row for row in others if (row["passed_over"] or "").startswith(IN_TRIAL)]
     if trial and lost and not rivals:
         standing = "best choice"
-        headline = f"Best choice: {_called(best)}. It has clearly the lowest loss in {trial}."
+        among = " among those that qualify" if len(lost) < len(others) else ""
+        headline = (
+            f"Best choice: {_called(best)}. It has clearly the lowest loss{among} in {trial}."
+        )
         if confounds := min(lost, key=lambda row: row["loss_ratio"])["confounds"]:
             standing = "lowest loss, but confounded"
             headline = (
