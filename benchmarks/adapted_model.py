@@ -40,6 +40,8 @@ def main() -> None:
             flags = ["--input", new, mixed_in, "--output", shards]
             python("-m", "tokgate", "pack", "--tokenizer", source, *flags)
             python(script, source, shards, trained, given.steps)
+            flags = ["--format", "transformers", "--output", trained]
+            python("-m", "tokgate", "export", "--tokenizer", source, *flags)
             models.append(trained)
         held_out = [given.text / "eval" / path.name for path in (new, old)]
         python("-m", "tokgate", "score", "--model", *models, "--eval", *held_out)

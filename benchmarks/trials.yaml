@@ -1,5 +1,5 @@
 # The trials of docs/measurements.md. Link `corpus` to the benchmark's folder, and `ntrex` to NTREX's.
-# For the second set of languages, add --config 'languages=[ru, tr, vi, ta, fi]' in another folder.
+# For the second study, add --config 'languages=[ru, tr, vi, ta, fi]' 'vocab_size=[2048, 4096]'.
 vocab_size: [4096, 8192]
 languages: [en, de, fr, ar, zh]
 

@@ -259,6 +259,19 @@ def test_nested_sizes_ids_and_further_tables_follow(cli, tmp_path, command, top,
         assert len(tensors[name]) == 610 and (tensors[name][599] == rows[699]).all()
 
 
+def test_an_added_tokens_id_follows_under_any_name(cli, refused, tmp_path, command):
+    words = command(rows=704, config={"image_start_id": 700, "layer_index": 699})
+    (tmp_path / "model/added_tokens.json").write_text('{"<image>": 700}')
+    config = config_of(tmp_path / "model", "tokenizer_config.json")
+    del config["added_tokens_decoder"]
+    (tmp_path / "model/tokenizer_config.json").write_text(json.dumps(config))
+    cli(*words, "--prune-to", 600)
+    new = config_of(tmp_path / "new")
+    assert (new["image_start_id"], new["layer_index"]) == (599, 699)
+    (tmp_path / "model/config.json").write_text('{"vocab_size": 704, "image_token_offset": 701}')
+    assert "image_token_offset" in refused(*words, "--add", 5)
+
+
 def test_a_table_of_integers_by_id_is_refused(refused, command):
     routes = {"model.layers.0.gate.tid2eid": np.zeros((700, 2), np.int8)}
     assert "tid2eid" in refused(*command(**routes), "--add", 5)
@@ -311,6 +324,11 @@ def test_a_finished_extension_gives_the_same_model(cli, refused, tmp_path, comma
     assert tokgate.load("other").document == tokgate.load("new").document
     assert "is not an extension" in refused(*finished, trained("extend_bpe"))
     assert "is not an extension" in refused(*finished, "model")
+    path = tmp_path / "e/tokenizer.json"
+    path.write_text(
+        json.dumps(json.loads(path.read_text()) | {"normalizer": {"type": "Lowercase"}})
+    )
+    assert "another normaliser" in refused(*finished, "e")
     assert "without --add" in refused(*finished, "e", "--add", 5)
     assert "either --input or" in refused(*finished, "e", "--input", text / "train/nan.txt")
 
@@ -328,6 +346,8 @@ def test_dev_text_evens_out_unequal_inputs(cli, tmp_path, command, text, flavor)
         costs = [sum(map(len, tokgate.load("new").encode_batch(each))) for each in lines]
         gaps.append(max(costs) / min(costs))
     assert gaps[0] > 1.5 and gaps[1] < 1.1
+    write_lines(small, sentences("nan", 2, "more"))
+    assert "nan.txt still takes" in cli(*words, "--add", 200, *flags).err
 
 
 def test_dev_text_is_refused_where_it_cannot_work(refused, command, text):

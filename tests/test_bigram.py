@@ -120,7 +120,7 @@ def test_a_study_from_its_trial_to_a_papers_tables(tmp_path, text, cli, refused,
     assert float(main["lines"]["loss"]) == pytest.approx(loss("lines@400"))
     cli("tables")
     assert (tmp_path / "results/tables/languages.md").read_text().startswith("| Family | en | ar |")
-    assert 'width="234pt"' in (tmp_path / "results/tables/cost_against_gini.svg").read_text()
+    assert 'width="216pt"' in (tmp_path / "results/tables/cost_against_gini.svg").read_text()
     assert "the families are" in refused("tables", "--baseline", "absent")
     assert "the sizes are 400, 600" in refused("tables", "--vocab-size", 500)
 

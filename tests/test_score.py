@@ -1,5 +1,6 @@
 """`tokgate score`, and the manual's recipe for training an adapted model."""
 
+import json
 import math
 import os
 import re
@@ -26,7 +27,7 @@ def small_model(folder, tokenizer, name="Llama", kind="CausalLM", spread=0.3):
 
     torch.manual_seed(0)
     config = getattr(transformers, f"{name}Config")(
-        vocab_size=700, num_hidden_layers=1, initializer_range=spread, **SHAPE
+        vocab_size=700, num_hidden_layers=1, pad_token_id=3, initializer_range=spread, **SHAPE
     )
     model = getattr(transformers, f"AutoModelFor{kind}").from_config(config).eval()
     model.save_pretrained(with_tokenizer(folder, tokenizer))
@@ -59,6 +60,21 @@ def test_bits_per_byte_are_a_plain_loops_at_any_batch_size(cli, tmp_path, traine
         [row] = read_table(tmp_path / "s.parquet")
         assert row["bits_per_byte"] == pytest.approx(expected, rel=1e-5)
         assert (row["bytes"], row["tokens"]) == (size, sum(map(len, documents)))
+
+
+def test_longrope_and_lost_text_do_not_mislead(cli, tmp_path, trained, text):
+    small_model(tmp_path / "m", trained("whitespace"), "Phi3")
+    config = json.loads((tmp_path / "m/config.json").read_text())
+    factors = {"rope_type": "longrope", "short_factor": [1] * 8, "long_factor": [9] * 8}
+    config["rope_parameters"] |= factors | {"original_max_position_embeddings": 20}
+    config["original_max_position_embeddings"] = 20
+    (tmp_path / "m/config.json").write_text(json.dumps(config))
+    found = []
+    for batch in 1, 64:
+        flags = "--eval", text / "eval/en.txt", "--batch-size", batch, "--output", "s.parquet"
+        assert "changes or drops text in 80 documents" in cli("score", "--model", "m", *flags).err
+        found.append(read_table(tmp_path / "s.parquet")[0]["bits_per_byte"])
+    assert found[0] == pytest.approx(found[1], rel=1e-5)
 
 
 def test_what_cannot_be_scored_is_refused(refused, tmp_path, trained, text):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tokgate.adapt.configs import Config, other_numbers, read_configs, stated_size
+from tokgate.adapt.configs import Config, other_sizes, read_configs, stated_size
 from tokgate.adapt.safetensors import FLOATS, Header, Tensor, read_header
 from tokgate.errors import TokgateError
 from tokgate.storage.serialization import parse_json
@@ -22,8 +22,8 @@ _HEADS = (
 )
 _BY_ID = re.compile(rf"(.*\.)?({_EMBEDDINGS}|{_HEADS})")
 # Other layers have these names too, so they count only if they have the vocabulary's size.
-_PERHAPS_BY_ID = re.compile(r"((.*\.)?head|output|decoder)\.(weight|bias)")
-_OF_A_LAYER = re.compile(r".*\.\d+\.(?!.*(embed|token|vocab)).*(weight|bias|_proj)")
+_GENERIC_HEAD = re.compile(r"((.*\.)?head|output|decoder)\.(weight|bias)")
+_LAYER_WEIGHT = re.compile(r".*\.\d+\.(?!.*(embed|token|vocab)).*(weight|bias|_proj)")
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def read_checkpoint(folder: Path, origin: str) -> Checkpoint:
         )
     config = configs[MODEL_CONFIG]
     rows = stated_size(config) or max(tensor.shape[0] for tensor in embeddings)
-    is_ambiguous = rows in other_numbers(config)
+    is_ambiguous = rows in other_sizes(config)
     tables = {t.name for t in tensors if _has_a_row_for_each_id(t, rows, is_ambiguous, origin)}
     return Checkpoint(folder, configs, index, headers, rows, tables)
 
@@ -72,13 +72,13 @@ def _has_a_row_for_each_id(tensor: Tensor, rows: int, is_ambiguous: bool, origin
     shape = tensor.shape[1:] if tensor.shape[:1] == (1,) else tensor.shape  # as BART's bias is
     described = f"{origin}: {tensor.name}, of shape {list(tensor.shape)},"
     fits = shape[:1] == (rows,) and len(shape) <= 2
-    if _BY_ID.fullmatch(tensor.name) or (fits and _PERHAPS_BY_ID.fullmatch(tensor.name)):
+    if _BY_ID.fullmatch(tensor.name) or (fits and _GENERIC_HEAD.fullmatch(tensor.name)):
         if not fits:
             raise TokgateError(f"{described} does not match the config's vocab_size of {rows}")
         if tensor.dtype not in FLOATS:
             raise TokgateError(f"{described} has the dtype {tensor.dtype}, which is not supported")
         return True
-    by_chance = tensor.dtype in FLOATS and (is_ambiguous or _OF_A_LAYER.fullmatch(tensor.name))
+    by_chance = tensor.dtype in FLOATS and (is_ambiguous or _LAYER_WEIGHT.fullmatch(tensor.name))
     if rows in tensor.shape and not by_chance:
         raise TokgateError(
             f"{described} has a dimension of the vocabulary's size, but tokgate does not "

@@ -60,7 +60,7 @@ class EmbeddingPlan:
 
     @cached_property
     def repeated(self) -> set[int]:
-        """The new ids whose mean would equal an earlier embedding, as those of "ab" and "ba" do."""
+        """The new ids whose mean equals another embedding: "ba" after "ab", or "aa" beside "a"."""
         seen, found = set(), set()
         for index, spelling in enumerate(self.spellings, len(self.kept)):
             shares = frozenset((part, spelling.count(part) / len(spelling)) for part in spelling)

@@ -34,7 +34,7 @@ from tokgate.tokenizer.formats.tokenizer_json import JsonTokenizer
 from tokgate.tokenizer.importing.hub import INDEX, locate, locate_model
 from tokgate.tokenizer.importing.side_files import SideFiles
 from tokgate.tokenizer.loading import load, read_folder
-from tokgate.tokenizer.stored import CHAT_TEMPLATE, FOLDER_FILES, META, MODEL_CONFIG, Roles
+from tokgate.tokenizer.stored import CHAT_TEMPLATE, FOLDER_FILES, META, MODEL_CONFIG
 from tokgate.train.extension.new_text import NewText
 from tokgate.train.extension.protection import require_same_ids
 from tokgate.version import TOKGATE_TRAINER
@@ -91,14 +91,14 @@ def adapt(
 
     with atomic_folder(output, MODEL_CONFIG, map(glob.escape, earlier)) as scratch:
         with heartbeat("writing the weights"):
-            _write_model(checkpoint, plan, change.old.roles, scratch)
+            _write_model(checkpoint, plan, change.old, scratch)
         _copy_the_rest(checkpoint, scratch)
         record = {"settings": settings.model_dump(mode="json"), "revision": revision}
         _write_tokenizer(change, record, checkpoint, scratch)
         written = JsonTokenizer(read_folder(scratch, str(output)))
         verify_weights(checkpoint, scratch, change.kept, written.vocab_size)
         cause = "is protected, but the new tokenizer"
-        require_same_ids(change.protected_as, written, protect, cause, change.kept)
+        require_same_ids(change.reference, written, protect, cause, change.kept)
     return change._replace(new=written)
 
 
@@ -155,7 +155,9 @@ def _require_same_positions(checkpoint: Checkpoint, plan: EmbeddingPlan, origin:
             )
 
 
-def _write_model(checkpoint: Checkpoint, plan: EmbeddingPlan, roles: Roles, folder: Path) -> None:
+def _write_model(
+    checkpoint: Checkpoint, plan: EmbeddingPlan, old: JsonTokenizer, folder: Path
+) -> None:
     """Write the weights with resized embeddings, and the configs with the new token ids."""
     tensors: list[Tensor] = []
     for name, header in checkpoint.headers.items():
@@ -174,15 +176,16 @@ def _write_model(checkpoint: Checkpoint, plan: EmbeddingPlan, roles: Roles, fold
             key: totals.get(key, value) for key, value in (index.get("metadata") or {}).items()
         }
         (folder / INDEX).write_bytes(readable_json(index | {"metadata": metadata}))
-    configs = changed_configs(checkpoint.configs, plan.old_rows, plan.rows, plan.new_ids, roles)
+    configs = changed_configs(checkpoint.configs, plan.old_rows, plan.rows, plan.new_ids, old)
     for name, config in configs.items():
         (folder / name).write_bytes(readable_json(config))
 
 
 def _copy_the_rest(checkpoint: Checkpoint, folder: Path) -> None:
     source = checkpoint.folder
-    done = {*FOLDER_FILES, *(path.name for path in folder.iterdir()), "id_map.parquet"}
-    done.remove(CHAT_TEMPLATE)  # with other template files present, the config's is ignored
+    # The template's file is copied, since transformers ignores the config's if others are present.
+    done = {*FOLDER_FILES, "id_map.parquet"} - {CHAT_TEMPLATE}
+    done |= {path.name for path in folder.iterdir()}
     for path in (path for pattern in _COPIED for path in source.glob(pattern) if path.is_file()):
         if (name := path.relative_to(source).as_posix()) not in done:
             (folder / name).parent.mkdir(exist_ok=True)

@@ -1,19 +1,21 @@
 """Building the adapted model's tokenizer, and tracking where each of its ids comes from."""
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tokgate.errors import TokgateError
 from tokgate.settings.extension import Adaptation
+from tokgate.settings.stages import Markers
 from tokgate.storage.serialization import readable_json
 from tokgate.storage.tables import Row
 from tokgate.text.files import TextFile
 from tokgate.tokenizer.base import Tokenizer
 from tokgate.tokenizer.exporting.transformers import require_class_keeps, transformers_files
 from tokgate.tokenizer.formats.byte_level import PATTERNS
-from tokgate.tokenizer.formats.components import split_step, steps
+from tokgate.tokenizer.formats.components import preprocessing_steps, split_step, steps
 from tokgate.tokenizer.formats.tokenizer_json import JsonTokenizer
 from tokgate.tokenizer.loading import load
 from tokgate.tokenizer.stored import HUB_SENTENCEPIECE, MAPPING, TOKENIZER_CONFIG, TokenizerFiles
@@ -35,7 +37,7 @@ class VocabularyChange(NamedTuple):
     kept: list[int]  # the old id of each kept token, indexed by its new id
     new_pieces: list[Row]  # the new tokens, after the kept ones; their `base_ids` are old ids
     # The tokenizer whose ids protected text keeps: `old`, after any `--split qwen35`.
-    protected_as: JsonTokenizer
+    reference: JsonTokenizer
 
 
 def change_vocabulary(
@@ -64,12 +66,14 @@ def change_vocabulary(
         document = resplit(old.document, settings.split, origin)
         require_class_keeps(document, model_type, f"--split {settings.split}")
     start = new = _with_qwen35(old) if settings.split == "qwen35" and old.byte_level else old
-    with files_to_protect(old, protect) as kept_as_is:
+    with files_to_protect(old, protect) as all_protected:
         if settings.prune_to:
-            kept = ids_to_keep(start, settings.prune_to, text.files, kept_as_is, pinned, threads)
+            kept = ids_to_keep(start, settings.prune_to, text.files, all_protected, pinned, threads)
             new = pruned_tokenizer(start, kept)
         if settings.add:
-            new, _ = extend_json(new, settings.extension, text, kept_as_is, settings.seed, threads)
+            new, _ = extend_json(
+                new, settings.extension, text, all_protected, settings.seed, threads
+            )
     new_pieces = new_piece_rows(old, new, len(kept), name) if settings.add else []
     return VocabularyChange(old, new, kept, new_pieces, start)
 
@@ -81,7 +85,7 @@ def _with_qwen35(old: JsonTokenizer) -> JsonTokenizer:
 
 def _finished_extension(old: JsonTokenizer, loaded: Tokenizer) -> JsonTokenizer:
     """Return an extension with the model's settings, or raise an error if its base is another."""
-    extension, size = _as_exported(loaded), old.vocab_size
+    extension, size = _as_exported(loaded, "none"), old.vocab_size
     refusal = f"{loaded.stored.origin} is not an extension of the tokenizer of {old.stored.origin}"
     if extension.vocab_size <= size:
         raise TokgateError(f"{refusal}: it has {extension.vocab_size} ids, and the model {size}")
@@ -93,6 +97,10 @@ def _finished_extension(old: JsonTokenizer, loaded: Tokenizer) -> JsonTokenizer:
             )
     if old.byte_level and extension.merges()[: len(old.merges())] != old.merges():
         raise TokgateError(f"{refusal}: it has the same pieces, but other merges")
+    if _preprocessing(extension.document) not in map(_preprocessing, _resplits(old)):
+        raise TokgateError(
+            f"{refusal}: it has another normaliser or pre-tokenizer; extend the model's own folder"
+        )
     document = extension.document | {"post_processor": old.document["post_processor"]}
     new = with_document(old, document, loaded.stored.origin)
     if not (template := loaded.stored.meta.get("chat_template")):
@@ -102,7 +110,18 @@ def _finished_extension(old: JsonTokenizer, loaded: Tokenizer) -> JsonTokenizer:
     return JsonTokenizer(replace(new.stored, files=files))
 
 
-def _as_exported(loaded: Tokenizer) -> JsonTokenizer:
+def _resplits(old: JsonTokenizer) -> Iterator[dict[str, Any]]:
+    """Yield the tokenizer.json under each value of `split` that can be applied to it."""
+    for split in ("keep", "marks", "qwen35") if old.byte_level else ("keep",):
+        with suppress(TokgateError):
+            yield resplit(old.document, split, old.stored.origin)
+
+
+def _preprocessing(document: dict[str, Any]) -> list[dict[str, Any]]:
+    return [step | {"trim_offsets": None} for step in preprocessing_steps(document)]
+
+
+def _as_exported(loaded: Tokenizer, markers: Markers | None = None) -> JsonTokenizer:
     """Convert the tokenizer to its transformers export, whatever files the model came with.
 
     Any SentencePiece model is kept beside the export, since it holds the rules that new pieces must
@@ -113,7 +132,7 @@ def _as_exported(loaded: Tokenizer) -> JsonTokenizer:
         model = loaded.document["model"]
         if not (isinstance(model["vocab"], list) or "merges" in model):
             raise TokgateError(f"{origin}: its tokenizer is not BPE or Unigram")
-    files = transformers_files(loaded)
+    files = transformers_files(loaded, markers)
     own = loaded.stored.files.keys() & {"sp.model", *HUB_SENTENCEPIECE}
     files |= {name: loaded.stored.files[name] for name in own}
     return JsonTokenizer(TokenizerFiles(files, "tokenizer.json", origin))

@@ -6,7 +6,7 @@ from typing import Any
 
 from tokgate.adapt.folder import adapt as adapt_model
 from tokgate.analysis.extension import audit_files
-from tokgate.cli.dev_files import dev_blocks
+from tokgate.cli.dev_files import dev_blocks, warn_if_uneven
 from tokgate.cli.options import OptionalPaths, ReadingFlags, Threads, thread_count
 from tokgate.cli.settings_flags import given, settings_flags
 from tokgate.errors import TokgateError
@@ -58,11 +58,12 @@ def adapt(
     with claimed([output], [*chain(*paths), *extension, *Path(model).glob("*")]):
         change = adapt_model(model, settings, text, protected, output, threads)
     old, new, kept = change.old, change.new, change.kept
+    warn_if_uneven(new, parallel)
     print(
         f"{output}: {old.vocab_size} pieces before, {len(kept)} of them kept, {new.vocab_size} now"
     )
     also = ", and the protected text is tokenized as before" if protected else ""
-    if protected and change.protected_as is not old:
+    if protected and change.reference is not old:
         also = ", and no new piece changes the protected text (the new pre-tokenizer may)"
     print(f"Verified: the kept embeddings and all other weights are unchanged{also}.")
     if held_out or texts or protected:

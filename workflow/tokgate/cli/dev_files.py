@@ -6,9 +6,11 @@ from collections.abc import Sequence
 
 from tokgate.errors import TokgateError
 from tokgate.runtime.progress import log
-from tokgate.text.documents import lines_of, no_text, training_blocks
+from tokgate.text.documents import lines_of, no_text, read_documents, training_blocks
 from tokgate.text.files import TextFile
+from tokgate.tokenizer.base import Tokenizer
 
+UNEVEN = 1.1  # from this ratio of token counts, an extension warns
 UNEQUAL_LINES = 1.05  # the tolerated ratio of line counts; training uses only each file's total
 
 
@@ -35,6 +37,19 @@ def dev_blocks(inputs: Sequence[TextFile], dev: Sequence[TextFile]) -> list[list
                 raise TokgateError(message)
             log.warning("%s", message)
     return texts
+
+
+def warn_if_uneven(tokenizer: Tokenizer, dev: Sequence[TextFile]) -> None:
+    """Log a warning if the new pieces have not evened out the languages of the dev files."""
+    tokens = {
+        file.path: sum(len(tokenizer.encode_flat(texts).ids) for texts in read_documents([file]))
+        for file in dev
+    }
+    if tokens and (ratio := max(tokens.values()) / min(tokens.values())) > UNEVEN:
+        log.warning(
+            f"{max(tokens, key=tokens.__getitem__)} still takes {ratio - 1:.0%} more tokens than "
+            "the cheapest --dev file; give its language more text, or add more pieces"
+        )
 
 
 def _require_same_order(inputs: Sequence[TextFile], dev: Sequence[TextFile]) -> None:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from tokgate.analysis.extension import audit_files
-from tokgate.cli.dev_files import dev_blocks
+from tokgate.cli.dev_files import dev_blocks, warn_if_uneven
 from tokgate.cli.options import OptionalPaths, Paths, ReadingFlags, Threads, thread_count
 from tokgate.cli.settings_flags import given, settings_flags, spelling
 from tokgate.errors import TokgateError
@@ -100,13 +100,15 @@ def extend(
         texts, protected = reading.files(input, documents), reading.files(protect or [])
         threads = thread_count(threads)
         by_language = {str(number): [file] for number, file in enumerate(texts)}
-        parallel = dict(zip(by_language, dev_blocks(texts, reading.files(dev or [])), strict=False))
+        dev_files = reading.files(dev or [])
+        parallel = dict(zip(by_language, dev_blocks(texts, dev_files), strict=False))
         training = TrainingInputs(
             target.stem, by_language, parallel, base=base, protected=protected
         )
         files = settings.build(training, threads)
         model_file = json.loads(files[META])["model_file"]
         result = open_stored(TokenizerFiles(files, model_file, str(target), literal=True))
+        warn_if_uneven(result, dev_files)
         rows = audit_files(base, result, texts, protected, threads)
         if folder:
             write_folder(folder, files)

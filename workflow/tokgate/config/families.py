@@ -24,9 +24,8 @@ class Member(Model):
     """A tokenizer's place in its family: the family's name, its size and its replicate number."""
 
     family: Name
-    size: Count | None = (
-        None  # None unless the family has several; an extension's is `add` or its base's
-    )
+    # None unless the family has several. An extension's is its `add`, or else its base's size.
+    size: Count | None = None
     replicate: Count = 1
 
 
@@ -73,16 +72,16 @@ def _members(
 ) -> Iterator[tuple[Member, dict[str, Any]]]:
     """Yield each member of a family, with the settings in which it differs from the family."""
     corpus, base = settings.requirements.corpus, settings.requirements.base
-    named = found.members.get(base or "")  # it is a member if the base has or names a single size
+    one_base = found.members.get(base or "")  # None if `base` is a family of several sizes
     bases = {
         (m.size, m.replicate): name
         for name, m in found.members.items()
-        if m.family == base or (named and (m.family, m.size) == (named.family, named.size))
+        if m.family == base or (one_base and (m.family, m.size) == (one_base.family, one_base.size))
     }
     if base and not bases:
         known = [name for name, m in found.members.items() if m.replicate == 1]
         require_known([base], known, f"tokenizers.{family}.base", "tokenizers")
-    base_sizes = [] if named else [size for size, replicate in bases if size and replicate == 1]
+    base_sizes = [] if one_base else [size for size, replicate in bases if size and replicate == 1]
     key = "vocab_size" if getattr(settings, "add", None) is None else "add"
     if base_sizes and (key != "add" or sizes):
         raise ValueError(
@@ -96,7 +95,7 @@ def _members(
             if corpus:
                 changes["corpus"] = replicate_name(corpus, replicate)
             if base:  # an imported base has no replicates, so fall back on the first
-                of_base = named.size if named else size
+                of_base = one_base.size if one_base else size
                 changes["base"] = bases.get((of_base, replicate)) or bases[of_base, 1]
             yield Member(family=family, size=size, replicate=replicate), changes
 

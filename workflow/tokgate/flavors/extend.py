@@ -50,7 +50,7 @@ class Extend(Extension, Flavor):
         """The inputs, which include the anchor language's text since it may be protected."""
         usual = Requirements(self.corpus, self.base, dev="anchor", seed=True, language_order=True)
         return (
-            usual._replace(dev="all", only_dev=tuple(self.languages or ()))
+            usual._replace(dev="all", dev_languages=tuple(self.languages or ()))
             if self.parity
             else usual
         )

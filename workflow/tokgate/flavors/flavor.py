@@ -40,7 +40,7 @@ class Requirements(NamedTuple):
     # Dev text in every language of the corpus, or in the anchor language if the study has dev text.
     dev: Literal["all", "anchor"] | None = None
     without_dev: tuple[str, ...] = ()  # languages that have a fixed share in place of dev text
-    only_dev: tuple[str, ...] = ()  # if not empty, "all" means these languages and the anchor
+    dev_languages: tuple[str, ...] = ()  # if not empty, "all" means these languages and the anchor
     seed: bool = False
     # Whether it needs the anchor language, and the study's languages first in the corpus.
     # Otherwise the languages come in alphabetical order.

@@ -23,7 +23,7 @@ COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#0
 MARKERS = "os^DvPX<>*h"
 DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 3)))
 NAMED_LANGUAGES = 6
-COLUMN_INCHES = 3.25
+COLUMN_INCHES = 3.0
 MAX_TICKS = 10
 
 _DATED = {"svg": ["Date", "Creator", "Format", "Type"], "pdf": ["CreationDate"]}

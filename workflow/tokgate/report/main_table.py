@@ -38,7 +38,9 @@ def main_table(evidence: Evidence, rows: Sequence[Row], baseline: str | None) ->
     for row in rows:
         name, other = row["tokenizer"], None if row is base else base["tokenizer"]
         notes = evidence.confounds(other, name, evidence.study) if other else []
-        confounds |= dict.fromkeys(note.removeprefix("confounded: ") for note in notes)
+        confounds |= dict.fromkeys(
+            note.removeprefix("confounded: ").partition(", which")[0] for note in notes
+        )
         marks = [LOSSY] if not evidence.summary[name]["lossless"] else []
         marks += [CONFOUNDED] if notes else []
         own: list[Cell] = [row["family"], row["vocab_size"], "".join(marks), row["worst_language"]]
@@ -57,19 +59,19 @@ def main_table(evidence: Evidence, rows: Sequence[Row], baseline: str | None) ->
     if any(not evidence.summary[row["tokenizer"]]["lossless"] for row in rows):
         notes.append(f"{LOSSY} Lossy.")
     if confounds:
-        notes.append(f"{CONFOUNDED} Confounded by {abbreviated(list(confounds), 2)}.")
+        notes.append(f"{CONFOUNDED} Confounded: {'; '.join(confounds)}.")
     return Table(columns, cells, digits, notes)
 
 
 def for_print(table: Table) -> Table:
     """Return the main table with its first four columns in one, to fit a paper's column."""
     rows = [
-        [f"{family}{marks}\n{size:,} pieces\nworst: {worst}", *rest]
+        [f"{family}{marks} ({size:,} pieces; worst in {worst})", *rest]
         for family, size, marks, worst, *rest in table.rows
     ]
     titles = {"tokens_per_sentence": "Tokens", "worst_tokens": "Worst", "renyi_efficiency": "Rényi"}
     columns = [titles.get(name, name.capitalize()) for name in ("family", *table.columns[4:])]
-    return Table(columns, rows, [0, *table.digits[4:]], table.notes)
+    return Table(columns, rows, [0, *table.digits[4:]], table.notes, has_headings=True)
 
 
 def _baseline(evidence: Evidence, rows: Sequence[Row], family: str | None) -> Row:

@@ -31,6 +31,7 @@ class Table(NamedTuple):
     rows: Sequence[Sequence[Cell]]
     digits: Sequence[int]  # each column's decimal places, in the formats that round
     notes: Sequence[str] = ()  # sentences to put under it; such a table is set small, for a column
+    has_headings: bool = False  # whether LaTeX puts each row's first cell above it, to save width
 
 
 _ENDS = ["", "_low", "_high"]
@@ -87,7 +88,7 @@ def _as_text(table: Table, escape: Callable[[str], str]) -> list[list[str]]:
             return "" if cell.value is None else with_interval(*cell, digits)
         if isinstance(cell, float):
             return f"{cell:,.{digits}f}"
-        return f"{cell:,}" if isinstance(cell, int) else re.sub(r"[^\S\n]+", " ", cell or "")
+        return f"{cell:,}" if isinstance(cell, int) else " ".join((cell or "").split())
 
     header = [name.replace("_", " ") for name in table.columns]
     rows = [[shown(*each) for each in zip(row, table.digits, strict=True)] for row in table.rows]
@@ -135,12 +136,14 @@ def as_latex(table: Table) -> str:
 
     def lines_of(row: Sequence[str]) -> list[str]:
         """Cells of several lines are spread over as many rows."""
-        parts = zip_longest(*(cell.rstrip("\n").split("\n") for cell in row), fillvalue="")
+        parts = zip_longest(*(cell.rstrip("\n").split("\n") for cell in row[first:]), fillvalue="")
         lines = [" & ".join(part) + r" \\" for part in parts]
+        if first and row is not header:
+            lines.insert(0, rf"\multicolumn{{{len(sides)}}}{{l}}{{\emph{{{row[0]}}}}} \\")
         return [*lines, r"\addlinespace[2pt]"] if len(lines) > 1 else lines
 
-    header, *rows = _as_text(table, escape)
-    sides = "".join("l" if is_text else "r" for is_text in _is_text(table))
+    (header, *rows), first = _as_text(table, escape), int(table.has_headings)
+    sides = "".join("l" if is_text else "r" for is_text in _is_text(table)[first:])
     lines = [rf"\begin{{tabular}}{{{sides}}}", r"\toprule", *lines_of(header), r"\midrule"]
     lines += [*(line for row in rows for line in lines_of(row)), r"\bottomrule", r"\end{tabular}"]
     if table.notes:

@@ -88,8 +88,8 @@ def _dev_texts(
     if requirements.dev == "anchor":
         assert anchor, "a flavor that needs the anchor's dev text also needs `language_order`"
         languages = [anchor]
-    elif requirements.only_dev:
-        languages = list(dict.fromkeys(filter(None, [anchor, *requirements.only_dev])))
+    elif requirements.dev_languages:
+        languages = list(dict.fromkeys(filter(None, [anchor, *requirements.dev_languages])))
     if missing := sorted(set(languages) - {side["language"] for side in sides}):
         raise TokgateError(
             f"corpus {requirements.corpus!r} has languages without dev text "

@@ -4,6 +4,8 @@ Unlike loss per token, bits per byte can be compared between models with differe
 """
 
 import math
+from collections.abc import Iterator
+from itertools import groupby, islice
 from typing import Any
 
 import numpy as np
@@ -39,35 +41,42 @@ class PretrainedModel:
         if context and context > limit:
             raise TokgateError(f"--context {context} is more than the {limit} positions of {name}")
         self._context = context or int(min(DEFAULT_CONTEXT, limit))
+        rope = getattr(config, "rope_parameters", None) or vars(config)
+        self._unscaled = rope.get("original_max_position_embeddings") or math.inf
         self._require_causal()
         log.info("scoring %s on %s, in %s", name, self._model.device, dtype)
 
     def score(self, file: TextFile, batch_size: int) -> Row:
         """Return the row of the `scores` table for one file, whose documents are scored apart."""
-        nats, size, tokens, unknown = 0.0, 0, 0, 0
+        nats, size, tokens, changed = 0.0, 0, 0, 0
         progress = Progress(f"scoring {file.path}", "tokens")
         for texts in read_documents([file], warn=False):
             documents = self._tokenizer.encode_batch(texts)
             size += sum(len(text.encode()) for text in texts)
             tokens += sum(map(len, documents))
-            if (unk := self._tokenizer.unk_token_id) is not None:
-                unknown += sum(ids.count(unk) for ids in documents)
+            decoded = (self._tokenizer.decode(ids, skip_special_tokens=False) for ids in documents)
+            changed += sum(one != other for one, other in zip(texts, decoded, strict=True))
             framed = (np.array([*self._frame.before, *ids]) for ids in documents)
             windows = [
                 w for ids in framed for w in scoring_windows(ids, self._frame, self._context)
             ]
             windows.sort(key=lambda window: -len(window.inputs))  # for less padding
-            for first in range(0, len(windows), batch_size):
-                batch = stacked(windows[first : first + batch_size])
+            for batch in self._batches(windows, batch_size):
                 nats += self._nats(batch)
                 progress.advance(int((batch.targets != IGNORE_INDEX).sum()))
-        if unknown:
+        if changed:
             log.warning(
-                f"{self.name} has {unknown:,} <unk> tokens in {file.path}, so its bits per byte "
-                "are too low: it is not scored on the text that they replace"
+                f"the tokenizer of {self.name} changes or drops text in {changed:,} documents of "
+                f"{file.path}, so its bits per byte may be too low"
             )
         row = {"model": self.name, "text": file.path, "bytes": size, "tokens": tokens}
         return row | {"bits_per_byte": nats / math.log(2) / size}
+
+    def _batches(self, windows: list[Example], size: int) -> Iterator[Example]:
+        """Yield batches that never pad a window past the length at which LongRoPE rescales."""
+        for _, group in groupby(windows, lambda window: len(window.inputs) > self._unscaled):
+            while batch := list(islice(group, size)):
+                yield stacked(batch)
 
     def _nats(self, batch: Example) -> float:
         total = 0.0

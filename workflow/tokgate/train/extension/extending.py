@@ -71,8 +71,8 @@ def extend(
     """
     if not protect or settings.method == "harvest":
         return _extended_files(base, settings, text, protect, name, meta, seed, threads)
-    with files_to_protect(base, protect) as kept_as_is:
-        return _extended_files(base, settings, text, kept_as_is, name, meta, seed, threads)
+    with files_to_protect(base, protect) as all_protected:
+        return _extended_files(base, settings, text, all_protected, name, meta, seed, threads)
 
 
 def _extended_files(

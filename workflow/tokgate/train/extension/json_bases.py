@@ -69,7 +69,10 @@ def extend_byte_level(
             log.warning("%s", error)
     if document is not base.document and settings.split == "marks":
         cause = "cannot be protected with `split: marks`, because the new pre-tokenizer alone"
-        require_same_ids(base, with_document(base, document, origin), protect, cause)
+        try:
+            require_same_ids(base, with_document(base, document, origin), protect, cause)
+        except TokgateError as error:
+            raise TokgateError(f"{error}; remove such text, or use another `split`") from None
         log.warning(
             "llama.cpp cannot serve a tokenizer with `split: marks`; `split: qwen35` (--split "
             "qwen35) also keeps combining marks inside words, and can be served"
