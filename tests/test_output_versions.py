@@ -115,11 +115,14 @@ def test_the_steps(tmp_path, text):
         "datasets__big__text": {"path": "data/train/{lang}.txt"},
         "datasets__big__gate": False,
         "replicates": 2,
+        "trials": {"quick": {"model": "bigram", "tokenizers": ["t"]}},
+        "parallel__articles": "articles.txt",
         "gate__max_parity": 0.5,  # which fails
         "gate__max_rare_pieces": 0.5,
     }
     new_project(tmp_path, text, edited(config, **changes))
     write_ranks(tmp_path)
+    write_lines(tmp_path / "articles.txt", [str(number // 4) for number in range(80)])
     specs = run_here(tmp_path, graph.pack, graph.report)
     check(measure(tmp_path, specs, lambda s: not STEPS[s.step].trains and f"step {s.step}"))
 
@@ -136,6 +139,10 @@ def test_the_flavors(tmp_path, text):
     tokenizers = {name: {"flavor": name, "corpus": "c"} for name in plain}
     tokenizers["native"] = tokenizers["unigram"] | {"engine": "native"}
     tokenizers["theirs"] = {"flavor": "import", "path": "theirs.tiktoken"}
+    tokenizers["superwords"] = tokenizers["pa"] | {"superwords": 0.2}
+    copy = ["sh", "-c", "for e in '' .json; do cp theirs.tiktoken$e $0/tiktoken.model$e; done"]
+    command = {"command": [*copy, "{output}", "{inputs}"], "vocab_size": 258}
+    tokenizers["mine"] = {"flavor": "command", "corpus": "c"} | command
     extension = {"flavor": "extend", "corpus": "c", "add": 20}
     tokenizers |= {f"on_{base}": extension | {"base": base} for base in plain[:3]}
     tokenizers["harvest"] = tokenizers["on_unigram"] | {"method": "harvest"}

@@ -34,7 +34,7 @@ def test_a_whole_study(tmp_path, text):
     sizes = {row["tokenizer"]: row["vocab_size"] for row in rows(tmp_path, "summary")}
     assert sizes == {"uni": 600, "ext": 640, "pa": 600}
     assert [row["exact"] for row in rows(tmp_path, "roundtrip")] == [900] * 9
-    assert "Best choice" in (tmp_path / "results/report.html").read_text()
+    assert "Cheapest" in (tmp_path / "results/report.html").read_text()
     write_lines(tmp_path / "data/train/en.txt", ["edited"])
     assert "data/train/en.txt has changed" in tokgate(tmp_path, "gate", status=1).stdout
 

@@ -126,7 +126,7 @@ def _trial_request(study: Study, job: Any) -> ResourceRequest:
 
 
 @step(
-    version=1, libraries=("pyarrow", "torch"), encodes=True, estimate=_trial_request, threaded=True
+    version=2, libraries=("pyarrow", "torch"), encodes=True, estimate=_trial_request, threaded=True
 )
 def trial(
     job: Job,

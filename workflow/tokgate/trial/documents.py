@@ -141,7 +141,8 @@ class TrialData:
         if not documents.frame.after:
             raise TokgateError(
                 f"{folders[0]}: a trial needs an EOS token at the end of each document; set the "
-                "dataset's `markers` to both or eos"
+                "dataset's `markers` to both or eos, or leave this tokenizer out of the trial's "
+                "`tokenizers`"
             )
         first = {name: truncated_for_scoring(own) for name, own in domains.items()}
         self.given = [*encoded("eval", sentences, documents), *encoded("domain", first, documents)]
