@@ -13,7 +13,10 @@ def measures(results: Path, text: str) -> pd.DataFrame:
     """A row for each tokenizer. For every measure but the Gini coefficient, lower is better."""
     table = pd.read_parquet(results / "summary.parquet").set_index("tokenizer")
     trials = pd.read_parquet(results / "trials.parquet")
-    losses = trials[trials["text"] == text].pivot_table("bits_per_byte", "tokenizer", "model")
+    trials = trials[trials["text"] == text].assign(bits=lambda rows: rows["bits_per_sentence"])
+    trials["bytes"] = trials["bits"] / trials["bits_per_byte"]
+    totals = trials.pivot_table(["bits", "bytes"], "tokenizer", "model")
+    losses = totals["bits"] / totals["bytes"]
     table = table.join(losses).assign(tokens=table["tokens_per_sentence"])
     table["renyi"] = -table["renyi_efficiency"]
     return table.assign(languages=" ".join(sorted(set(trials["language"]))))

@@ -89,7 +89,9 @@ def test_a_study_from_its_trial_to_a_papers_tables(tmp_path, text, cli, refused,
     assert {row["loss_model"] for row in choice if row["family"] != "lossy"} == {"bigram"}
 
     def loss(name):
-        return np.mean([r["bits_per_byte"] for r in trials if r["tokenizer"] == name])
+        own = [row for row in trials if row["tokenizer"] == name]
+        bits, size = (sum(sum(r[f"sentence_{n}"]) for r in own) for n in ("bits", "bytes"))
+        return bits / size
 
     for row in (row for row in choice if row["loss_ratio"]):
         assert row["loss_against"].endswith(f"@{row['vocab_size']}")
@@ -132,7 +134,11 @@ def test_a_study_from_its_trial_to_a_papers_tables(tmp_path, text, cli, refused,
 
 @pytest.mark.parametrize(
     ("lines", "message"),
-    [(["a"] * 81, "has 81 lines, but .* has 80"), (["a", ""] + ["b"] * 78, "line 2 is blank")],
+    [
+        (["a"] * 81, "has 81 lines, but .* has 80"),
+        (["a", ""] + ["b"] * 78, "line 2 is blank"),
+        (["a", "b"] * 40, "names 2 articles"),
+    ],
 )
 def test_articles_must_match_the_sentences(tmp_path, text, lines, message):
     write_lines(tmp_path / "articles.txt", lines)

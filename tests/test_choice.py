@@ -114,7 +114,12 @@ def with_trial(found, name, model="decoder", **losses):
     found.tables["trials"] = found.tables.get("trials", []) + [
         facts
         | {"tokenizer": f"{family}@1000", "seed": seed, "language": language, "bits_per_byte": loss}
-        | {"sentence_bits": [9 * loss] * 20, "sentence_bytes": [9] * 20}
+        | {"bits_per_sentence": 9 * loss}
+        | (
+            {"sentence_bits": [9 * loss] * 20, "sentence_bytes": [9] * 20}
+            if model == "bigram"
+            else {}
+        )
         for family, own in losses.items()
         for seed, loss in enumerate(own)
         for language in ("en", "ar")
@@ -153,6 +158,24 @@ def test_a_decoder_outranks_a_bigram_but_one_seed_does_not():
         assert "in trial q" in rows[2]["passed_over"]
 
 
+def test_a_pair_that_a_decoder_left_open_is_still_compared():
+    found = with_trial(three(), "q", "bigram", a=[2.0], b=[2.1], c=[2.0])
+    rows = chosen(with_trial(found, "t", a=[2.0, 2.1], b=[2.1, 2.0]))[1]
+    assert rows[1]["passed_over"].endswith("5.0% above that of c@1000")
+
+
+def test_the_loss_weighs_content_and_needs_every_language():
+    """b is 10% worse on sentences of 10 bytes, and 5% better on their translations of 30."""
+    found = with_trial(three(), "t", a=[2.0, 2.0], b=[2.0, 2.0])
+    for row in found.tables["trials"]:
+        size, change = (10, 1.1) if row["language"] == "en" else (30, 0.95)
+        row["bits_per_byte"] *= change if row["tokenizer"] == "b@1000" else 1
+        row["bits_per_sentence"] = size * row["bits_per_byte"]
+    assert chosen(found)[1][0]["loss_ratio"] == pytest.approx(80 / 79)
+    found.tables["trials"] = [row for row in found.tables["trials"] if row["language"] == "ar"]
+    assert not any(row["loss_ratio"] for row in chosen(found)[1])
+
+
 def test_a_loss_that_is_not_comparable_rules_nothing_out():
     found = with_trial(three(), "q", "bigram", a=[2.1], b=[1.0], c=[1.5])
     found.summary["b@1000"]["lossless"] = False
@@ -175,6 +198,10 @@ def test_a_domain_weighs_as_many_bytes_as_the_anchors_sentences():
     best, rows = chosen(found, ModelShape(parameters=9, width=1, weights={"en": 1, "code": 1}))
     assert best == ["c@1000"]
     assert [row["tokens_per_sentence"] for row in rows] == [60, 63, (72 + 30) / 2]
+    single = evidence(a={1000: [(30, 30)]}, c={1000: [(36, 36)]})
+    single.tables |= {kind: found.tables[kind] for kind in ("fertility", "domains")}
+    rows = chosen(single, ModelShape(parameters=9, width=1, weights={"code": 1}))[1]
+    assert (rows[0]["cost_ratio"], rows[0]["cost_ratio_low"]) == (2, None)
 
 
 def test_an_alphabet_that_fills_the_vocabulary_is_a_confound():

@@ -117,7 +117,9 @@ def made_up(**losses):
     facts = {"trial": "t", "text": "eval", "language": "en", "lossless": True}
     facts |= {"parameters": 1000, "embedding_parameters": 10, "tokens_seen": 5}
     return [
-        facts | {"tokenizer": name, "seed": seed, "bits_per_byte": loss, "flops": 9 - at}
+        facts
+        | {"tokenizer": name, "seed": seed, "bits_per_byte": loss, "flops": 9 - at}
+        | {"bits_per_sentence": 50 * loss}
         for at, (name, own) in enumerate(losses.items(), 1)
         for seed, loss in enumerate(own)
     ]

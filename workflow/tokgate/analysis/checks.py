@@ -219,7 +219,7 @@ def _contrast_rows(contrast: Contrast, evidence: Evidence) -> Iterator[Row]:
 @check(
     comparison="an upper confidence bound of at most",
     remedy="The trial does not show that the candidate gives a good enough model. If only the "
-    "upper end of the confidence interval is above the limit, give the trial more `seeds`. If "
+    "upper end of the confidence interval is above the limit, give a decoder more `seeds`. If "
     "eval sentences were seen in training, set `decontaminate: true` on the corpus and under "
     "`parallel`.",
 )
@@ -238,7 +238,7 @@ def loss_ratio(evidence: Evidence, limit: float | None) -> Iterator[Row]:
             continue
         scored = {row["language"] for row in own if row["text"] == "eval"}
         for language in sorted(scored.intersection(contrast.languages or ())):
-            trial = TrialLosses(evidence, own, {language: 1})
+            trial = TrialLosses(evidence.weighted({language: 1}), own)
             ratio = trial.ratio(*sides)
             kind = "bigram" if trial.is_bigram else f"{trial.parameters:,} parameters"
             size = f"trial {trial.name}, {kind}"

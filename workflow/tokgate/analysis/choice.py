@@ -5,8 +5,6 @@ A family is one entry of `tokenizers` in the config, trained at one or more voca
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-import numpy as np
-
 from tokgate.analysis.evidence import UNEQUAL, Evidence
 from tokgate.analysis.gate import failures
 from tokgate.analysis.losses import TrialLosses, trials_by_rank
@@ -29,19 +27,15 @@ def choose(
     are imported tokenizers, which are never recommended. Nor is a tokenizer whose loss in a trial
     is clearly above that of another of its size.
     """
-    weights = (model and model.weights) or dict.fromkeys(evidence.study, 1.0)
+    evidence = evidence.weighted(model.weights if model else None)
     reasons = _passed_over(evidence, gate, references)
     rows, costs = [], {}
     for name, replicates in evidence.replicates.items():
         by_language = {each: evidence.totals(name, each) for each in evidence.study}
-        parts = [
-            by_language[each] if each in by_language else evidence.domain_totals(name, each)
-            for each in weights
-        ]
-        tokens = np.average(parts, 0, list(weights.values()))
+        tokens = evidence.mix_totals(name)
         summary, gini = evidence.summary[name], evidence.gini(name)
         size = summary["vocab_size"]
-        found = evidence.bootstrap.estimate(tokens / evidence.sentence_totals)
+        found = evidence.mix_estimate(tokens / evidence.sentence_totals)
         row = {
             "family": summary.get("family") or name,
             "tokenizer": name,
@@ -51,6 +45,8 @@ def choose(
             "passed_over": next((reasons[each] for each in replicates if each in reasons), None),
             "recommended": False,
             "seed": evidence.seed,
+            "mix": list(evidence.mix),
+            "mix_weights": list(evidence.mix.values()),
         }
         row |= zip(("tokens_per_sentence", "ci_low", "ci_high"), found, strict=True)
         row |= zip(("gini", "gini_low", "gini_high"), gini, strict=True)
@@ -62,13 +58,13 @@ def choose(
             row["embedding_parameters"] = model.width * size * (1 if model.tied else 2)
             costs[name] = per_token * tokens
         rows.append(row)
-    trials = trials_by_rank(evidence, model.weights if model else None)
+    trials = trials_by_rank(evidence)
     for group in of_equal_size(rows):
-        _compare_losses(group, trials)
+        _compare_losses(evidence, group, trials)
     groups = [rows] if model else list(of_equal_size(rows))
     for group in groups:
         if len(group) > 1 or len(groups) == 1:
-            _recommend(evidence, group, costs, weights, any_size=bool(model))
+            _recommend(evidence, group, costs, any_size=bool(model))
     return complete("choice", sorted(rows, key=lambda row: (row["family"], row["vocab_size"])))
 
 
@@ -97,35 +93,38 @@ def of_equal_size(rows: Sequence[Row]) -> Iterator[list[Row]]:
     yield group
 
 
-def _compare_losses(group: Sequence[Row], trials: Sequence[TrialLosses]) -> None:
+def _compare_losses(
+    evidence: Evidence, group: Sequence[Row], trials: Sequence[TrialLosses]
+) -> None:
     """Give rows of one size their `loss_ratio`, and pass over those that are clearly worse.
 
-    Each trial compares with its best tokenizer that still qualifies. The `trials` are in order of
+    Each is compared with the best tokenizer that still qualifies. The `trials` are in order of
     rank, and one does not overrule an earlier one on a pair that both have.
     """
     settled: list[set[str]] = []
     for trial in trials:
         rows = {row["tokenizer"]: row for row in group if trial.is_comparable(row["tokenizer"])}
-        standing = [name for name, row in rows.items() if not row["passed_over"]]
-        if len(rows) < 2 or not standing:
-            continue
-        best = min(standing, key=lambda name: trial.loss(name).value)
-        if (ratios := {name: trial.ratio(name, best) for name in rows})[best].ci_low is None:
+        qualifying = [name for name, row in rows.items() if not row["passed_over"]]
+        qualifying.sort(key=lambda name: trial.loss(name).value)
+        if len(rows) < 2 or not qualifying or trial.loss(qualifying[0]).ci_low is None:
             continue  # without an interval, as with one seed, nothing is clear
         for name, row in rows.items():
-            ratio = ratios[name]
-            if any({name, best} <= names for names in settled):
+            unsettled = (n for n in qualifying if not any({name, n} <= each for each in settled))
+            if (best := next(unsettled, None)) is None:
                 continue
-            is_worse = name in standing and (ratio.ci_low or 0) > 1
+            ratio = trial.ratio(name, best)
+            is_worse = name in qualifying and (ratio.ci_low or 0) > 1
             if is_worse or "loss_ratio" not in row:
                 row |= zip(("loss_ratio", "loss_ratio_low", "loss_ratio_high"), ratio, strict=True)
                 row |= {"loss_against": best, "loss_trial": trial.name}
                 row["loss_model"] = "bigram" if trial.is_bigram else "decoder"
             if is_worse:
-                row["passed_over"] = (
+                reason = (
                     f"{IN_TRIAL} {trial.name}, with {trial.description}, its loss is "
                     f"{ratio.value - 1:.1%} above that of {best}"
                 )
+                confounds = "; ".join(evidence.confounds(best, name, evidence.mix))
+                row["passed_over"] = reason + (f" ({confounds})" if confounds else "")
         settled.append(set(rows))
 
 
@@ -133,7 +132,6 @@ def _recommend(
     evidence: Evidence,
     group: Sequence[Row],
     costs: dict[str, Floats],
-    languages: Collection[str],
     any_size: bool,
 ) -> None:
     """Mark the cheapest row that qualifies, and give every row its cost relative to that one."""
@@ -143,7 +141,7 @@ def _recommend(
     best = min(qualifying, key=lambda name: costs[name][:, 0].mean())
     for row in group:
         name = row["tokenizer"]
-        ratio = evidence.bootstrap.ratio(costs[name], costs[best])
+        ratio = evidence.mix_estimate(costs[name] / costs[best])
         row |= zip(("cost_ratio", "cost_ratio_low", "cost_ratio_high"), ratio, strict=True)
-        notes = [] if name == best else evidence.confounds(best, name, languages, any_size)
+        notes = [] if name == best else evidence.confounds(best, name, evidence.mix, any_size)
         row |= {"recommended": name == best, "against": best, "confounds": "; ".join(notes) or None}

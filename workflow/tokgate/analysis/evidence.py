@@ -4,6 +4,7 @@ A replicate is the same tokenizer trained on another sample of the corpus. A set
 by the name of the first.
 """
 
+import copy
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from collections.abc import Set as AbstractSet
@@ -20,15 +21,14 @@ from tokgate.numerics.statistics import (
     Estimate,
     Floats,
     gini,
+    mean_with_t_interval,
 )
 from tokgate.settings.stages import DEFAULT_SEED, Contrast, replicate_name
 from tokgate.storage.tables import Row, Tables
 
 INTERVAL_NOTE = "the interval covers the choice of eval sentences, not the corpus sample"
 REPLICATED_NOTE = "the interval covers both the choice of eval sentences and the corpus sample"
-FEW_NOTE = (
-    f"a confidence interval needs at least {FEWEST_SENTENCES} sentences, or articles if named"
-)
+FEW_NOTE = f"a confidence interval needs at least {FEWEST_SENTENCES} sentences"
 INTERVAL_NOTES = (INTERVAL_NOTE, REPLICATED_NOTE)
 UNEQUAL = 1.05  # corpus or vocabulary sizes within this ratio of each other count as equal
 _WITH_ALPHABETS = ("unigram", "pa_unigram", "sp_bpe")  # these need a piece for each character
@@ -55,6 +55,7 @@ class Evidence:
     contrasts: Sequence[Contrast] = ()
     seed: int = DEFAULT_SEED
     runtimes: Sequence[str] = ()  # the programs that have to give each tokenizer's ids
+    weights: Mapping[str, float] | None = None  # those of the `mix`, if they are not equal
     _totals: dict[tuple[str, str], Floats] = field(default_factory=dict, init=False)
 
     @cached_property
@@ -120,16 +121,40 @@ class Evidence:
             )
         return self._totals[name, language]
 
-    def domain_totals(self, name: str, domain: str) -> Floats:
-        """Return a domain's tokens like `totals`, for as many bytes as the anchor's text has."""
-        rates = {
-            r["tokenizer"]: r["bytes_per_token"]
-            for r in self.tables["domains"]
-            if r["domain"] == domain
-        }
+    def weighted(self, weights: Mapping[str, float] | None) -> "Evidence":
+        """Return the same evidence for another `mix`."""
+        other = copy.copy(self)
+        other.weights = weights
+        return other
+
+    @property
+    def mix(self) -> Mapping[str, float]:
+        """Each language's and domain's share of the content that the model will be trained on."""
+        return self.weights or dict.fromkeys(self.study, 1.0)
+
+    @property
+    def domain_unit(self) -> float:
+        """The bytes of a domain that count as one sentence: those of the anchor's average one."""
         anchor = next(row for row in self.tables["fertility"] if row["language"] == self.anchor)
-        unit = anchor["bytes_per_token"] * anchor["tokens_per_sentence"]
-        return np.array([self.sentence_totals * unit / rates[n] for n in self.replicates[name]])
+        return float(anchor["bytes_per_token"] * anchor["tokens_per_sentence"])
+
+    def mix_totals(self, name: str) -> Floats:
+        """Return a tokenizer's tokens like `totals`, averaged over the `mix`."""
+
+        def of_domain(domain: str) -> Floats:
+            rows = (row for row in self.tables["domains"] if row["domain"] == domain)
+            rates = {row["tokenizer"]: row["bytes_per_token"] for row in rows}
+            size = self.sentence_totals * self.domain_unit
+            return np.array([size / rates[each] for each in self.replicates[name]])
+
+        parts = [self.totals(name, n) if n in self.study else of_domain(n) for n in self.mix]
+        return np.asarray(np.average(parts, 0, list(self.mix.values())))
+
+    def mix_estimate(self, figures: Floats) -> Estimate:
+        """Estimate a figure of the `mix`. Domains alone have no interval, unless replicated."""
+        if self.mix.keys().isdisjoint(self.study):
+            return mean_with_t_interval(figures[:, 0])
+        return self.bootstrap.estimate(figures)
 
     def ginis(self, name: str) -> Floats:
         """Return the Gini coefficient of the study's languages, laid out like `totals`."""
@@ -194,8 +219,8 @@ class Evidence:
         """Return a note if a tokenizer's required characters crowd out its longer pieces."""
         own, size = self._single_characters[name], self.summary[name]["vocab_size"]
         others = self._single_characters[other] / self.summary[other]["vocab_size"]
-        requires = [self.summary[each].get("flavor") in _WITH_ALPHABETS for each in (name, other)]
-        if requires != [True, False] or own / size < max(CROWDED, others + CROWDED / 2):
+        ours, theirs = (self.summary[n].get("flavor") in _WITH_ALPHABETS for n in (name, other))
+        if not ours or theirs or own / size < max(CROWDED, others + CROWDED / 2):
             return []
         return [
             f"{name} spends {own:,} of its {size:,} pieces on single characters, which a lower "
@@ -237,5 +262,7 @@ def stored_evidence(tables: Tables, seed: int = DEFAULT_SEED) -> Evidence:
 
     `seed` is for results whose choice.parquet does not record the study's seed.
     """
-    recorded = next((row.get("seed") for row in tables.get("choice", [])), None)
-    return Evidence(tables, set(), seed=seed if recorded is None else recorded)
+    first = next(iter(tables.get("choice", [])), {})
+    weights = dict(zip(first.get("mix") or (), first.get("mix_weights") or (), strict=True))
+    recorded = seed if first.get("seed") is None else first["seed"]
+    return Evidence(tables, set(), seed=recorded, weights=weights or None)

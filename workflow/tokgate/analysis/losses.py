@@ -1,7 +1,6 @@
 """Comparing tokenizers by the loss of the models that a trial trained on them."""
 
-from collections.abc import Iterable, Mapping
-from statistics import fmean
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -11,28 +10,25 @@ from tokgate.storage.tables import Row
 
 
 class TrialLosses:
-    """One trial's bits per byte for each tokenizer, averaged over languages and domains.
+    """One trial's bits per byte for each tokenizer, on a mix of languages and domains.
 
-    A decoder's intervals come from its seeds, and a bigram's from resampling the eval sentences.
+    That is the bits of an average sentence of the mix, divided by its bytes. A decoder's intervals
+    come from its seeds, and a bigram's from resampling the eval sentences.
     """
 
-    def __init__(
-        self, evidence: Evidence, rows: list[Row], weights: Mapping[str, float] | None = None
-    ) -> None:
-        """`weights` gives the languages and domains to average. By default, all languages count."""
+    def __init__(self, evidence: Evidence, rows: list[Row]) -> None:
         self.name: str = rows[0]["trial"]
         self.is_bigram = rows[0].get("model") == "bigram"
         self.parameters = 0 if self.is_bigram else rows[0]["parameters"]
         self._evidence = evidence
-        self._rows: dict[str, dict[int, dict[str, Row]]] = {}  # by tokenizer, seed and language
+        self._rows: dict[str, dict[int, list[Row]]] = {}  # by tokenizer and seed
+        self.languages: set[str] = set()  # those of the mix that it scores, with any domains
         for row in sorted(rows, key=lambda row: row["seed"]):
-            is_domain = row["text"] == "domain" and row["language"] not in evidence.study
-            is_scored = row["text"] == "eval" or (is_domain and weights)
-            if is_scored and (not weights or row["language"] in weights):
-                by_seed = self._rows.setdefault(row["tokenizer"], {})
-                by_seed.setdefault(row["seed"], {})[row["language"]] = row
-        self._weights = weights or {}
-        self.languages = {name for by_seed in self._rows.values() for name in by_seed[min(by_seed)]}
+            kind = "eval" if row["language"] in evidence.study else "domain"
+            if row["text"] == kind and row["language"] in evidence.mix:
+                self._rows.setdefault(row["tokenizer"], {}).setdefault(row["seed"], []).append(row)
+                self.languages.add(row["language"])
+        self.unscored = [name for name in evidence.mix if name not in self.languages]
 
     @property
     def tokenizers(self) -> list[str]:
@@ -66,36 +62,39 @@ class TrialLosses:
         return self._estimate(self._samples(above) / self._samples(below))
 
     def _estimate(self, samples: Floats) -> Estimate:
-        if self.is_bigram:
-            return self._evidence.bootstrap.estimate(samples[None])
-        return mean_with_t_interval(samples)
+        if not self.is_bigram:
+            return mean_with_t_interval(samples)
+        if self.languages.isdisjoint(self._evidence.study):
+            return Estimate(float(samples[0]), None, None)
+        return self._evidence.bootstrap.estimate(samples[None])
 
     def _samples(self, tokenizer: str) -> Floats:
         """Return the loss for each seed, or for a bigram in the layout of `Bootstrap.totals`."""
-        by_seed = list(self._rows[tokenizer].values())
-        weights = [self._weights.get(name, 1.0) for name in by_seed[0]]
-        if not self.is_bigram:
-            each = ([row["bits_per_byte"] for row in rows.values()] for rows in by_seed)
-            return np.array([fmean(losses, weights) for losses in each])
-        totals, whole = self._evidence.bootstrap.totals, self._evidence.sentence_totals
-        rates = [
-            totals(row["sentence_bits"]) / totals(row["sentence_bytes"])
-            if row["text"] == "eval"
-            else np.full_like(whole, row["bits_per_byte"])
-            for row in by_seed[0].values()
-        ]
-        return np.asarray(np.average(rates, 0, weights))
+        losses = []
+        for rows in self._rows[tokenizer].values():
+            weights = [self._evidence.mix[row["language"]] for row in rows]
+            bits, size = np.average([self._per_sentence(row) for row in rows], 0, weights)
+            losses.append(bits / size)
+        return np.concatenate(losses)
+
+    def _per_sentence(self, row: Row) -> Floats:
+        """Return the bits and the bytes of a row's average sentence, each as in `_samples`."""
+        evidence, loss = self._evidence, row["bits_per_byte"]
+        if row.get("sentence_bits"):
+            totals = [evidence.bootstrap.totals(row[f"sentence_{n}"]) for n in ("bits", "bytes")]
+            return np.array(totals) / evidence.sentence_totals
+        size = evidence.domain_unit if row["text"] == "domain" else row["bits_per_sentence"] / loss
+        samples = len(evidence.sentence_totals) if self.is_bigram else 1
+        return np.repeat([[loss * size], [size]], samples, axis=1)
 
 
-def trials_by_rank(
-    evidence: Evidence, weights: Mapping[str, float] | None = None
-) -> list[TrialLosses]:
-    """Return the study's trials, the most trustworthy first: decoders by size, then bigrams."""
-    found = (
-        TrialLosses(evidence, rows, weights)
-        for rows in rows_by_trial(evidence.tables.get("trials", []))
-    )
-    return sorted(found, key=lambda trial: (-trial.parameters, trial.name))
+def trials_by_rank(evidence: Evidence) -> list[TrialLosses]:
+    """Return the trials that score the whole mix: decoders from the largest, and then bigrams."""
+    found = [
+        TrialLosses(evidence, rows) for rows in rows_by_trial(evidence.tables.get("trials", []))
+    ]
+    whole = (trial for trial in found if not trial.unscored)
+    return sorted(whole, key=lambda trial: (-trial.parameters, trial.name))
 
 
 def rows_by_trial(rows: Iterable[Row]) -> list[list[Row]]:

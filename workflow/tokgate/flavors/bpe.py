@@ -61,7 +61,7 @@ class ByteLevelBpe(Trained):
         return split
 
     @model_validator(mode="after")
-    def _split_can_follow(self) -> Self:
+    def _settings_suit_the_split(self) -> Self:
         if (self.split, self.digits) == ("qwen35", "three"):
             raise ValueError("`split: qwen35` tokenizes digits singly; remove `digits: three`")
         if self.superwords and self.split in ("whitespace", "none"):
@@ -83,14 +83,14 @@ class ByteLevelBpe(Trained):
             min_frequency=self.min_frequency,
             specials=self.specials,
             digits=self.digits,
-            superwords=math.ceil(round(self.superwords * self.merges_wanted, 6)),
+            superword_merges=math.ceil(round(self.superwords * self.merges_wanted, 6)),
         )
 
     def _files(self, merges: list[tuple[str, str]]) -> Files:
         """Return the tokenizer's files, or raise `TokgateError` if there are too few merges."""
         self._require_all_merges(len(merges))
         rules = self._rules()
-        digits = None if rules.superwords else self.digits
+        digits = None if rules.superword_merges else self.digits
         return bpe_files(self.specials, merges, rules.stored_split, digits, self.record())
 
     def _require_all_merges(self, made: int) -> None:

@@ -29,7 +29,7 @@ class Command(Trained):
     command: Annotated[list[str], Field(min_length=1)]
 
     @model_validator(mode="after")
-    def _program_can_follow(self) -> Self:
+    def _valid_command(self) -> Self:
         for word in self.command:
             if word not in PLACEHOLDERS and any(name in word for name in PLACEHOLDERS):
                 raise ValueError(
@@ -65,15 +65,17 @@ class Command(Trained):
             values["{vocab_size}"] = [str(self.size())]
             words = [value for word in self.command for value in values.get(word, [word])]
             name = f"the command of {inputs.name}"
-            said = run_program(words, name)
+            last_output = run_program(words, name)
             try:
                 tokenizer = open_stored(read_folder(Path(output), "its {output} folder"))
             except TokgateError as error:
-                raise TokgateError(f"{name} wrote no usable tokenizer: {error}{said}") from None
+                raise TokgateError(
+                    f"{name} wrote no usable tokenizer: {error}{last_output}"
+                ) from None
         if tokenizer.vocab_size != self.size():
             raise TokgateError(
                 f"{name} wrote {tokenizer.vocab_size} pieces, but vocab_size is {self.size()}, "
-                f"including special tokens{said}"
+                f"including special tokens{last_output}"
             )
         trainer = {"name": " ".join(self.command), "version": "unknown"}
         metadata = tokenizer.import_metadata_files(trainer=trainer, **self.record())

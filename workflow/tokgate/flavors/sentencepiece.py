@@ -50,7 +50,7 @@ class SentencePiece(Trained):
         return options
 
     @model_validator(mode="after")
-    def _options_can_follow(self) -> Self:
+    def _options_are_given_once(self) -> Self:
         if self.digits == "three":
             raise ValueError("`digits: three` needs a pre-tokenizer, which only bpe and pa have")
         if self.digits and "split_digits" in self.options:

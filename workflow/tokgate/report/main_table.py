@@ -53,13 +53,16 @@ def main_table(evidence: Evidence, rows: Sequence[Row], baseline: str | None) ->
         "is in parentheses if it may be noise.",
         "Tokens are per sentence, and fertility is tokens per word in languages that have spaces.",
     ]
+    if len(set(evidence.mix.values())) > 1 or list(evidence.mix) != evidence.study:
+        mix = ", ".join(f"{name} {weight:g}" for name, weight in evidence.mix.items())
+        notes.append(f"Tokens and loss are weighted: {mix}.")
     if trial:
         columns, digits = [*columns, "loss"], [*digits, 3]
         notes.append(f"Loss is in bits per byte, for {trial.description}.")
     if any(not evidence.summary[row["tokenizer"]]["lossless"] for row in rows):
-        notes.append(f"{LOSSY} Lossy.")
+        notes.append(f"{LOSSY}Lossy.")
     if confounds:
-        notes.append(f"{CONFOUNDED} Confounded: {'; '.join(confounds)}.")
+        notes.append(f"{CONFOUNDED}Confounded: {'; '.join(confounds)}.")
     return Table(columns, cells, digits, notes)
 
 
@@ -113,7 +116,7 @@ def _measures(evidence: Evidence, rows: Sequence[Row]) -> dict[str, tuple[Measur
         )
 
     found: dict[str, tuple[Measure, int]] = {
-        "tokens_per_sentence": (lambda name: tokens(name) / len(evidence.study) / sentences, 1),
+        "tokens_per_sentence": (lambda name: evidence.mix_totals(name) / sentences, 1),
         "worst_tokens": (lambda name: evidence.totals(name, worst[name]) / sentences, 1),
         "gini": (evidence.ginis, 3),
     }

@@ -147,7 +147,7 @@ def as_latex(table: Table) -> str:
     lines = [rf"\begin{{tabular}}{{{sides}}}", r"\toprule", *lines_of(header), r"\midrule"]
     lines += [*(line for row in rows for line in lines_of(row)), r"\bottomrule", r"\end{tabular}"]
     if table.notes:
-        small = r"\begin{minipage}{\columnwidth}\centering\scriptsize\setlength{\tabcolsep}{2pt}"
+        small = r"\begin{minipage}{\columnwidth}\centering\scriptsize\setlength{\tabcolsep}{3pt}"
         notes = r"\par\smallskip\raggedright " + escape(" ".join(table.notes))
         lines = [small, *lines, notes, r"\end{minipage}"]
     return "".join(f"{line}\n" for line in lines)

@@ -86,7 +86,7 @@ def _languages(evidence: Evidence, rows: Sequence[Row]) -> Table:
             [*map(list, zip(*grid, strict=True))],
         )
     notes = ["Tokens per sentence and their 95% margin, at the sizes of the main table."]
-    notes += [f"{LOSSY} Lossy."] if any(name.endswith(LOSSY) for name in names) else []
+    notes += [f"{LOSSY}Lossy."] if any(name.endswith(LOSSY) for name in names) else []
     cells = [[label, *own] for label, own in zip(labels, grid, strict=True)]
     return Table(header, cells, [1] * len(header), notes)
 
@@ -127,7 +127,8 @@ def _tables(evidence: Evidence) -> Iterator[tuple[str, Table]]:
 def _trials(rows: list[Row]) -> Table:
     cells = [
         (
-            *(trial, own["parameters"], own["tokenizer"], own["flops"] / 1e12, text, language),
+            *(trial, own["parameters"] if own["flops"] else None, own["tokenizer"]),
+            *(own["flops"] / 1e12 or None, text, language),
             *(mean_with_t_interval(losses), "" if own["lossless"] else "lossy, so not comparable"),
         )
         for trial, runs in grouped(rows, "trial").items()

@@ -15,13 +15,14 @@ NOT_QUALITY = (
 )
 NOT_COMPARED = (
     "This ranks cost, not quality: no trial compares this tokenizer's loss with another's of its "
-    "size, with a confidence interval."
+    "size, in all your languages and with a confidence interval."
 )
 TRIAL_CAVEATS = {
     "bigram": "A bigram model only estimates which tokenizer gives the better language model, and "
     "its intervals ignore the corpus sample. Confirm a close call with a decoder's trial.",
     "decoder": "A result for a small model may not hold for a large one.",
 }
+DOMAIN_NOISE = "The confidence intervals do not cover the choice of a domain's documents."
 WITHIN_SIZES = "Losses were compared only within each vocabulary size, and sizes only by compute."
 NOT_RANKED = (
     "Different vocabulary sizes are not ranked against each other, because a larger vocabulary "
@@ -80,6 +81,8 @@ def closing_notes(tables: Tables) -> list[str]:
     notes = [WHAT_COMPUTE_IS] if has_model else []
     if len({row["against"] or row["tokenizer"] for row in choice}) > 1:
         notes.append(NOT_RANKED)
+    if set(choice[0].get("mix") or ()) & {row["domain"] for row in tables.get("domains", [])}:
+        notes.append(DOMAIN_NOISE)
     notes += [caveat for model, caveat in TRIAL_CAVEATS.items() if model in models]
     if has_model and models - {None} and len(list(of_equal_size(choice))) > 1:
         notes.append(WITHIN_SIZES)
@@ -177,7 +180,7 @@ def _details(best: Row, rivals: Sequence[Row], close: Sequence[Row]) -> Iterator
     if rivals[0]["confounds"]:
         yield f"The {following}. This comparison is {rivals[0]['confounds']}."
     elif rivals[0]["cost_ratio_low"] is None:
-        yield f"The {following}. There are too few eval sentences for a confidence interval."
+        yield f"The {following}. There is no confidence interval, for lack of eval sentences."
     elif close:
         gaps = "; ".join(f"{_called(row)} needs {_more(row)}" for row in close[:3])
         yield f"These differences may be noise: {gaps}."

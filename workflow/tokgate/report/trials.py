@@ -1,11 +1,13 @@
 """Summarise a trial, a set of small training runs, as the report's table and its findings."""
 
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from statistics import fmean
 
 from tokgate.analysis.choice import of_equal_size
 from tokgate.analysis.evidence import Evidence
 from tokgate.analysis.losses import TrialLosses
+from tokgate.errors import abbreviated
 from tokgate.numerics.statistics import Estimate
 from tokgate.storage.tables import Row
 
@@ -14,7 +16,7 @@ def summary(rows: Sequence[Row]) -> list[Row]:
     """Return a row for each tokenizer of one trial, the lowest loss first and the lossy ones last.
 
     A row's `cells` map each (text, language) to the bits per byte of every seed. Its `means` are
-    each seed's mean over the languages of the eval text.
+    each seed's bits per byte on the whole eval text.
     """
     found: dict[str, Row] = {}
     for name in dict.fromkeys(row["tokenizer"] for row in rows):
@@ -22,11 +24,16 @@ def summary(rows: Sequence[Row]) -> list[Row]:
         cells: dict[tuple[str, str], list[float]] = {}
         for row in own:
             cells.setdefault((row["text"], row["language"]), []).append(row["bits_per_byte"])
-        by_seed = zip(*(cells[key] for key in cells if key[0] == "eval"), strict=True)
-        found[name] = own[0] | {"cells": cells, "means": [*map(fmean, by_seed)]}
+        scored = groupby((row for row in own if row["text"] == "eval"), lambda row: row["seed"])
+        found[name] = own[0] | {"cells": cells, "means": [_pooled([*each]) for _, each in scored]}
         found[name]["flops"] = fmean(row["flops"] for row in own)
         found[name]["tokens_seen"] = round(fmean(row["tokens_seen"] for row in own))
     return sorted(found.values(), key=lambda own: (not own["lossless"], fmean(own["means"])))
+
+
+def _pooled(rows: Sequence[Row]) -> float:
+    sizes = [row["bits_per_sentence"] / row["bits_per_byte"] for row in rows]
+    return fmean([row["bits_per_byte"] for row in rows], sizes)
 
 
 def spread(values: Sequence[float]) -> str:
@@ -38,7 +45,8 @@ def spread(values: Sequence[float]) -> str:
 def title(rows: list[Row], evidence: Evidence) -> str:
     """Return the heading of one trial, which names its model."""
     trial = TrialLosses(evidence, rows)
-    return f"Trial {trial.name}, with {trial.description}"
+    without = f" and without {abbreviated(trial.unscored)}" if trial.unscored else ""
+    return f"Trial {trial.name}, with {trial.description}{without}"
 
 
 def findings(rows: list[Row], evidence: Evidence) -> list[list[str]]:
@@ -48,7 +56,10 @@ def findings(rows: list[Row], evidence: Evidence) -> list[list[str]]:
     says whether the tokenizer that the token counts favour also made the best model.
     """
     trial = TrialLosses(evidence, rows)
-    ranked = [own["tokenizer"] for own in summary(rows) if own["lossless"]]
+    lossless = {own["tokenizer"] for own in summary(rows) if own["lossless"]}
+    ranked = sorted(
+        filter(lossless.__contains__, trial.tokenizers), key=lambda n: trial.loss(n).value
+    )
     groups = [ranked]
     if trial.is_bigram:
         sizes = of_equal_size([evidence.summary[name] for name in ranked])
@@ -71,7 +82,9 @@ def _findings(trial: TrialLosses, ranked: list[str], evidence: Evidence) -> Iter
     if leaks[best] or leaks[other]:
         standing = "No sound comparison, because eval sentences were seen in training"
     elif ratio.ci_low is None:
-        too_few = "There are too few sentences" if trial.is_bigram else "One seed is not enough"
+        too_few = (
+            "There are too few eval sentences" if trial.is_bigram else "One seed is not enough"
+        )
         standing = f"{too_few} to tell a real difference from noise"
     elif ratio.ci_low <= 1:
         standing = "The difference may be noise"

@@ -96,7 +96,8 @@ def _byte_level_route(document: dict[str, Any]) -> Route:
     escaped = tuple(pattern.replace("\r", r"\r").replace("\n", r"\n") for pattern in patterns)
     if any(name.startswith("superwords") and escaped == (PATTERNS[name],) for name in PATTERNS):
         raise _no_route(
-            "llama.cpp lacks the pattern of `superwords`", f"without them, {USE_QWEN35}"
+            "llama.cpp lacks the pattern of `superwords`",
+            "train without it, and with `split: qwen35`",
         )
     if not (routes := BYTE_LEVEL_ROUTES.get(escaped)):
         raise _no_route("llama.cpp does not have its pre-tokenizer", USE_QWEN35)

@@ -390,7 +390,7 @@ class Training(Model):
         return 12 * self.layers * self.width**2
 
 
-_OF_A_DECODER = {*Training.model_fields, "seeds"}
+_DECODER_KEYS = {*Training.model_fields, "seeds"}
 
 
 class Trial(Training):
@@ -407,13 +407,13 @@ class Trial(Training):
 
     @model_validator(mode="after")
     def _a_bigram_is_not_trained(self) -> Self:
-        if self.model == "bigram" and (given := sorted(self.model_fields_set & _OF_A_DECODER)):
+        if self.model == "bigram" and (given := sorted(self.model_fields_set & _DECODER_KEYS)):
             raise ValueError(f"`{given[0]}` goes with `model: decoder`, not `bigram`")
         return self
 
     @model_serializer(mode="wrap")
     def _only_what_applies(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        omitted = _OF_A_DECODER if self.model == "bigram" else ()
+        omitted = _DECODER_KEYS if self.model == "bigram" else ()
         return {key: value for key, value in serialize(self).items() if key not in omitted}
 
     @property

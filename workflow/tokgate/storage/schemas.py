@@ -165,6 +165,8 @@ SCHEMAS = {
         loss_trial=TEXT,
         loss_model=TEXT,
         seed=INT,
+        mix=pa.list_(TEXT),
+        mix_weights=pa.list_(FLOAT),
     ),
     "extension": _schema(
         tokenizer=TEXT,

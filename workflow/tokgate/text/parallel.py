@@ -12,6 +12,7 @@ from itertools import compress
 from pathlib import Path
 
 from tokgate.errors import TokgateError
+from tokgate.numerics.statistics import FEWEST_SENTENCES
 from tokgate.runtime.progress import log
 from tokgate.runtime.threads import ordered_map
 from tokgate.storage.tables import Row, read_table
@@ -97,13 +98,16 @@ def read_articles(file: TextFile, anchor: Row) -> list[str]:
             f"has {len(anchor['texts'])}; give one article for each, without a header"
         )
     places = [at for at, text in enumerate(anchor["texts"]) if text.strip()]
-    for at in (at for at in places if not side["texts"][at].strip()):
-        raise TokgateError(f"parallel.articles: {_place(side, at)} is blank")
     names = [side["texts"][at].strip() for at in places]
-    if len(set(names)) == len(names):
-        log.warning(
-            f"parallel.articles: no two lines of {file.path} are equal, so it has no effect"
+    if "" in names:
+        raise TokgateError(f"parallel.articles: {_place(side, places[names.index('')])} is blank")
+    if len(set(names)) < FEWEST_SENTENCES:
+        raise TokgateError(
+            f"parallel.articles: {file.path} names {len(set(names))} articles, but a confidence "
+            f"interval needs at least {FEWEST_SENTENCES}"
         )
+    if len(set(names)) == len(names):
+        log.warning(f"parallel.articles: all lines of {file.path} differ, so it has no effect")
     return names
 
 

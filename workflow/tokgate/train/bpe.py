@@ -34,12 +34,12 @@ class BpeSettings(NamedTuple):
     min_frequency: int
     specials: Sequence[str]  # the special tokens, which no merge may produce
     digits: str | None = None
-    superwords: int = 0  # how many of the merges may cross spaces
+    superword_merges: int = 0  # how many of the merges may cross spaces
 
     @property
     def stored_split(self) -> str:
         """The finished tokenizer's pre-tokenizer, which with superwords is the second stage's."""
-        if not self.superwords:
+        if not self.superword_merges:
             return self.split
         is_single = self.digits == "single" or self.split == "qwen35"
         return "superwords, single digits" if is_single else "superwords"
@@ -91,13 +91,13 @@ def learn_merges(
     sizes = [words.length for words in counted[: len(groups)]]
     parity = _parity(steering, len(groups)) if steering else Parity()
     counted = [*map(_as_symbols, _with_sum(counted, len(groups), steering))]
-    first_stage = rules.merges - rules.superwords
+    first_stage = rules.merges - rules.superword_merges
     engine = _engine(counted, len(dev), 256, first_stage, rules, steering is not None)
     del counted, words
     # A special token can clash with a piece both as UTF-8 text and as a string of byte aliases.
     spellings = [form for name in rules.specials for form in (name.encode(), unalias(name))]
     learnt = engine.learn(parity, [form.translate(_SYMBOL_OF_BYTE) for form in spellings if form])
-    if not rules.superwords:
+    if not rules.superword_merges:
         return learnt
     del engine
     samples = [

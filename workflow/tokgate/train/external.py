@@ -54,10 +54,10 @@ def run_program(command: Sequence[str], name: str) -> str:
         for line in io.TextIOWrapper(process.stdout, errors="replace"):
             print(line, end="", file=sys.stderr, flush=True)
             last_lines.extend(filter(None, [line.strip()[:200]]))
-    said = f"; its output ended with: {' | '.join(last_lines)}" if last_lines else ""
+    last_output = f"; its output ended with: {' | '.join(last_lines)}" if last_lines else ""
     if process.returncode:
-        raise TokgateError(f"{name} failed with exit status {process.returncode}{said}")
-    return said
+        raise TokgateError(f"{name} failed with exit status {process.returncode}{last_output}")
+    return last_output
 
 
 def external_merges(

@@ -39,8 +39,8 @@ class Bigram:
         # The lower order counts the distinct tokens that precede each token.
         contexts = np.bincount(following, minlength=size)
         discount = _discount(contexts)
-        spared = discount * np.count_nonzero(contexts) / size
-        self._unigram = (np.maximum(contexts - discount, 0) + spared) / len(self._keys)
+        backoff = discount * np.count_nonzero(contexts) / size
+        self._unigram = (np.maximum(contexts - discount, 0) + backoff) / len(self._keys)
 
     @property
     def tokens(self) -> int:
@@ -58,8 +58,8 @@ class Bigram:
         places = np.minimum(np.searchsorted(self._keys, keys), len(self._keys) - 1)
         counts = np.where(self._keys[places] == keys, self._counts[places], 0)
         totals, lower = self._totals[previous], self._unigram[following]
-        spared = self._discount * self._followers[previous] * lower
-        seen = (np.maximum(counts - self._discount, 0) + spared) / np.maximum(totals, 1)
+        backoff = self._discount * self._followers[previous] * lower
+        seen = (np.maximum(counts - self._discount, 0) + backoff) / np.maximum(totals, 1)
         return np.asarray(np.where(totals > 0, seen, lower))
 
     def bits(self, documents: Sequence[Ids], frame: BosEos) -> Floats:
@@ -107,7 +107,10 @@ def run_bigram(
     def spelt(sets: Sequence[EvalSet]) -> list[str]:
         return [t for each in sets for t in spell(Encoded.of_arrays(each.documents), frame)]
 
-    held_out, holdout = HeldOutText(spelt(data.given)), {text.strip() for text in spelt(data.held)}
+    held_out, holdout = (
+        HeldOutText(spelt(data.eval_sets)),
+        {text.strip() for text in spelt(data.holdouts)},
+    )
 
     def pairs() -> Iterator[Ids]:
         nonlocal skipped
@@ -126,7 +129,7 @@ def run_bigram(
     facts = {"model": "bigram", "tokens_seen": model.tokens, "parameters": model.pairs}
     facts |= {"flops": 0.0, "embedding_parameters": 0, "device": "cpu"}
     rows = []
-    for each in *data.given, *data.held:
+    for each in *data.eval_sets, *data.holdouts:
         bits = model.bits(each.documents, frame)
         rows.append(data.row(each, float(bits.sum()), skipped) | facts)
         if each.text == "eval":

@@ -131,7 +131,7 @@ class HeldOutText:
 class TrialData:
     """The documents that a trial trains on, and the texts that it scores.
 
-    `given` has each language's eval sentences and each domain, and `held` each language's holdout.
+    `eval_sets` has each language's eval sentences and each domain.
     """
 
     def __init__(
@@ -145,8 +145,11 @@ class TrialData:
                 "`tokenizers`"
             )
         first = {name: truncated_for_scoring(own) for name, own in domains.items()}
-        self.given = [*encoded("eval", sentences, documents), *encoded("domain", first, documents)]
-        self.held = [*holdouts(folders, tokenizer)]
+        self.eval_sets = [
+            *encoded("eval", sentences, documents),
+            *encoded("domain", first, documents),
+        ]
+        self.holdouts = [*holdouts(folders, tokenizer)]
 
     def row(self, scored: EvalSet, bits: float, skipped: int) -> Row:
         """Return the columns of trials.parquet that do not depend on the kind of model."""

@@ -31,7 +31,12 @@ def run_trial(
     `sentences`, for each of the `domains`, and for each language's holdout set.
     """
     data = TrialData(tokenizer, folders, sentences, domains)
-    documents, frame, given, held = data.documents, data.documents.frame, data.given, data.held
+    documents, frame, given, held = (
+        data.documents,
+        data.documents.frame,
+        data.eval_sets,
+        data.holdouts,
+    )
     steps, dropped = schedule(
         documents,
         [text for each in given for text in each.texts],
