@@ -12,6 +12,7 @@ from typing import Any
 import yaml
 
 import tokgate
+from held_out import hold_out
 from timing import TOKGATE, Command, compare
 from tokgate.analysis.choice import choose
 from tokgate.analysis.evidence import Evidence
@@ -27,6 +28,18 @@ CODES = {"eng": "en", "deu": "de", "fra": "fr", "arb": "ar", "zho-CN": "zh"}
 TRIES = 20
 
 
+def run_study(config: dict[str, Any], ntrex: Path, scratch: Path) -> None:
+    """Run a study without datasets, which takes its dev and eval sentences from NTREX."""
+    parallel = {
+        split: {"path": f"{ntrex}/{split}/{{lang}}.txt", "codes": CODES}
+        for split in ("dev", "eval")
+    }
+    config = config | {"parallel": parallel, "datasets": {}}
+    (scratch / "study.yaml").write_text(yaml.safe_dump(config))
+    command = [*TOKGATE, "run", "results/gate.parquet", "--configfile", "study.yaml"]
+    subprocess.run(command, cwd=scratch, check=True, stdout=subprocess.DEVNULL)
+
+
 def seeds(corpus: Path, ntrex: Path, scratch: Path) -> None:
     """How often two families that differ only in their corpus's seed are too close to call."""
     names = [f"seed{number}" for number in range(2 * TRIES)]
@@ -35,19 +48,12 @@ def seeds(corpus: Path, ntrex: Path, scratch: Path) -> None:
         "vocab_size": 8192,
         "languages": ["de", "fr", "ar", "zh"],
         "text": {"path": f"{corpus}/{{lang}}.txt"},
-        "parallel": {
-            split: {"path": f"{ntrex}/{split}/{{lang}}.txt", "codes": CODES}
-            for split in ("dev", "eval")
-        },
         "corpora": {
             n: {"mixture": "content", "bytes": "1MB", "seed": i} for i, n in enumerate(names)
         },
         "tokenizers": {name: {"flavor": "bpe", "corpus": name} for name in names},
-        "datasets": {},
     }
-    (scratch / "seeds.yaml").write_text(yaml.safe_dump(config))
-    command = [*TOKGATE, "run", "results/gate.parquet", "--configfile", "seeds.yaml"]
-    subprocess.run(command, cwd=scratch, check=True, stdout=subprocess.DEVNULL)
+    run_study(config, ntrex, scratch)
     kinds = "summary", "sentences", "fertility"
     tables = {kind: read_table(scratch / f"results/{kind}.parquet") for kind in kinds}
     for replicates in 3, 1:
@@ -59,6 +65,29 @@ def seeds(corpus: Path, ntrex: Path, scratch: Path) -> None:
             [said] = advice(choose(Evidence(own, set()), [], None, ()))
             close += said.headline.startswith("Too close to call")
         print(f"{replicates} replicate(s): too close to call in {close} of {TRIES} tries")
+
+
+def superwords(corpus: Path, ntrex: Path, scratch: Path) -> None:
+    """Tokens with and without superwords, on news and on held-out lines of the corpus."""
+    _, held = hold_out([corpus / f"{name}.txt" for name in CODES.values()], scratch)
+    lines = [line for path in held for line in path.read_bytes().decode().split("\n")]
+    config: dict[str, Any] = {
+        "vocab_size": [16384, 65536],
+        "languages": list(CODES.values()),
+        "text": {"path": "train/{lang}.txt"},
+        "corpora": {"five": {"mixture": "temperature", "bytes": "12MB"}},
+        "tokenizers": {
+            flavor + suffix: {"flavor": flavor, "corpus": "five", **setting}
+            for flavor in ("bpe", "pa")
+            for suffix, setting in (("", {}), ("_superwords", {"superwords": 0.1}))
+        },
+    }
+    run_study(config, ntrex, scratch)
+    print(f"{'':<24}{'news':>8}{'Gini':>8}{'held out':>12}")
+    for row in read_table(scratch / "results/summary.parquet"):
+        name, news, gini = row["tokenizer"], row["tokens_per_sentence"], row["gini"]
+        tokens = len(tokgate.load(scratch / "results/tokenizers" / name).encode_flat(lines).ids)
+        print(f"{name:<24}{news:>8.2f}{gini:>8.3f}{tokens:>12,}")
 
 
 def code(corpus: Path, ntrex: Path, scratch: Path) -> None:
@@ -109,7 +138,7 @@ def leaks(corpus: Path, ntrex: Path, scratch: Path) -> None:
 
 
 def main() -> None:
-    benchmarks = {each.__name__: each for each in (seeds, code, leaks)}
+    benchmarks = {each.__name__: each for each in (seeds, superwords, code, leaks)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("benchmark", choices=benchmarks)
     parser.add_argument("corpus", type=Path)

@@ -38,10 +38,12 @@ def train(given: argparse.Namespace, files: list[Path], scratch: Path) -> None:
         "tokgate bpe, o200k": training("bpe", files, size, folder),
         "tokgate pa, gpt2": training("pa", files, size, folder, "--split", "gpt2", *steering),
     }
+    for name in "tokgate bpe, gpt2", "tokgate pa, gpt2":
+        commands[f"{name}, superwords"] = [*commands[name], "--superwords", 0.1]
     first = run(
         commands["tokgate bpe, gpt2"], max(given.cores), NUMBA_CACHE_DIR=str(scratch / "cold")
     )
-    run(commands["tokgate pa, gpt2"], max(given.cores))  # fills the usual cache
+    run(commands["tokgate pa, gpt2, superwords"], max(given.cores))  # fills the usual cache
     if not given.no_peers:
         commands["gigabpe"] = [*PEER, "gigabpe", peer_file, size, *files]
         commands["tokenizers BpeTrainer"] = [*PEER, "bpe", peer_file, size, *files]
