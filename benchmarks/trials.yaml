@@ -29,4 +29,4 @@ datasets:
 
 trials:
   quick: {model: bigram}
-  small: {width: 96, layers: 2, context: 128, steps: 700, seeds: 1, gpu: false}
+  small: {width: 96, layers: 2, context: 128, steps: 700, seeds: 2, gpu: false}
