@@ -26,7 +26,7 @@ tokenizers:
 datasets:  # a sample of the text, packed with every tokenizer and read back
   sample: {bytes_per_language: 10MB, dtype: auto, decontaminate: true}
 
-trials:  # a quick estimate of which tokenizer gives the best model
+trials:  # a quick hint at model quality; only `model: decoder` affects the recommendation
   quick: {model: bigram}
 
 gate:

@@ -84,20 +84,20 @@ def study(**changes):
 
 def test_a_study_from_its_trial_to_a_papers_tables(tmp_path, text, cli, refused, capfd):
     write_lines(tmp_path / "articles.txt", [f"article {number // 5}" for number in range(80)])
-    run_here(new_project(tmp_path, text, study(parallel__articles="articles.txt")), graph.report)
+    contrasts = [{"baseline": "plain@400", "candidate": "lines@400", "languages": ["en"]}]
+    config = study(parallel__articles="articles.txt", gate__contrasts=contrasts)
+    run_here(new_project(tmp_path, text, config), graph.report)
     choice, trials = rows(tmp_path, "choice"), rows(tmp_path, "trials")
-    assert {row["loss_model"] for row in choice if row["family"] != "lossy"} == {"bigram"}
+    assert not any(row["loss_ratio"] for row in choice)
 
-    def loss(name):
-        own = [row for row in trials if row["tokenizer"] == name]
+    def loss(name, language=None):
+        own = [r for r in trials if r["tokenizer"] == name and language in (None, r["language"])]
         bits, size = (sum(sum(r[f"sentence_{n}"]) for r in own) for n in ("bits", "bytes"))
         return bits / size
 
-    for row in (row for row in choice if row["loss_ratio"]):
-        assert row["loss_against"].endswith(f"@{row['vocab_size']}")
-        assert row["loss_ratio"] == pytest.approx(
-            loss(row["tokenizer"]) / loss(row["loss_against"])
-        )
+    [row] = (row for row in rows(tmp_path, "gate") if row["check"] == "loss_ratio")
+    assert row["value"] == pytest.approx(loss("lines@400", "en") / loss("plain@400", "en"))
+    assert row["passed"] is None
 
     print_verdict(tmp_path / "results/gate.parquet", has_trials=True)
     printed, page = capfd.readouterr().out, (tmp_path / "results/report.html").read_text()

@@ -147,19 +147,34 @@ def test_a_clearly_higher_loss_is_passed_over():
     assert "a with 1,000 pieces costs less, but is excluded: in trial t" in words(rows)
 
 
-def test_a_decoder_outranks_a_bigram_but_one_seed_does_not():
-    bigram = {"a": [2.1], "b": [2.0], "c": [2.2]}
-    assert chosen(with_trial(three(), "q", "bigram", **bigram))[0] == ["b@1000"]
-    for decoder, best in ([2.0, 2.1, 2.0], "a@1000"), ([2.0], "b@1000"):
-        found = with_trial(three(), "q", "bigram", **bigram)
-        other = [2.1, 2.0, 2.0][: len(decoder)]
-        best_found, rows = chosen(with_trial(found, "t", a=decoder, b=other))
+def test_a_bigram_does_not_affect_the_recommendation():
+    found = with_trial(three(), "q", "bigram", a=[2.5], b=[2.0], c=[2.2])
+    best, rows = chosen(found)
+    assert (best, rows) == chosen(three()) and words(rows).startswith("Cheapest: a with")
+    *_, cost, hint = closing_notes({"choice": rows, "trials": found.tables["trials"]})
+    assert "add a trial with `model: decoder`" in cost and "only a hint" in hint
+
+
+def with_small_trial(**losses):
+    """The three tokenizers with a trial whose decoder is smaller than `with_trial`'s."""
+    found = with_trial(three(), "q", **{name: [loss] * 2 for name, loss in losses.items()})
+    for row in found.tables["trials"]:
+        row["parameters"] = 10
+    return found
+
+
+def test_a_larger_decoder_outranks_a_smaller_one_but_one_seed_does_not():
+    small = {"a": 2.1, "b": 2.0, "c": 2.2}
+    assert chosen(with_small_trial(**small))[0] == ["b@1000"]
+    for large, best in ([2.0, 2.1, 2.0], "a@1000"), ([2.0], "b@1000"):
+        other = [2.1, 2.0, 2.0][: len(large)]
+        best_found, rows = chosen(with_trial(with_small_trial(**small), "t", a=large, b=other))
         assert best_found == [best]
         assert "in trial q" in rows[2]["passed_over"]
 
 
-def test_a_pair_that_a_decoder_left_open_is_still_compared():
-    found = with_trial(three(), "q", "bigram", a=[2.0], b=[2.1], c=[2.0])
+def test_a_pair_that_the_larger_decoder_left_open_is_still_compared():
+    found = with_small_trial(a=2.0, b=2.1, c=2.0)
     rows = chosen(with_trial(found, "t", a=[2.0, 2.1], b=[2.1, 2.0]))[1]
     assert rows[1]["passed_over"].endswith("5.0% above that of c@1000")
 
@@ -177,12 +192,12 @@ def test_the_loss_weighs_content_and_needs_every_language():
 
 
 def test_a_loss_that_is_not_comparable_rules_nothing_out():
-    found = with_trial(three(), "q", "bigram", a=[2.1], b=[1.0], c=[1.5])
+    found = with_small_trial(a=2.1, b=1.0, c=1.5)
     found.summary["b@1000"]["lossless"] = False
     found.summary["c@1000"]["vocab_size"] = 2000
     best, rows = chosen(found, MODEL)
     assert best == ["a@1000"] and not any(row["passed_over"] for row in rows)
-    assert "no trial compares" in closing_notes({"choice": rows, "trials": [{}]})[-1]
+    assert "no decoder trial compares" in closing_notes({"choice": rows, "trials": [{}]})[-1]
 
 
 def test_a_domain_weighs_as_many_bytes_as_the_anchors_sentences():

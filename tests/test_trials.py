@@ -198,7 +198,14 @@ def test_every_tokenizer_gets_a_finding():
         ),
         (
             {"gate__contrasts": [{"baseline": "uni", "candidate": "pa", "max_loss_ratio": 1}]},
-            "no trial has both uni and pa",
+            "no trial with `model: decoder` has both uni and pa",
+        ),
+        (
+            {
+                "trials": {"t": {"model": "bigram"}},
+                "gate__contrasts": [{"baseline": "uni", "candidate": "pa", "max_loss_ratio": 1}],
+            },
+            "no trial with `model: decoder` has both uni and pa",
         ),
     ],
 )

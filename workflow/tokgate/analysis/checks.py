@@ -219,7 +219,7 @@ def _contrast_rows(contrast: Contrast, evidence: Evidence) -> Iterator[Row]:
 @check(
     comparison="an upper confidence bound of at most",
     remedy="The trial does not show that the candidate gives a good enough model. If only the "
-    "upper end of the confidence interval is above the limit, give a decoder more `seeds`. If "
+    "upper end of the confidence interval is above the limit, give the trial more `seeds`. If "
     "eval sentences were seen in training, set `decontaminate: true` on the corpus and under "
     "`parallel`.",
 )
@@ -227,8 +227,8 @@ def loss_ratio(evidence: Evidence, limit: float | None) -> Iterator[Row]:
     """Check each contrast's ratio of the candidate's bits per byte to the baseline's in trials.
 
     The limit is the contrast's own `max_loss_ratio`. The check also fails if either tokenizer is
-    lossy, or has seen the eval sentences in training. A bigram is judged only if no decoder's
-    trial has both tokenizers.
+    lossy, or has seen the eval sentences in training. A bigram's ratio is listed, but is not
+    judged.
     """
     trials = rows_by_trial(evidence.tables.get("trials", []))
     for rows, contrast in product(trials, evidence.contrasts):
@@ -252,11 +252,7 @@ def loss_ratio(evidence: Evidence, limit: float | None) -> Iterator[Row]:
             row = {"tokenizer": sides[0], "baseline": sides[1], "language": language}
             row["note"] = "; ".join([size, *doubts])
             passed = not doubts and (ratio.ci_high or ratio.value) <= (contrast.max_loss_ratio or 0)
-            outranked = trial.is_bigram and any(
-                each[0].get("model") != "bigram" and set(sides) <= {r["tokenizer"] for r in each}
-                for each in trials
-            )
-            yield _judged(row | ratio._asdict(), contrast.max_loss_ratio, passed, outranked)
+            yield _judged(row | ratio._asdict(), contrast.max_loss_ratio, passed, trial.is_bigram)
 
 
 @check(

@@ -24,8 +24,9 @@ def choose(
 
     With a `model`, cost is the training compute per sentence. Without one, it is tokens per
     sentence, and only tokenizers of about the same vocabulary size are compared. The `references`
-    are imported tokenizers, which are never recommended. Nor is a tokenizer whose loss in a trial
-    is clearly above that of another of its size.
+    are imported tokenizers, which are never recommended. Nor is a tokenizer whose decoder has a
+    clearly higher loss than that of another of its size. A bigram's loss has no say, because it
+    ranks tokenizers too differently from a decoder's (see docs/measurements.md).
     """
     evidence = evidence.weighted(model.weights if model else None)
     reasons = _passed_over(evidence, gate, references)
@@ -58,7 +59,7 @@ def choose(
             row["embedding_parameters"] = model.width * size * (1 if model.tied else 2)
             costs[name] = per_token * tokens
         rows.append(row)
-    trials = trials_by_rank(evidence)
+    trials = [trial for trial in trials_by_rank(evidence) if not trial.is_bigram]
     for group in of_equal_size(rows):
         _compare_losses(evidence, group, trials)
     groups = [rows] if model else list(of_equal_size(rows))
@@ -117,7 +118,6 @@ def _compare_losses(
             if is_worse or "loss_ratio" not in row:
                 row |= zip(("loss_ratio", "loss_ratio_low", "loss_ratio_high"), ratio, strict=True)
                 row |= {"loss_against": best, "loss_trial": trial.name}
-                row["loss_model"] = "bigram" if trial.is_bigram else "decoder"
             if is_worse:
                 reason = (
                     f"{IN_TRIAL} {trial.name}, with {trial.description}, its loss is "

@@ -341,10 +341,12 @@ class Study(Model):
 
     def _require_trial(self, contrast: Contrast, key: str) -> None:
         both = {contrast.baseline, contrast.candidate}
-        trials = [each for each in self.trials.values() if both <= set(each.tokenizers or ())]
+        decoders = (each for each in self.trials.values() if each.model == "decoder")
+        trials = [each for each in decoders if both <= set(each.tokenizers or ())]
         if not trials:
             raise ValueError(
-                f"{key}: no trial has both {contrast.baseline} and {contrast.candidate}"
+                f"{key}: no trial with `model: decoder` has both {contrast.baseline} and "
+                f"{contrast.candidate}"
             )
         scored = sorted({language for each in trials for language in self.scored_in(each)})
         require_known(contrast.languages or (), scored, key, "languages that its trials train on")

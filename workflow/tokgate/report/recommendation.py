@@ -10,18 +10,18 @@ from tokgate.analysis.gate import checked, failures
 from tokgate.storage.tables import Row, Tables
 
 NOT_QUALITY = (
-    "This ranks cost, not quality: token counts do not say how good a trained model will be. For "
-    "an estimate in seconds, add `trials: {quick: {model: bigram}}` to the config."
+    "This ranks cost, not quality: token counts do not say how good a trained model will be. To "
+    "take quality into account, add a trial with `model: decoder` under `trials` in the config."
 )
 NOT_COMPARED = (
-    "This ranks cost, not quality: no trial compares this tokenizer's loss with another's of its "
-    "size, in all your languages and with a confidence interval."
+    "This ranks cost, not quality: no decoder trial compares this tokenizer's loss with that of "
+    "another of its size, in all your languages and with a confidence interval."
 )
-TRIAL_CAVEATS = {
-    "bigram": "A bigram model only estimates which tokenizer gives the better language model, and "
-    "its intervals ignore the corpus sample. Confirm a close call with a decoder's trial.",
-    "decoder": "A result for a small model may not hold for a large one.",
-}
+SMALL_MODEL = "A result for a small model may not hold for a large one."
+BIGRAM_IS_A_HINT = (
+    "A bigram model's loss is only a hint. It often ranks tokenizers differently from a decoder's, "
+    "so it does not affect the recommendation."
+)
 DOMAIN_NOISE = "The confidence intervals do not cover the choice of a domain's documents."
 WITHIN_SIZES = "Losses were compared only within each vocabulary size, and sizes only by compute."
 NOT_RANKED = (
@@ -77,17 +77,22 @@ def closing_notes(tables: Tables) -> list[str]:
     choice = tables["choice"]
     if all(row["passed_over"] for row in choice):
         return [NONE_QUALIFIES]
-    has_model, models = choice[0]["flops_per_sentence"], {row.get("loss_model") for row in choice}
+    has_model = choice[0]["flops_per_sentence"]
+    has_losses = any(row.get("loss_trial") for row in choice)
+    models = {row.get("model") or "decoder" for row in tables.get("trials", [])}
     notes = [WHAT_COMPUTE_IS] if has_model else []
     if len({row["against"] or row["tokenizer"] for row in choice}) > 1:
         notes.append(NOT_RANKED)
     if set(choice[0].get("mix") or ()) & {row["domain"] for row in tables.get("domains", [])}:
         notes.append(DOMAIN_NOISE)
-    notes += [caveat for model, caveat in TRIAL_CAVEATS.items() if model in models]
-    if has_model and models - {None} and len(list(of_equal_size(choice))) > 1:
+    if has_losses:
+        notes.append(SMALL_MODEL)
+    if has_losses and has_model and len(list(of_equal_size(choice))) > 1:
         notes.append(WITHIN_SIZES)
-    if models == {None} or any(row["recommended"] and not row["loss_model"] for row in choice):
-        notes.append(NOT_COMPARED if tables.get("trials") else NOT_QUALITY)
+    if not has_losses or any(row["recommended"] and not row["loss_trial"] for row in choice):
+        notes.append(NOT_COMPARED if "decoder" in models else NOT_QUALITY)
+    if "bigram" in models:
+        notes.append(BIGRAM_IS_A_HINT)
     return notes
 
 
@@ -111,7 +116,7 @@ def _advice(best: Row, group: Sequence[Row]) -> Advice:
     what = "the least compute" if best["flops_per_sentence"] else "the fewest tokens"
     if _cheaper(others):
         what += " among the tokenizers that qualify"
-    trial = best.get("loss_model") and f"trial {best['loss_trial']} (a {best['loss_model']} model)"
+    trial = best.get("loss_trial") and f"trial {best['loss_trial']}"
     lost = [row for row in others if (row["passed_over"] or "").startswith(IN_TRIAL)]
     if trial and lost and not rivals:
         standing = "best choice"

@@ -335,8 +335,8 @@ class Contrast(Model):
     """A comparison of a candidate tokenizer with a baseline, with optional limits for the gate.
 
     `min_ratio` is a lower limit on the baseline's tokens divided by the candidate's.
-    `max_loss_ratio` is an upper limit on the candidate's bits per byte in a trial divided by the
-    baseline's.
+    `max_loss_ratio` is an upper limit on the candidate's bits per byte in a decoder trial divided
+    by the baseline's.
     """
 
     baseline: Name

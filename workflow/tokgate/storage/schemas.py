@@ -163,7 +163,6 @@ SCHEMAS = {
         loss_ratio_high=FLOAT,
         loss_against=TEXT,
         loss_trial=TEXT,
-        loss_model=TEXT,
         seed=INT,
         mix=pa.list_(TEXT),
         mix_weights=pa.list_(FLOAT),
