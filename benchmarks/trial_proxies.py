@@ -19,6 +19,10 @@ def measures(results: Path, text: str) -> pd.DataFrame:
     losses = totals["bits"] / totals["bytes"]
     table = table.join(losses).assign(tokens=table["tokens_per_sentence"])
     table["renyi"] = -table["renyi_efficiency"]
+    by_seed = trials[trials["model"] == "decoder"].pivot_table(
+        ["bits", "bytes"], "tokenizer", "seed"
+    )
+    table = table.join((by_seed["bits"] / by_seed["bytes"]).add_prefix("seed"))
     return table.assign(languages=" ".join(sorted(set(trials["language"]))))
 
 
@@ -34,6 +38,8 @@ def main() -> None:
     correlations = groups[columns].apply(lambda rows: rows.rank().corr()["decoder"].drop("decoder"))
     print("Spearman's rank correlation with the decoder's loss")
     print(correlations.round(2), correlations.mean().round(2), sep="\n")
+    seeds = groups[["seed1", "seed2"]].apply(lambda rows: rows.rank().corr().iloc[0, 1])
+    print("\nThe same between the first two seeds", seeds.round(2), sep="\n")
 
 
 if __name__ == "__main__":
