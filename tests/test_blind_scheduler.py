@@ -42,6 +42,7 @@ EDITS = {
     "list_remote": ("listings/", NEW_VERSION),
     "hash_local": ("hashes/", NEW_VERSION),
     "parallel": ("parallel/eval.parquet", {"parallel__eval__exclude": ["nan"]}),
+    "articles": ("articles.parquet", {"parallel__articles": "./articles.txt"}),
     "domain": ("domains/listed.parquet", {"domains__listed__separator": "."}),
     "premiums": ("premiums.parquet", {"languages": ["ar", "en", "zh"]}, "parallel"),
     "corpus": ("corpora/c", {"corpora__c__bytes": "20kB"}),
@@ -55,6 +56,7 @@ EDITS = {
     "blend": ("packed/big/t/blend.parquet", {"datasets__big__weights__en": 3}),
     "export": ("packed/big/t/transformers", NEW_VERSION),
     "trial": ("trials/quick/t/1.parquet", {"trials__quick__steps": 3}),
+    "bigram": ("trials/quick/t/bigram.parquet", NEW_VERSION),
     "measure": ("measures/t", {"parallel__all_languages": True}),
     "measures": (f"{MEASURED[0]}.parquet", {"tokenizers__theirs": None, "gate": {}}),
     "table": ("packed.parquet", {"datasets__sample__gate": False}),
@@ -70,11 +72,13 @@ def test_every_step_under_a_gate_is_tried():
 
 @pytest.fixture(scope="module")
 def config(text):
-    return lambda: every_step_config(f"file://{text}/eval/no.txt", "theirs")
+    url = f"file://{text}/eval/no.txt"
+    return lambda: edited(every_step_config(url, "theirs"), parallel__articles="articles.txt")
 
 
 def build(folder, text, trained, config):
     shutil.copytree(trained("bpe"), new_project(folder, text, config) / "theirs")
+    write_lines(folder / "articles.txt", [str(number // 4) for number in range(80)])
     run_here(folder, graph.pack)
     return folder
 
@@ -106,10 +110,15 @@ def overlook(step, folder, config, cli, monkeypatch):
     assert [reason for reason in outdated(Path(GATE)) if f"results/{result}" in reason]
 
 
-@pytest.mark.parametrize("step", [step for step in EDITS if step != "trial"])
+@pytest.mark.parametrize("step", [step for step in EDITS if step not in ("trial", "bigram")])
 def test_an_overlooked_job_leaves_no_verdict(built, config, tmp_path, cli, monkeypatch, step):
     shutil.copytree(built, tmp_path, dirs_exist_ok=True)
     overlook(step, tmp_path, config(), cli, monkeypatch)
+
+
+def test_an_overlooked_bigram_leaves_no_verdict(tmp_path, text, trained, config, cli, monkeypatch):
+    config = edited(config(), trials={"quick": {"model": "bigram", "tokenizers": ["t"]}})
+    overlook("bigram", build(tmp_path, text, trained, config), config, cli, monkeypatch)
 
 
 @pytest.mark.peers
