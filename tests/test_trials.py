@@ -231,7 +231,7 @@ def test_bits_by_hand(monkeypatch):
     monkeypatch.setattr(loop, "logits", lambda _, ids: odds.expand(*ids.shape, 4))
     documents = [np.array([1, 0, 0, 3, 2]), np.array([1, 0, 2])]
     for context in 2, 9:
-        found = loop.bits({"embeddings": odds}, documents, BOTH, context)
+        found = loop.bits({"embeddings": odds[:, None]}, documents, BOTH, context)
         assert found == pytest.approx((1 + 1 + 3 + 2) + (1 + 2))
 
 
@@ -335,7 +335,7 @@ def test_a_trial_in_the_workflow(tmp_path, text):
     new_project(tmp_path, text, config)
     done = tokgate(tmp_path, "run", status=1)
     assert "FAILED loss_ratio (u against t, en)" in done.stdout
-    assert "torch found no GPU" in done.stdout + done.stderr
+    assert "torch found no GPU" in done.stdout
     kinds = Counter(row["text"] for row in rows(tmp_path, "trials"))
     assert kinds == {"eval": 4, "holdout": 4, "domain": 2}
     assert "a model with 12,288 parameters" in (tmp_path / "results/report.html").read_text()
