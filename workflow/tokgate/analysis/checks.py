@@ -15,12 +15,12 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import Field
 
 from tokgate.analysis.evidence import UNEQUAL, Evidence
-from tokgate.analysis.losses import TrialLosses, rows_by_trial
+from tokgate.analysis.losses import TrialLosses
 from tokgate.errors import TokgateError
 from tokgate.numerics.statistics import Estimate
 from tokgate.settings.fields import Positive, Share
 from tokgate.settings.stages import Contrast
-from tokgate.storage.tables import Row
+from tokgate.storage.tables import Row, grouped
 
 HIGH_END_NOTE = "with replicates, the limit applies to the upper end of the confidence interval"
 LOSSY_NOTE = "the model's loss is not comparable, because a tokenizer is lossy"
@@ -230,7 +230,7 @@ def loss_ratio(evidence: Evidence, limit: float | None) -> Iterator[Row]:
     lossy, or has seen the eval sentences in training. A bigram's ratio is listed, but is not
     judged.
     """
-    trials = rows_by_trial(evidence.tables.get("trials", []))
+    trials = grouped(evidence.tables.get("trials", []), "trial").values()
     for rows, contrast in product(trials, evidence.contrasts):
         sides = contrast.candidate, contrast.baseline
         own = [row for row in rows if row["tokenizer"] in sides]

@@ -1,12 +1,10 @@
 """Comparing tokenizers by the loss of the models that a trial trained on them."""
 
-from collections.abc import Iterable
-
 import numpy as np
 
 from tokgate.analysis.evidence import Evidence
 from tokgate.numerics.statistics import Estimate, Floats, mean_with_t_interval
-from tokgate.storage.tables import Row
+from tokgate.storage.tables import Row, grouped
 
 
 class TrialLosses:
@@ -90,16 +88,7 @@ class TrialLosses:
 
 def trials_by_rank(evidence: Evidence) -> list[TrialLosses]:
     """Return the trials that score the whole mix: decoders from the largest, and then bigrams."""
-    found = [
-        TrialLosses(evidence, rows) for rows in rows_by_trial(evidence.tables.get("trials", []))
-    ]
+    by_trial = grouped(evidence.tables.get("trials", []), "trial")
+    found = [TrialLosses(evidence, rows) for rows in by_trial.values()]
     whole = (trial for trial in found if not trial.unscored)
     return sorted(whole, key=lambda trial: (-trial.parameters, trial.name))
-
-
-def rows_by_trial(rows: Iterable[Row]) -> list[list[Row]]:
-    """Return the rows of trials.parquet in a list for each trial."""
-    groups: dict[str, list[Row]] = {}
-    for row in rows:
-        groups.setdefault(row["trial"], []).append(row)
-    return list(groups.values())

@@ -48,7 +48,7 @@ def adapt(
     if bool(input) == bool(settings.tokenizer):
         raise TokgateError("give either --input or --tokenizer")
     if dev and not settings.add:
-        raise TokgateError("--dev shares out the new pieces, so it needs --add")
+        raise TokgateError("--dev divides the new pieces among the languages, so it needs --add")
     paths = [each or [] for each in (input, dev, protect, eval)]
     reading.require_used(*paths)
     texts, parallel, protected, held_out = map(reading.files, paths)

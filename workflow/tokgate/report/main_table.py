@@ -9,8 +9,8 @@ from tokgate.analysis.losses import TrialLosses, trials_by_rank
 from tokgate.errors import TokgateError, abbreviated
 from tokgate.numerics.statistics import Estimate, Floats, resampled_renyi
 from tokgate.report.markup import Cell, Compared, Table
-from tokgate.report.page import SPACELESS_CHARS_PER_WORD, grouped
-from tokgate.storage.tables import Row
+from tokgate.report.page import SPACELESS_CHARS_PER_WORD
+from tokgate.storage.tables import Row, grouped
 
 LOSSY, CONFOUNDED = "†", "‡"
 Measure = Callable[[str], Floats]  # gives a tokenizer's figure, in the layout of `Evidence.totals`

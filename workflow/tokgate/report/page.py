@@ -23,7 +23,7 @@ from tokgate.report.figures import RatioScale
 from tokgate.report.recommendation import advice, closing_notes, freeze_commands
 from tokgate.storage.atomic import write_atomic
 from tokgate.storage.schemas import SCHEMAS
-from tokgate.storage.tables import Row, Tables, folder_of, read_table
+from tokgate.storage.tables import Row, Tables, folder_of, grouped, read_table
 
 PAGE = "report.html"
 FEW_LANGUAGES = 12  # a list of up to this many rows is shown in full, without a collapsed part
@@ -102,18 +102,6 @@ def _doubts(mixtures: Sequence[Row], replicated: bool) -> list[str]:
         for corpus, rows in grouped(mixtures, "corpus").items()
         for warning in corpus_warnings(rows, replicated)
     ]
-
-
-def grouped(rows: Iterable[Row], *keys: str) -> dict[Any, list[Row]]:
-    """Group rows by the values of `keys`, in order of first appearance.
-
-    A group's key is the value itself for one column, and a tuple for several.
-    """
-    groups: dict[Any, list[Row]] = {}
-    for row in rows:
-        values = tuple(row[key] for key in keys)
-        groups.setdefault(values if len(keys) > 1 else values[0], []).append(row)
-    return groups
 
 
 def shade(parity: float) -> str:

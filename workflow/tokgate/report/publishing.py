@@ -12,12 +12,11 @@ from tokgate.report import figures, trials
 from tokgate.report.families import by_family
 from tokgate.report.main_table import LOSSY, for_print, main_table, one_of_each_family
 from tokgate.report.markup import FORMATS, Compared, Table
-from tokgate.report.page import grouped
 from tokgate.report.recommendation import advice
 from tokgate.report.wording import caveats
 from tokgate.runtime.progress import log
 from tokgate.settings.stages import DEFAULT_SEED
-from tokgate.storage.tables import Row, Tables, read_table
+from tokgate.storage.tables import Row, Tables, grouped, read_table
 
 _KINDS = ("gate", "choice", "summary", "sentences", "domains", "convergence", "rounds")
 _OPTIONAL_KINDS = ("fertility", "leaks", "extension", "allocation", "articles")
@@ -69,26 +68,26 @@ def publishable(
 
 def _languages(evidence: Evidence, rows: Sequence[Row]) -> Table:
     """Return tokens per sentence with a column for each language, or a row if there are many."""
-
-    def cell(name: str, language: str) -> Estimate:
-        tokens = evidence.totals(name, language) / evidence.sentence_totals
-        return evidence.bootstrap.estimate(tokens)
-
     languages = evidence.study
     lossy = {name for name, row in evidence.summary.items() if not row["lossless"]}
     names = [row["family"] + (LOSSY if row["tokenizer"] in lossy else "") for row in rows]
-    grid = [[Compared(cell(row["tokenizer"], each), None) for each in languages] for row in rows]
+    grid = [
+        [Compared(_tokens(evidence, row["tokenizer"], each), None) for each in languages]
+        for row in rows
+    ]
     header, labels = ["Family", *languages], names
     if len(languages) > max(MAX_LANGUAGE_COLUMNS, len(rows)):
-        header, labels, grid = (
-            ["Language", *names],
-            languages,
-            [*map(list, zip(*grid, strict=True))],
-        )
+        header, labels = ["Language", *names], languages
+        grid = [list(column) for column in zip(*grid, strict=True)]
     notes = ["Tokens per sentence and their 95% margin, at the sizes of the main table."]
     notes += [f"{LOSSY}Lossy."] if any(name.endswith(LOSSY) for name in names) else []
     cells = [[label, *own] for label, own in zip(labels, grid, strict=True)]
     return Table(header, cells, [1] * len(header), notes)
+
+
+def _tokens(evidence: Evidence, name: str, language: str) -> Estimate:
+    """Estimate a tokenizer's tokens per sentence in one language."""
+    return evidence.bootstrap.estimate(evidence.totals(name, language) / evidence.sentence_totals)
 
 
 def _estimate(row: Row, value: str = "value", ends: str = "ci") -> Estimate:
@@ -104,9 +103,7 @@ def _tables(evidence: Evidence) -> Iterator[tuple[str, Table]]:
     for each in tables["choice"]:
         name, label = each["tokenizer"], (each["family"], each["vocab_size"])
         for language in evidence.languages:
-            tokens = evidence.bootstrap.estimate(
-                evidence.totals(name, language) / evidence.sentence_totals
-            )
+            tokens = _tokens(evidence, name, language)
             languages.append((*label, language, tokens, _estimate(parity[name, language])))
         for domain in grouped(tables["domains"], "domain"):
             rates = [by_domain[n, domain][0]["bytes_per_token"] for n in evidence.replicates[name]]

@@ -185,7 +185,7 @@ def _details(best: Row, rivals: Sequence[Row], close: Sequence[Row]) -> Iterator
     if rivals[0]["confounds"]:
         yield f"The {following}. This comparison is {rivals[0]['confounds']}."
     elif rivals[0]["cost_ratio_low"] is None:
-        yield f"The {following}. There is no confidence interval, for lack of eval sentences."
+        yield f"The {following}. There are too few eval sentences for a confidence interval."
     elif close:
         gaps = "; ".join(f"{_called(row)} needs {_more(row)}" for row in close[:3])
         yield f"These differences may be noise: {gaps}."

@@ -10,7 +10,6 @@ from rich.table import Table
 from tokgate.analysis.checks import CHECKS
 from tokgate.analysis.evidence import stored_evidence
 from tokgate.analysis.gate import checked, failures
-from tokgate.analysis.losses import rows_by_trial
 from tokgate.errors import abbreviated
 from tokgate.report import trials
 from tokgate.report.families import by_family
@@ -25,7 +24,7 @@ from tokgate.report.wording import (
     outcome,
     unk_footnote_mark,
 )
-from tokgate.storage.tables import Row, Tables, read_table
+from tokgate.storage.tables import Row, Tables, grouped, read_table
 
 MAX_LANGUAGE_COLUMNS = 8
 MAX_FAILURES = 20
@@ -198,7 +197,7 @@ def print_tables(tables: Tables, *, every_language: bool = False) -> None:
         plain_console().print(*lines, sep="\n")
     if tables.get("choice"):
         plain_console().print(*closing_notes(tables), sep="\n")
-    for rows in rows_by_trial(tables.get("trials", [])):
+    for rows in grouped(tables.get("trials", []), "trial").values():
         for first, *_ in trials.findings(rows, evidence):
             plain_console().print(f"{trials.title(rows, evidence)}. {first}")
 
@@ -247,8 +246,8 @@ def print_audit(rows: Sequence[Row]) -> None:
 def print_scores(rows: Sequence[Row]) -> None:
     """Print each model's bits per byte on each text, and its change from the first model's."""
     lines = []
-    for text in dict.fromkeys(row["text"] for row in rows):
-        first, *others = own = [row for row in rows if row["text"] == text]
+    for text, own in grouped(rows, "text").items():
+        first, *others = own
         changes = [f"{row['bits_per_byte'] / first['bits_per_byte'] - 1:+.1%}" for row in others]
         for row, change in zip(own, ["", *changes], strict=True):
             counts = f"{row['bytes']:,}", f"{row['tokens']:,}", f"{row['bits_per_byte']:.3f}"

@@ -1,7 +1,6 @@
 """Summarise a trial, a set of small training runs, as the report's table and its findings."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
 from statistics import fmean
 
 from tokgate.analysis.choice import of_equal_size
@@ -9,7 +8,7 @@ from tokgate.analysis.evidence import Evidence
 from tokgate.analysis.losses import TrialLosses
 from tokgate.errors import abbreviated
 from tokgate.numerics.statistics import Estimate
-from tokgate.storage.tables import Row
+from tokgate.storage.tables import Row, grouped
 
 
 def summary(rows: Sequence[Row]) -> list[Row]:
@@ -19,13 +18,13 @@ def summary(rows: Sequence[Row]) -> list[Row]:
     each seed's bits per byte on the whole eval text.
     """
     found: dict[str, Row] = {}
-    for name in dict.fromkeys(row["tokenizer"] for row in rows):
-        own = sorted((row for row in rows if row["tokenizer"] == name), key=lambda r: r["seed"])
+    for name, own in grouped(rows, "tokenizer").items():
+        own.sort(key=lambda row: row["seed"])
         cells: dict[tuple[str, str], list[float]] = {}
         for row in own:
             cells.setdefault((row["text"], row["language"]), []).append(row["bits_per_byte"])
-        scored = groupby((row for row in own if row["text"] == "eval"), lambda row: row["seed"])
-        found[name] = own[0] | {"cells": cells, "means": [_pooled([*each]) for _, each in scored]}
+        scored = grouped((row for row in own if row["text"] == "eval"), "seed").values()
+        found[name] = own[0] | {"cells": cells, "means": [_pooled(each) for each in scored]}
         found[name]["flops"] = fmean(row["flops"] for row in own)
         found[name]["tokens_seen"] = round(fmean(row["tokens_seen"] for row in own))
     return sorted(found.values(), key=lambda own: (not own["lossless"], fmean(own["means"])))

@@ -29,9 +29,8 @@ class Route(NamedTuple):
     pre: str
     ignore_merges: bool = False  # whether llama.cpp looks up a whole word before it merges
     adds_a_space: bool = False
-    why_unproven: str | None = (
-        None  # why only a real llama-tokenize can tell whether the ids are equal
-    )
+    # Why only a real llama-tokenize can tell whether the ids are equal.
+    why_unproven: str | None = None
 
     @property
     def name(self) -> str:

@@ -26,9 +26,8 @@ Known = set[str] | None  # languages, or None if a dry run would need the networ
 
 def check_study(study: Study, root: Path, jobs: Collection[Node], may_fetch: bool) -> None:
     """Refuse missing files and languages, for a run that includes these jobs."""
-    if any(t.model == "decoder" for t in study.trials.values()) and not importlib.util.find_spec(
-        "torch"
-    ):
+    needs_torch = any(trial.model == "decoder" for trial in study.trials.values())
+    if needs_torch and not importlib.util.find_spec("torch"):
         raise TokgateError("trials: PyTorch is not installed; run pip install 'tokgate[trial]'")
     if (articles := study.parallel.articles) and not Path(articles).expanduser().is_file():
         raise TokgateError(f"parallel.articles: {articles} is not a local file")

@@ -25,6 +25,18 @@ Tables = dict[str, list[Row]]  # by kind
 _NUMBER_CODES = {pa.int64(): "q", pa.float64(): "d"}
 
 
+def grouped(rows: Iterable[Row], *keys: str) -> dict[Any, list[Row]]:
+    """Group rows by the values of `keys`, in order of first appearance.
+
+    A group's key is the value itself for one column, and a tuple for several.
+    """
+    groups: dict[Any, list[Row]] = {}
+    for row in rows:
+        values = tuple(row[key] for key in keys)
+        groups.setdefault(values if len(keys) > 1 else values[0], []).append(row)
+    return groups
+
+
 def arrow_table(schema: pa.Schema, columns: Mapping[str, Any]) -> pa.Table:
     """Build an Arrow table from its columns' values, whose names must be exactly the schema's."""
     if wrong := sorted(columns.keys() ^ set(schema.names)):

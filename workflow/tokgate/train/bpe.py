@@ -6,7 +6,6 @@ byte aliases, which are the printable characters that GPT-2 uses for bytes, such
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import count
 from typing import NamedTuple
 
@@ -73,10 +72,9 @@ def learn_merges(
     Plain BPE takes one group of files. With `steering`, each group is a language, and a tie between
     languages goes to the first.
     """
-    texts = [partial(all_training_blocks, files) for files in groups]
     dev = [list(blocks) for blocks in steering.dev.values()] if steering else []
     counted = count_words(
-        [*(text() for text in texts), *dev], rules.split, rules.keep_newlines, threads
+        [*map(all_training_blocks, groups), *dev], rules.split, rules.keep_newlines, threads
     )
     if rules.digits:
         counted = [with_digits_apart(words, DIGITS[rules.digits]) for words in counted]
@@ -101,8 +99,8 @@ def learn_merges(
         return learnt
     del engine
     samples = [
-        sampled(text(), SAMPLE_BYTES / len(sizes) / size)
-        for text, size in zip(texts, sizes, strict=True)
+        sampled(all_training_blocks(files), SAMPLE_BYTES / len(sizes) / size)
+        for files, size in zip(groups, sizes, strict=True)
     ]
     chunks = count_words([*samples, *dev], rules.stored_split, rules.keep_newlines, threads)
     return _with_superwords(

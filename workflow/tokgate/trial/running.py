@@ -31,12 +31,8 @@ def run_trial(
     `sentences`, for each of the `domains`, and for each language's holdout set.
     """
     data = TrialData(tokenizer, folders, sentences, domains)
-    documents, frame, given, held = (
-        data.documents,
-        data.documents.frame,
-        data.eval_sets,
-        data.holdouts,
-    )
+    documents, frame = data.documents, data.documents.frame
+    given, held = data.eval_sets, data.holdouts
     steps, dropped = schedule(
         documents,
         [text for each in given for text in each.texts],
@@ -53,7 +49,7 @@ def run_trial(
     device = "cuda" if settings.gpu and torch.cuda.is_available() else "cpu"
     if settings.gpu and device == "cpu":
         log.warning(
-            "torch found no GPU, so the trial runs on the CPU; set `gpu: false` to mean that"
+            "torch found no GPU, so the trial runs on the CPU; set `gpu: false` to silence this"
         )
     drawn = initial_weights(settings, tokenizer.vocab_size, int(digest(seed), 16) % 2**63)
     weights = {name: tensor.to(device) for name, tensor in drawn.items()}

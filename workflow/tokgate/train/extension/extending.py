@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -66,36 +67,24 @@ def extend(
 ) -> dict[str, bytes]:
     """Extend `base` with pieces learnt from `text`, and return the new folder's files by name.
 
-    The `protect` text keeps its tokenization, and so then does the chat template. The folder
-    includes new_pieces.parquet, which lists the new pieces under the tokenizer's `name`.
+    The `protect` text keeps its tokenization. If there is any, so does the chat template. The
+    folder includes new_pieces.parquet, which lists the new pieces under the tokenizer's `name`.
     """
-    if not protect or settings.method == "harvest":
-        return _extended_files(base, settings, text, protect, name, meta, seed, threads)
-    with files_to_protect(base, protect) as all_protected:
-        return _extended_files(base, settings, text, all_protected, name, meta, seed, threads)
-
-
-def _extended_files(
-    base: Tokenizer,
-    settings: Extension,
-    text: NewText,
-    protect: Sequence[TextFile],
-    name: str,
-    meta: Mapping[str, Any],
-    seed: int,
-    threads: int,
-) -> dict[str, bytes]:
     roles: Roles = {role: index for role, index in base.roles.items() if index is not None}
-    if isinstance(base, JsonTokenizer) and not _changes_spaces(base, settings):
-        new, model = extend_json(base, settings, text, protect, seed, threads)
-        listing = table_bytes("new_pieces", new_piece_rows(base, new, base.vocab_size, name))
-        folder = {"new_pieces.parquet": listing} | (
-            model_files(model, meta, roles) if model else {}
-        )
-        trainer = TRAINER if model else TOKGATE_TRAINER
-        return {**folder, **new.stored.files, **new.import_metadata_files(trainer=trainer, **meta)}
-    model = _base_model(base)
-    extended = _extend_model(model, settings, text, protect, seed, threads)
+    with ExitStack() as stack:
+        if protect and settings.method != "harvest":
+            protect = stack.enter_context(files_to_protect(base, protect))
+        if isinstance(base, JsonTokenizer) and not _changes_spaces(base, settings):
+            new, model = extend_json(base, settings, text, protect, seed, threads)
+            listing = table_bytes("new_pieces", new_piece_rows(base, new, base.vocab_size, name))
+            folder = {"new_pieces.parquet": listing}
+            folder |= model_files(model, meta, roles) if model else {}
+            metadata = new.import_metadata_files(
+                trainer=TRAINER if model else TOKGATE_TRAINER, **meta
+            )
+            return {**folder, **new.stored.files, **metadata}
+        model = _base_model(base)
+        extended = _extend_model(model, settings, text, protect, seed, threads)
     listing = table_bytes("new_pieces", _new_pieces(model, extended, name))
     folder = {"new_pieces.parquet": listing} | model_files(extended, meta, roles)
     if isinstance(base, JsonTokenizer):
