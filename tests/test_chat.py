@@ -13,8 +13,8 @@ from chats import SHORT, TOOLS, conversations, styled, write_records
 from projects import edited, new_project, rows, run_here, tiny_config
 from sampletext import read_lines, write_lines
 from tokgate.errors import TokgateError
-from tokgate.pack import shard_files
-from tokgate.pack.formats import read_manifest
+from tokgate.pack.formats import shard_files
+from tokgate.pack.formats.manifest import read_manifest
 from tokgate.steps import graph
 from tokgate.tokenizer.chat import sandbox
 from trainers import train_flavor
@@ -328,7 +328,7 @@ def test_a_wrong_mask_on_disk_fails_the_gate(tmp_path, text, monkeypatch):
         chunks[0][0] ^= 1
         return write(folder, manifest, name, chunks, lengths)
 
-    monkeypatch.setattr("tokgate.pack.writer.write_shard", flipping)
+    monkeypatch.setattr("tokgate.pack.writing.writer.write_shard", flipping)
     run_here(chat_study(tmp_path, text), graph.gate)
     [row] = [row for row in rows(tmp_path, "gate") if row["check"] == "roundtrip"]
     assert row["passed"] is False

@@ -12,8 +12,8 @@ import tokgate as package
 from projects import edited, new_project, rows, run_here, tiny_config, tokgate
 from sampletext import read_lines, sentences, write_documents, write_lines
 from tokgate.config.study import Study
-from tokgate.pack.decontamination import Blocklist, Decontaminated
-from tokgate.pack.formats import read_manifest
+from tokgate.pack.formats.manifest import read_manifest
+from tokgate.pack.writing.decontamination import Blocklist, Decontaminated
 from tokgate.settings.fields import validate
 from tokgate.steps import graph
 from tokgate.text.utf8 import Utf8Batch

@@ -10,7 +10,7 @@ import pytest
 import tokgate as package
 from projects import edited, new_project, rows, run_here, tiny_config, tokgate, write_config
 from sampletext import read_lines, sentences, write_lines
-from tokgate.pack.formats import read_manifest
+from tokgate.pack.formats.manifest import read_manifest
 from tokgate.report.model_card import _table
 from tokgate.steps import graph
 

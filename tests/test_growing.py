@@ -16,8 +16,8 @@ from projects import edited, hashes, new_project, rows, run_here, tiny_config, t
 from sampletext import read_lines, sentences, write_documents, write_lines
 from stand_in_hub import Hub, parquet_bytes
 from test_parts import documents
-from tokgate.pack.division import divide_by_size, stored_bytes
-from tokgate.pack.formats import read_manifest
+from tokgate.pack.datasets.division import divide_by_size, stored_bytes
+from tokgate.pack.formats.manifest import read_manifest
 from tokgate.proofs import hashes as remembering
 from tokgate.settings.source import Reading
 from tokgate.steps import graph

@@ -13,7 +13,7 @@ import pytest
 import tokgate as package
 from projects import edited, new_project, run_here, tiny_config, write_config
 from sampletext import sentences, write_lines
-from tokgate.pack.megatron import Entry, blend_warnings
+from tokgate.pack.formats.megatron import Entry, blend_warnings
 from tokgate.steps import graph
 
 FOLDER = Path("results/packed/big/t")

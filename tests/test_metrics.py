@@ -8,7 +8,7 @@ from tokgate.analysis.diagnostics import rare_pieces
 from tokgate.analysis.extension import audit
 from tokgate.analysis.measuring import measure
 from tokgate.numerics.statistics import gini, renyi_efficiency
-from tokgate.pack.reader import count_ids
+from tokgate.pack.reading.shards import count_ids
 from tokgate.text.parallel import mismatches
 from tokgate.tokenizer.formats.spm import appended, parse_model
 from trainers import regex_bpe_file

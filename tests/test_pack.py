@@ -12,8 +12,8 @@ import tokgate
 from projects import TOKGATE, call
 from sampletext import read_lines, write_lines
 from tokgate.cli.app import with_paths_joined
-from tokgate.pack.formats import read_manifest
-from tokgate.pack.writer import pack
+from tokgate.pack.formats.manifest import read_manifest
+from tokgate.pack.writing.writer import pack
 from tokgate.settings.stages import Packing
 from tokgate.text import streams
 from tokgate.text.utf8 import Utf8Batch

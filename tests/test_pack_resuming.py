@@ -9,8 +9,9 @@ import pytest
 import tokgate
 from projects import hashes
 from sampletext import STUDY
-from tokgate.pack import parts, writer
-from tokgate.pack.staging import stage_dataset, staged_documents
+from tokgate.pack.datasets import parts
+from tokgate.pack.datasets.staging import stage_dataset, staged_documents
+from tokgate.pack.writing import writer
 from tokgate.settings.stages import Packing
 from trainers import plain
 

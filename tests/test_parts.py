@@ -23,9 +23,9 @@ from projects import (
 )
 from sampletext import STUDY, read_lines, sentences, write_documents, write_lines
 from stand_in_hub import Hub, parquet_bytes
-from tokgate.pack.blend import write_blend
-from tokgate.pack.division import divide, stored_bytes
-from tokgate.pack.formats import read_manifest
+from tokgate.pack.datasets.blend import write_blend
+from tokgate.pack.datasets.division import divide, stored_bytes
+from tokgate.pack.formats.manifest import read_manifest
 from tokgate.settings.source import Reading
 from tokgate.steps import graph
 from tokgate.text import streams

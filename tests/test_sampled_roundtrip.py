@@ -9,8 +9,10 @@ import pytest
 import tokgate
 from projects import edited, new_project, rows, run_here, tiny_config
 from sampletext import AWKWARD, read_lines, sentences, write_documents, write_lines
-from tokgate.pack import comparison, parts, writer
-from tokgate.pack.order import SplitBatch
+from tokgate.pack.checking import comparison
+from tokgate.pack.datasets import parts
+from tokgate.pack.writing import writer
+from tokgate.pack.writing.order import SplitBatch
 from tokgate.settings.stages import Packing
 from tokgate.steps import graph
 from tokgate.text import streams

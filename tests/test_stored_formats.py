@@ -8,8 +8,8 @@ import pytest
 
 import tokgate
 from sampletext import write_lines
-from tokgate.pack.formats import Manifest, content_name
-from tokgate.pack.order import split_documents
+from tokgate.pack.formats.manifest import Manifest, content_name
+from tokgate.pack.writing.order import split_documents
 from tokgate.text.utf8 import Utf8Batch
 
 META = {

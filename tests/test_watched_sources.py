@@ -22,7 +22,7 @@ from projects import (
 from sampletext import read_lines, write_documents, write_lines, write_linked_pool
 from stand_in_hub import parquet_bytes
 from tokgate import TokgateError
-from tokgate.pack import staging
+from tokgate.pack.datasets import staging
 from tokgate.proofs.verdicts import outdated
 from tokgate.settings.source import Source
 from tokgate.steps import graph, train

@@ -11,7 +11,7 @@ import tokgate
 from chats import SHORT, conversations, write_records
 from projects import edited, new_project, run_here, tiny_config
 from tokgate.numerics.seeding import Shuffle
-from tokgate.pack import windows as module
+from tokgate.pack.reading import windows as module
 from tokgate.steps import graph
 from trainers import train_flavor
 

@@ -11,8 +11,8 @@ from tokgate.version import __version__
 
 if TYPE_CHECKING:
     from tokgate.config.project import snakefile
-    from tokgate.pack.reader import Shards, read_shards
-    from tokgate.pack.windows import read_windows
+    from tokgate.pack.reading.shards import Shards, read_shards
+    from tokgate.pack.reading.windows import read_windows
     from tokgate.tokenizer.base import Tokenizer
     from tokgate.tokenizer.loading import load
 
@@ -29,9 +29,9 @@ __all__ = [
 
 # Every workflow job imports this package, so these names are imported only on first use.
 _MODULE_BY_NAME = {
-    "Shards": "pack.reader",
-    "read_shards": "pack.reader",
-    "read_windows": "pack.windows",
+    "Shards": "pack.reading.shards",
+    "read_shards": "pack.reading.shards",
+    "read_windows": "pack.reading.windows",
     "Tokenizer": "tokenizer.base",
     "load": "tokenizer.loading",
     "snakefile": "config.project",

@@ -13,7 +13,7 @@ from tokgate.cli.options import (
     thread_count,
 )
 from tokgate.pack.files import ids_dtype, parse_ids, read_ids
-from tokgate.pack.formats import DTYPES
+from tokgate.pack.formats.manifest import DTYPES
 from tokgate.settings.stages import Dtype
 from tokgate.storage.atomic import atomic_file
 from tokgate.storage.outputs import claimed

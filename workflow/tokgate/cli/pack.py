@@ -14,7 +14,7 @@ from tokgate.cli.options import (
 )
 from tokgate.cli.settings_flags import given, settings_flags
 from tokgate.pack.files import check_files, pack_files
-from tokgate.pack.formats import read_manifest
+from tokgate.pack.formats.manifest import read_manifest
 from tokgate.settings.fields import from_flags
 from tokgate.settings.stages import DEFAULT_SEED, Packing
 from tokgate.storage.outputs import claimed

@@ -9,12 +9,12 @@ from typing import Literal
 import numpy as np
 
 from tokgate.errors import TokgateError
-from tokgate.pack import writer
-from tokgate.pack.conversations import read_to_pack
-from tokgate.pack.differences import Roundtrip, difference
-from tokgate.pack.formats import DTYPES, read_manifest, warn_of_shard_sizes
-from tokgate.pack.megatron import forget_indices, warn_of_cached_indices
-from tokgate.pack.roundtrip import roundtrip
+from tokgate.pack.checking.differences import Roundtrip, difference
+from tokgate.pack.checking.roundtrip import roundtrip
+from tokgate.pack.formats.manifest import DTYPES, read_manifest, warn_of_shard_sizes
+from tokgate.pack.formats.megatron import forget_indices, warn_of_cached_indices
+from tokgate.pack.writing import writer
+from tokgate.pack.writing.conversations import read_to_pack
 from tokgate.runtime.threads import ordered_map
 from tokgate.settings.fields import from_flags
 from tokgate.settings.stages import DEFAULT_SEED, Packing, choose_dtype

@@ -16,7 +16,7 @@ from tokgate.analysis.gate import checked, failures
 from tokgate.analysis.vocabulary import BYTE, MIXED, PARTIAL, SPECIAL, SYMBOL
 from tokgate.corpus.warnings import corpus_warnings
 from tokgate.flavors.registry import FLAVORS
-from tokgate.pack.blend import MANY_EPOCHS
+from tokgate.pack.datasets.blend import MANY_EPOCHS
 from tokgate.report import figures, trials, wording
 from tokgate.report.families import by_family
 from tokgate.report.figures import RatioScale

@@ -6,9 +6,9 @@ from typing import Any
 
 from tokgate.config.study import Study
 from tokgate.errors import TokgateError
-from tokgate.pack.decontamination import is_short
-from tokgate.pack.division import divide, stored_bytes
-from tokgate.pack.staging import stage_dataset
+from tokgate.pack.datasets.division import divide, stored_bytes
+from tokgate.pack.datasets.staging import stage_dataset
+from tokgate.pack.writing.decontamination import is_short
 from tokgate.runtime.costs import ResourceModel, ResourceRequest
 from tokgate.runtime.progress import log
 from tokgate.settings.source import Source

@@ -10,17 +10,17 @@ from typing import Any
 from tokgate.analysis.diagnostics import rare_pieces
 from tokgate.config.study import Study
 from tokgate.errors import TokgateError
-from tokgate.pack import parts
-from tokgate.pack.blend import write_blend
-from tokgate.pack.chat_summary import chat_summary
-from tokgate.pack.conversations import read_to_pack
-from tokgate.pack.decontamination import Blocklist
-from tokgate.pack.division import stored_bytes
-from tokgate.pack.formats import read_manifest, warn_of_shard_sizes
-from tokgate.pack.megatron import BLEND_FILES
-from tokgate.pack.order import Documents
-from tokgate.pack.staging import staged_documents, staged_languages
-from tokgate.pack.writer import check_settings
+from tokgate.pack.datasets import parts
+from tokgate.pack.datasets.blend import write_blend
+from tokgate.pack.datasets.division import stored_bytes
+from tokgate.pack.datasets.staging import staged_documents, staged_languages
+from tokgate.pack.formats.manifest import read_manifest, warn_of_shard_sizes
+from tokgate.pack.formats.megatron import BLEND_FILES
+from tokgate.pack.reading.chat_summary import chat_summary
+from tokgate.pack.writing.conversations import read_to_pack
+from tokgate.pack.writing.decontamination import Blocklist
+from tokgate.pack.writing.order import Documents
+from tokgate.pack.writing.writer import check_settings
 from tokgate.runtime.costs import ResourceModel, ResourceRequest
 from tokgate.settings.stages import Dataset, Packing
 from tokgate.steps.datasets import source_bytes

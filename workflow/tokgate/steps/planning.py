@@ -9,7 +9,7 @@ from typing import Any
 
 from tokgate.config.study import Study
 from tokgate.errors import TokgateError
-from tokgate.pack.division import divide_by_size
+from tokgate.pack.datasets.division import divide_by_size
 from tokgate.settings.source import Reading, Source, without_revision
 from tokgate.steps.sources import Listings, dataset_files
 from tokgate.storage.serialization import parse_json

@@ -12,7 +12,7 @@ from itertools import zip_longest
 from pathlib import Path
 
 from tokgate.errors import TokgateError
-from tokgate.pack.formats import MANIFEST, read_manifest
+from tokgate.pack.formats.manifest import MANIFEST, read_manifest
 from tokgate.runtime.progress import log
 from tokgate.storage.atomic import atomic_folder, write_atomic
 from tokgate.storage.outputs import FROZEN

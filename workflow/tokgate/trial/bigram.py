@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from tokgate.errors import TokgateError
 from tokgate.numerics.ragged import gathered
 from tokgate.numerics.statistics import Floats
-from tokgate.pack.reader import blocks_of_documents
+from tokgate.pack.reading.shards import blocks_of_documents
 from tokgate.storage.tables import Row
 from tokgate.tokenizer.base import BosEos, Encoded, Tokenizer
 from tokgate.trial.batches import IGNORE_INDEX, Ids, shifted

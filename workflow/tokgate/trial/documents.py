@@ -12,9 +12,9 @@ import numpy as np
 
 from tokgate.errors import TokgateError
 from tokgate.numerics.seeding import permutation
-from tokgate.pack.formats import VALIDATION, read_manifest
-from tokgate.pack.order import source_order
-from tokgate.pack.reader import read_shards
+from tokgate.pack.formats.manifest import VALIDATION, read_manifest
+from tokgate.pack.reading.shards import read_shards
+from tokgate.pack.writing.order import source_order
 from tokgate.settings.stages import Training
 from tokgate.storage.tables import Row
 from tokgate.text.leaks import LeakFinder, searchable_sentences

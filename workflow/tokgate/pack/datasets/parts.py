@@ -17,11 +17,10 @@ from numpy.typing import NDArray
 from pydantic import model_validator
 
 from tokgate.errors import TokgateError
-from tokgate.pack import writer
-from tokgate.pack.dataset_folder import add_shard, switch_manifests
-from tokgate.pack.decontamination import Blocklist, Decontaminated
-from tokgate.pack.differences import Roundtrip
-from tokgate.pack.formats import (
+from tokgate.pack.checking.differences import Roundtrip
+from tokgate.pack.checking.roundtrip import RunningCheck, roundtrip
+from tokgate.pack.datasets.folder import add_shard, switch_manifests
+from tokgate.pack.formats.manifest import (
     MANIFEST,
     NEWEST_VERSION,
     Manifest,
@@ -29,10 +28,11 @@ from tokgate.pack.formats import (
     read_manifest,
     split_folders,
 )
-from tokgate.pack.megatron import warn_of_cached_indices
-from tokgate.pack.order import Documents
-from tokgate.pack.reader import count_ids
-from tokgate.pack.roundtrip import RunningCheck, roundtrip
+from tokgate.pack.formats.megatron import warn_of_cached_indices
+from tokgate.pack.reading.shards import count_ids
+from tokgate.pack.writing import writer
+from tokgate.pack.writing.decontamination import Blocklist, Decontaminated
+from tokgate.pack.writing.order import Documents
 from tokgate.runtime.progress import log
 from tokgate.settings.fields import Model
 from tokgate.settings.stages import Packing

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokgate.numerics.seeding import permutation, uniform, uniform_for
-from tokgate.pack.formats import Manifest
+from tokgate.pack.formats.manifest import Manifest
 from tokgate.text.utf8 import END, Utf8Batch
 
 Documents = Callable[[], Iterator[Utf8Batch]]  # each call restarts from the first document

@@ -14,8 +14,13 @@ from numpy.typing import NDArray
 
 from tokgate.errors import TokgateError
 from tokgate.numerics.seeding import Shuffle
-from tokgate.pack.formats import MANIFEST, Manifest, read_manifest
-from tokgate.pack.shard_files import check_sizes, document_lengths, document_starts, read_tokens
+from tokgate.pack.formats.manifest import MANIFEST, Manifest, read_manifest
+from tokgate.pack.formats.shard_files import (
+    check_sizes,
+    document_lengths,
+    document_starts,
+    read_tokens,
+)
 from tokgate.runtime.progress import log
 from tokgate.storage.serialization import digest
 

@@ -10,8 +10,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from tokgate.pack.formats import IDS_SUFFIXES, MANIFEST, VALIDATION, Manifest, Shard
-from tokgate.pack.megatron import BLEND_FILES, forget_indices
+from tokgate.pack.formats.manifest import IDS_SUFFIXES, MANIFEST, VALIDATION, Manifest, Shard
+from tokgate.pack.formats.megatron import BLEND_FILES, forget_indices
 from tokgate.runtime.progress import log
 from tokgate.settings.stages import EXPORT_FOLDER
 from tokgate.storage.atomic import atomic_file, write_if_changed

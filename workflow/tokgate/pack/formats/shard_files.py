@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokgate.errors import TokgateError
-from tokgate.pack.formats import DTYPES, HEADER_BYTES, Manifest, Shard, shard_names
+from tokgate.pack.formats.manifest import DTYPES, HEADER_BYTES, Manifest, Shard, shard_names
 
 _MEGATRON_CODES = {"uint8": 1, "uint16": 8, "int32": 4}
 _INDEX_HEAD = struct.Struct("<9sQBQQ")

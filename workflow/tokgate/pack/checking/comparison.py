@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from tokgate.errors import TokgateError
 from tokgate.numerics.seeding import uniform
-from tokgate.pack.conversations import Conversations, encode_with_masks
-from tokgate.pack.differences import Roundtrip, note_decoding
-from tokgate.pack.formats import Manifest
-from tokgate.pack.order import SplitBatch
+from tokgate.pack.checking.differences import Roundtrip, note_decoding
+from tokgate.pack.formats.manifest import Manifest
+from tokgate.pack.writing.conversations import Conversations, encode_with_masks
+from tokgate.pack.writing.order import SplitBatch
 from tokgate.text.utf8 import SMALL_BATCH
 from tokgate.tokenizer.base import BosEos, Encoded, Tokenizer
 
@@ -44,7 +44,7 @@ def compare(
         return _compare_conversations(tokenizer, documents, names, stored, sampled)
     verified, excerpts = np.zeros(len(documents), np.bool_), 0
     if tokenizer.decodes_by_joining and not deep and not is_small:
-        from tokgate.pack.decoding import exact_documents  # imported late: it loads numba
+        from tokgate.pack.checking.decoding import exact_documents  # imported late: it loads numba
 
         verified = exact_documents(tokenizer, allowed, manifest.frame, documents, stored)
         sampled = _sampled(manifest, batch, allowed)

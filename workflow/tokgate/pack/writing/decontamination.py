@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from tokgate.pack.order import Documents
+from tokgate.pack.writing.order import Documents
 from tokgate.text.leaks import SHORTEST, LeakFinder, without_whitespace
 from tokgate.text.utf8 import BETWEEN_MESSAGES, END, Utf8Batch
 

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from tokgate.errors import TokgateError
 from tokgate.numerics.ragged import gathered
-from tokgate.pack.comparison import compare
-from tokgate.pack.differences import Roundtrip
-from tokgate.pack.formats import DTYPES, Manifest, read_manifest, split_folders
-from tokgate.pack.order import Documents, SplitBatch, shard_order, split_documents
-from tokgate.pack.shard_files import map_shard, read_tokens
+from tokgate.pack.checking.comparison import compare
+from tokgate.pack.checking.differences import Roundtrip
+from tokgate.pack.formats.manifest import DTYPES, Manifest, read_manifest, split_folders
+from tokgate.pack.formats.shard_files import map_shard, read_tokens
+from tokgate.pack.writing.order import Documents, SplitBatch, shard_order, split_documents
 from tokgate.runtime.progress import Progress, log
 from tokgate.runtime.threads import ordered_map
 from tokgate.storage.serialization import file_sha256

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tokgate.errors import TokgateError, abbreviated
-from tokgate.pack.formats import VALIDATION, read_manifest
-from tokgate.pack.megatron import Blend, Entry, blend_warnings, write_blend_files
+from tokgate.pack.formats.manifest import VALIDATION, read_manifest
+from tokgate.pack.formats.megatron import Blend, Entry, blend_warnings, write_blend_files
 from tokgate.runtime.progress import log
 from tokgate.storage.tables import Row, labels_of
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokgate.pack.formats import read_manifest
-from tokgate.pack.shard_files import check_sizes, map_shard, read_tokens
+from tokgate.pack.formats.manifest import read_manifest
+from tokgate.pack.formats.shard_files import check_sizes, map_shard, read_tokens
 from tokgate.tokenizer.base import Encoded
 
 OPEN_SHARDS = 256  # each holds a file descriptor

@@ -17,8 +17,7 @@ from numpy.typing import NDArray
 
 from tokgate.errors import TokgateError
 from tokgate.numerics.ragged import gathered
-from tokgate.pack.conversations import Conversations, check_template, encode_with_masks
-from tokgate.pack.formats import (
+from tokgate.pack.formats.manifest import (
     DTYPES,
     HEADER_BYTES,
     IN_PARTS_VERSION,
@@ -32,8 +31,9 @@ from tokgate.pack.formats import (
     shard_names,
     split_folders,
 )
-from tokgate.pack.order import Documents, SplitBatch, shard_order, split_documents
-from tokgate.pack.shard_files import write_shard
+from tokgate.pack.formats.shard_files import write_shard
+from tokgate.pack.writing.conversations import Conversations, check_template, encode_with_masks
+from tokgate.pack.writing.order import Documents, SplitBatch, shard_order, split_documents
 from tokgate.runtime.progress import Progress, log
 from tokgate.runtime.threads import ordered_map
 from tokgate.settings.stages import Packing

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tokgate.pack.formats import read_manifest
-from tokgate.pack.reader import Shards
-from tokgate.pack.shard_files import document_lengths
+from tokgate.pack.formats.manifest import read_manifest
+from tokgate.pack.formats.shard_files import document_lengths
+from tokgate.pack.reading.shards import Shards
 from tokgate.storage.tables import Row
 from tokgate.tokenizer.base import Tokenizer
 

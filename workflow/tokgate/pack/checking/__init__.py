@@ -1,0 +1,1 @@
+"""Checking that shards decode back to their source text."""

@@ -1,0 +1,1 @@
+"""The files of a shard folder, as trainers and tokgate read them."""

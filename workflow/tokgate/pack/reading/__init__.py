@@ -1,0 +1,1 @@
+"""Reading token ids back from shards."""

@@ -1,0 +1,1 @@
+"""Turning documents and conversations into shards."""
