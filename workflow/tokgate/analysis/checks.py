@@ -14,7 +14,7 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
-from tokgate.analysis.evidence import UNEQUAL, Evidence
+from tokgate.analysis.evidence import FEW_NOTE, UNEQUAL, Evidence
 from tokgate.analysis.losses import TrialLosses
 from tokgate.errors import TokgateError
 from tokgate.numerics.statistics import Estimate
@@ -75,13 +75,25 @@ def check(**facts: Any) -> Callable[[Rows], Rows]:
     return register
 
 
-def _judged(row: Row, threshold: float | None, passed: bool, informs: bool = False) -> Row:
-    """Add the threshold and the outcome to a row, unless it has no threshold or only `informs`."""
-    return row if threshold is None or informs else row | {"threshold": threshold, "passed": passed}
+def _judged(row: Row, threshold: float | None, passed: bool, informational: bool = False) -> Row:
+    """Add the threshold and the outcome to a row, unless it has none or is `informational`."""
+    return (
+        row
+        if threshold is None or informational
+        else row | {"threshold": threshold, "passed": passed}
+    )
 
 
-def _at_most(row: Row, limit: float | None, informs: bool = False) -> Row:
-    return _judged(row, limit, limit is not None and row["value"] <= limit, informs)
+def _notes(caveats: list[str], on_interval: str) -> Row:
+    """Return the columns that qualify an estimate. Having no interval is a caveat too."""
+    note = "; ".join([*caveats, on_interval])
+    if on_interval == FEW_NOTE:
+        return {"note": note, "caveats": [*caveats, on_interval]}
+    return {"note": note, "caveats": caveats, "interval_note": on_interval}
+
+
+def _at_most(row: Row, limit: float | None, informational: bool = False) -> Row:
+    return _judged(row, limit, limit is not None and row["value"] <= limit, informational)
 
 
 @check(
@@ -118,8 +130,8 @@ def roundtrip(evidence: Evidence, limit: float | None) -> Iterator[Row]:
         if not found["lossless"]:
             notes.append("the tokenizer is lossy, so its known losses were allowed for")
         row["note"] = "; ".join(filter(None, notes)) or None
-        informs = found["tokenizer"] in evidence.imported and not wrong_ids
-        yield _judged(row, 1.0, intact, informs=informs)
+        informational = found["tokenizer"] in evidence.imported and not wrong_ids
+        yield _judged(row, 1.0, intact, informational=informational)
 
 
 @check(
@@ -132,7 +144,7 @@ def unk_rate(evidence: Evidence, limit: float | None) -> Iterator[Row]:
     for (name, language), own in evidence.counts.items():
         value = sum(own["unks"]) / sum(own["tokens"])
         row = {"tokenizer": name, "language": language, "value": value}
-        yield _at_most(row, limit, informs=not own["study"])
+        yield _at_most(row, limit, informational=not own["study"])
 
 
 @check(
@@ -150,8 +162,8 @@ def parity(evidence: Evidence, limit: float | None) -> Iterator[Row]:
         anchor = evidence.totals(name, evidence.anchor)
         for language, studied in evidence.languages.items():
             ratio = evidence.bootstrap.ratio(evidence.totals(name, language), anchor)
-            informs = not studied or language == evidence.anchor
-            yield {"language": language} | _within(evidence, name, ratio, limit, informs)
+            informational = not studied or language == evidence.anchor
+            yield {"language": language} | _within(evidence, name, ratio, limit, informational)
 
 
 @check(
@@ -166,15 +178,15 @@ def gini(evidence: Evidence, limit: float | None) -> Iterator[Row]:
 
 
 def _within(
-    evidence: Evidence, name: str, found: Estimate, limit: float | None, informs: bool = False
+    evidence: Evidence, name: str, found: Estimate, limit: float | None, informational: bool = False
 ) -> Row:
     """Judge an estimate: by its interval's high end with replicates, and otherwise by its value."""
-    row = {"tokenizer": name, "note": evidence.interval_note(name), **found._asdict()}
     judged = found.ci_high if len(evidence.replicates[name]) > 1 else found.value
     passed = limit is not None and judged is not None and judged <= limit
-    if limit is not None and not (informs or passed) and found.value <= limit:
-        row["note"] = f"{HIGH_END_NOTE}; {row['note']}"
-    return _judged(row, limit, passed, informs)
+    is_borderline = limit is not None and not (informational or passed) and found.value <= limit
+    notes = _notes([HIGH_END_NOTE] if is_borderline else [], evidence.interval_note(name))
+    row = {"tokenizer": name, **notes, **found._asdict()}
+    return _judged(row, limit, passed, informational)
 
 
 @check(
@@ -210,7 +222,7 @@ def _contrast_rows(contrast: Contrast, evidence: Evidence) -> Iterator[Row]:
         notes = [DEFLATED_NOTE] if deflated else []
         notes += evidence.confounds(baseline, candidate, [language])
         row = {"tokenizer": candidate, "baseline": baseline, "language": language}
-        row["note"] = "; ".join([*notes, evidence.interval_note(baseline, candidate)])
+        row |= _notes(notes, evidence.interval_note(baseline, candidate))
         passed = (ratio.ci_low or 0) >= (contrast.min_ratio or 0) and not deflated
         unlisted = language not in (contrast.languages or ())
         yield _judged(row | ratio._asdict(), contrast.min_ratio, passed, unlisted)
@@ -330,4 +342,5 @@ def runtime(evidence: Evidence, limit: float | None) -> Iterator[Row]:
             name, exact = found["tokenizer"], found["exact"]
             note = found["runtime"] + (f": {found['note']}" if found["note"] else "")
             row = {"tokenizer": name, "value": float(exact), "note": note}
-            yield _judged(row, 1.0, exact, informs=name in evidence.references)
+            row["caveats"] = [found["note"]] if found["note"] else []
+            yield _judged(row, 1.0, exact, informational=name in evidence.references)

@@ -13,7 +13,7 @@ from tokgate.settings.stages import ModelShape
 from tokgate.storage.tables import Row, complete
 
 MAX_UNKNOWN_SHARE = 0.01
-IN_TRIAL = "in trial"  # starts the reason of a tokenizer that is passed over for its loss
+
 FLOPS_PER_PARAMETER = 6  # per token, for the forward and backward passes together
 
 
@@ -45,6 +45,7 @@ def choose(
             "worst_language": max(by_language, key=lambda each: by_language[each][:, 0].mean()),
             "passed_over": next((reasons[each] for each in replicates if each in reasons), None),
             "recommended": False,
+            "lost_trial": False,
             "seed": evidence.seed,
             "mix": list(evidence.mix),
             "mix_weights": list(evidence.mix.values()),
@@ -120,11 +121,12 @@ def _compare_losses(
                 row |= {"loss_against": best, "loss_trial": trial.name}
             if is_worse:
                 reason = (
-                    f"{IN_TRIAL} {trial.name}, with {trial.description}, its loss is "
+                    f"in trial {trial.name}, with {trial.description}, its loss is "
                     f"{ratio.value - 1:.1%} above that of {best}"
                 )
                 confounds = "; ".join(evidence.confounds(best, name, evidence.mix))
                 row["passed_over"] = reason + (f" ({confounds})" if confounds else "")
+                row["lost_trial"] = True
         settled.append(set(rows))
 
 

@@ -29,7 +29,6 @@ from tokgate.storage.tables import Row, Tables
 INTERVAL_NOTE = "the interval covers the choice of eval sentences, not the corpus sample"
 REPLICATED_NOTE = "the interval covers both the choice of eval sentences and the corpus sample"
 FEW_NOTE = f"a confidence interval needs at least {FEWEST_SENTENCES} sentences"
-INTERVAL_NOTES = (INTERVAL_NOTE, REPLICATED_NOTE)
 UNEQUAL = 1.05  # corpus or vocabulary sizes within this ratio of each other count as equal
 _WITH_ALPHABETS = ("unigram", "pa_unigram", "sp_bpe")  # these need a piece for each character
 CROWDED = 0.4  # from this share of a vocabulary, single characters can confound a comparison

@@ -14,7 +14,7 @@ from tokgate.report.terminal import print_audit
 from tokgate.settings.extension import Adaptation
 from tokgate.settings.fields import from_flags
 from tokgate.storage.outputs import claimed
-from tokgate.text.documents import require_text
+from tokgate.text.documents import require_nonempty
 from tokgate.tokenizer.loading import files_read
 from tokgate.train.extension.new_text import NewText
 
@@ -53,7 +53,7 @@ def adapt(
     reading.require_used(*paths)
     texts, parallel, protected, held_out = map(reading.files, paths)
     text = NewText([[file] for file in texts], dev_blocks(texts, parallel))
-    require_text(held_out)  # before the slow work, not after it
+    require_nonempty(held_out)  # before the slow work, not after it
     extension = files_read(settings.tokenizer) if settings.tokenizer else []
     with claimed([output], [*chain(*paths), *extension, *Path(model).glob("*")]):
         change = adapt_model(model, settings, text, protected, output, threads)

@@ -9,7 +9,7 @@ from tokgate.report.terminal import print_scores
 from tokgate.runtime.libraries import require_installed
 from tokgate.storage.outputs import claimed
 from tokgate.storage.tables import Row, write_table
-from tokgate.text.documents import require_text
+from tokgate.text.documents import require_nonempty
 from tokgate.tokenizer.importing.hub import locate
 
 
@@ -41,7 +41,7 @@ def score(
         raise TokgateError(f"--output: {output} must end in .parquet")
     reading.require_used(eval)
     files = reading.files(eval)
-    require_text(files)
+    require_nonempty(files)
     for name in model:  # find a misspelt name before the slow work
         locate(name)
     for library in "torch", "transformers":

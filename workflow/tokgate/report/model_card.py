@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from tokgate.analysis.gate import checked
-from tokgate.report.wording import LANGUAGE_MEASURES, coverage_lines
+from tokgate.report.wording import LANGUAGE_MEASURES, not_checked_lines
 from tokgate.storage.tables import Row
 from tokgate.tokenizer.frozen import Frozen
 
@@ -28,7 +28,7 @@ def model_card(
         f"checks of its tokgate study: {checks}.",
         "It is frozen, so `tokgate.load` refuses this folder if any of the tokenizer's files "
         "changes. You may edit this page. `tokgate export` converts it for transformers.",
-        *(_plain(line) for line in coverage_lines(frozen.gate) if line.startswith("Not checked")),
+        *map(_plain, not_checked_lines(frozen.gate)),
         "## Settings",
         textwrap.indent(yaml.safe_dump(settings, allow_unicode=True).rstrip(), "    "),
     ]

@@ -80,7 +80,7 @@ def _languages(evidence: Evidence, rows: Sequence[Row]) -> Table:
         header, labels = ["Language", *names], languages
         grid = [list(column) for column in zip(*grid, strict=True)]
     notes = ["Tokens per sentence and their 95% margin, at the sizes of the main table."]
-    notes += [f"{LOSSY}Lossy."] if any(name.endswith(LOSSY) for name in names) else []
+    notes += [f"{LOSSY}Lossy."] if any(row["tokenizer"] in lossy for row in rows) else []
     cells = [[label, *own] for label, own in zip(labels, grid, strict=True)]
     return Table(header, cells, [1] * len(header), notes)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from tokgate.analysis.choice import IN_TRIAL, of_equal_size
+from tokgate.analysis.choice import of_equal_size
 from tokgate.analysis.gate import checked, failures
 from tokgate.storage.tables import Row, Tables
 
@@ -117,7 +117,7 @@ def _advice(best: Row, group: Sequence[Row]) -> Advice:
     if _cheaper(others):
         what += " among the tokenizers that qualify"
     trial = best.get("loss_trial") and f"trial {best['loss_trial']}"
-    lost = [row for row in others if (row["passed_over"] or "").startswith(IN_TRIAL)]
+    lost = [row for row in others if row.get("lost_trial")]
     if trial and lost and not rivals:
         standing = "best choice"
         among = " among those that qualify" if len(lost) < len(others) else ""

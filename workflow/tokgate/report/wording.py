@@ -2,15 +2,14 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from tokgate.analysis.checks import CHECKS, HIGH_END_NOTE
+from tokgate.analysis.checks import CHECKS
 from tokgate.analysis.choice import MAX_UNKNOWN_SHARE
-from tokgate.analysis.evidence import INTERVAL_NOTE, INTERVAL_NOTES, REPLICATED_NOTE
+from tokgate.analysis.evidence import INTERVAL_NOTE, REPLICATED_NOTE
 from tokgate.analysis.gate import NOT_CHECKED, checked
 from tokgate.errors import abbreviated
-from tokgate.settings.stages import MAY_DIFFER
-from tokgate.storage.tables import Row
+from tokgate.storage.tables import Row, grouped
 
 MAX_NAMES = 8
 DEFLATED = (
@@ -123,8 +122,8 @@ def interval(row: Row) -> str:
 
 def interval_notes(rows: Iterable[Row]) -> list[str]:
     """Return the distinct sentences that say which sources of noise these rows' intervals cover."""
-    notes = (note for row in rows for note in (row["note"] or "").split("; "))
-    return [_INTERVAL_SENTENCES[note] for note in dict.fromkeys(notes) if note in INTERVAL_NOTES]
+    notes = dict.fromkeys(row.get("interval_note") for row in rows)
+    return [_INTERVAL_SENTENCES[note] for note in notes if note]
 
 
 def character(char: str) -> str:
@@ -141,12 +140,13 @@ def outcome(row: Row) -> str:
 
 def caveats(row: Row) -> str:
     """Return a gate row's note, without the part that says what its interval covers."""
-    return "; ".join(note for note in (row["note"] or "").split("; ") if note not in INTERVAL_NOTES)
+    return "; ".join(all_caveats([row]))
 
 
 def all_caveats(rows: Iterable[Row]) -> list[str]:
     """Return the distinct caveats of these gate rows, in order of first appearance."""
-    return list(dict.fromkeys(note for row in rows for note in caveats(row).split("; ") if note))
+    each = ([row["note"]] if row.get("caveats") is None else row["caveats"] for row in rows)
+    return list(dict.fromkeys(note for notes in each for note in notes if note))
 
 
 def visible(difference: str) -> str:
@@ -168,7 +168,7 @@ def failure_line(row: Row) -> str:
     value = f"{row['value']:.6g}" if row["ci_low"] is None else interval(row)
     # A stored gate may have a check that a later version of tokgate added.
     needs = CHECKS[row["check"]].comparison if row["check"] in CHECKS else "to meet its limit of"
-    if HIGH_END_NOTE in (row["note"] or ""):
+    if row["check"] in ("parity", "gini") and row["value"] <= row["threshold"]:
         needs = "an upper confidence bound of at most"
     line = f"{row['check']} ({where}): the value is {value}, but the check needs {needs}"
     notes = [f"{line} {row['threshold']:g}", caveats(row)]
@@ -181,21 +181,21 @@ def failure_line(row: Row) -> str:
     return "; ".join(filter(None, notes))
 
 
+def not_checked_lines(gate: Sequence[Row]) -> Iterator[str]:
+    """Yield a line for each thing that the gate did not check."""
+    for note, rows in grouped((r for r in gate if r["check"] == NOT_CHECKED), "note").items():
+        names = [name for row in rows for name in (row["tokenizer"], row["dataset"]) if name]
+        subject = f" for {abbreviated(names, MAX_NAMES)}" if names else ""
+        yield f"Not checked{subject}: {note}."
+
+
 def coverage_lines(gate: Sequence[Row]) -> list[str]:
     """Return lines that count the judged rows of each check, and then say what was not checked."""
     counts = ", ".join(f"{check} ({count})" for check, count in checked(gate).items())
-    lines = [f"Checks run: {counts or 'none'}."]
-    gaps: dict[str, list[str]] = {}
-    for row in gate:
-        if row["check"] == NOT_CHECKED:
-            names = gaps.setdefault(row["note"], [])
-            names += filter(None, [row["tokenizer"], row["dataset"]])
-    for note, names in gaps.items():
-        subject = f" for {abbreviated(names, MAX_NAMES)}" if names else ""
-        lines.append(f"Not checked{subject}: {note}.")
+    lines = [f"Checks run: {counts or 'none'}.", *not_checked_lines(gate)]
     exceptions: dict[str, list[str]] = {}
     for row in gate:
-        if row["check"] == "runtime" and row["passed"] and MAY_DIFFER in row["note"]:
+        if row["check"] == "runtime" and row["passed"] and row.get("caveats"):
             exceptions.setdefault(row["note"], []).append(row["tokenizer"])
     for note, names in exceptions.items():
         lines.append(f"Known exception for {abbreviated(names, MAX_NAMES)} in {note}.")

@@ -12,7 +12,7 @@ from tokgate.serving.llama_cpp import LlamaCpp
 from tokgate.serving.routes import USE_QWEN35
 from tokgate.serving.verification import Runtime
 from tokgate.serving.vocabulary import GgufVocabulary
-from tokgate.settings.stages import MAY_DIFFER, RUNTIMES
+from tokgate.settings.stages import RUNTIMES
 from tokgate.storage.tables import Row
 from tokgate.tokenizer.base import Tokenizer
 from tokgate.tokenizer.exporting.export import tiktoken_files
@@ -36,7 +36,7 @@ def runtime_rows(tokenizer: Tokenizer, sentences: Mapping[str, Sequence[str]]) -
             yield {"runtime": runtime, "exact": False, "note": describe(error)}
             continue
         kinds = ", and for ".join(each.description for each in known)
-        note = f"{MAY_DIFFER} {kinds}" if kinds else None
+        note = f"the ids may differ for {kinds}" if kinds else None
         yield {"runtime": runtime, "exact": True, "route": route, "note": note}
 
 

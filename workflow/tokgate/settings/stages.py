@@ -36,7 +36,7 @@ ShardFormat = Literal["megatron", "llmc", "nanotron"]
 Markers = Literal["both", "bos", "eos", "none"]
 RuntimeName = Literal["llama.cpp", "transformers", "tiktoken"]
 RUNTIMES: tuple[str, ...] = get_args(RuntimeName)
-MAY_DIFFER = "the ids may differ for"  # starts the note on a runtime's known differences
+
 
 _Weights = Annotated[dict[Name, Positive], Field(min_length=1)]
 

@@ -166,6 +166,7 @@ SCHEMAS = {
         seed=INT,
         mix=pa.list_(TEXT),
         mix_weights=pa.list_(FLOAT),
+        lost_trial=BOOL,
     ),
     "extension": _schema(
         tokenizer=TEXT,
@@ -226,13 +227,15 @@ SCHEMAS = {
         passed=BOOL,
         note=TEXT,
         source=TEXT,
+        caveats=pa.list_(TEXT),
+        interval_note=TEXT,
     ),
     "documents": _schema(text=pa.large_string()),
 }
 
 # Stored tables from before these columns were added are read as if they had nulls in them.
 LATER_COLUMNS = {
-    "gate": ["source"],
+    "gate": ["source", "caveats", "interval_note"],
     "choice": SCHEMAS["choice"].names[SCHEMAS["choice"].names.index("loss_ratio") :],
     "sentences": ["words", "renyi_terms"],
     "trials": ["model", "sentence_bits", "sentence_bytes"],

@@ -55,7 +55,7 @@ def warn_of_gaps(file: TextFile, documents: int, skipped: int) -> None:
         log.warning("%s: skipped %d records that were null or malformed", file.path, skipped)
 
 
-def require_text(files: Iterable[TextFile]) -> None:
+def require_nonempty(files: Iterable[TextFile]) -> None:
     """Read the files, and raise `TokgateError` if one is malformed or has no text."""
     for file in files:
         if not sum(map(len, read_documents([file]))):

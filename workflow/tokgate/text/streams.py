@@ -156,7 +156,7 @@ def _decoded(
     while True:
         data = next(blocks, b"")
         if at_start:
-            require_text(name, data)
+            reject_binary(name, data)
         unfinished = decoder.getstate()[0]  # the start of a character that the last block cut
         try:
             text = decoder.decode(data, final=not data)
@@ -242,7 +242,7 @@ def require_no_pointer(name: str, data: bytes) -> None:
         raise TokgateError(f"{name} is a Git LFS pointer; `git lfs pull` fetches the file itself")
 
 
-def require_text(name: str, first_bytes: bytes) -> None:
+def reject_binary(name: str, first_bytes: bytes) -> None:
     """Raise `TokgateError` if a file begins like an archive, compressed data, Parquet or Arrow."""
     for offset, signature, what in _SIGNATURES:
         if first_bytes.startswith(signature, offset):
