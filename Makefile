@@ -19,7 +19,7 @@ test: .venv/.dev-installed
 	$(BIN)/pytest -n 2 -m "not ($(SLOWER) or peers)"
 
 # The rest, with a third worker because many of these tests wait for locks and retries.
-# The tests of the tokenizer interface run again: transformers holds tokenizers at 0.23.
+# The interface tests run again in .venv-peers, with tokenizers 0.23 and the oldest Snakemake.
 test-all: .venv/.dev-installed .venv-peers/.installed
 	$(BIN)/pytest -n 3 --dist loadfile -m "($(SLOWER)) and not (peers or long)"
 	.venv-peers/bin/pytest -n 2 -m "(peers or interface) and not long"
@@ -38,7 +38,7 @@ lint: .venv/.dev-installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
-	$(BIN)/snakefmt --check Snakefile
+	$(BIN)/snakefmt --check Snakefile rules
 	$(BIN)/snakemake --lint
 
 # make bench ARGS="train CORPUS --dev FILE..."; see docs/performance.md.

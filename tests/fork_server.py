@@ -21,7 +21,7 @@ import tempfile
 import threading
 import traceback
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 # Not huggingface_hub, which reads the environment when it is imported.
@@ -29,7 +29,8 @@ PRELOADED = """
     snakemake.cli snakemake.workflow snakemake.scheduling.job_scheduler snakemake.executors.local
     tokgate.cli.app tokgate.flow.run tokgate.flow.launch tokgate.report.page tokgate.corpus.building
     tokgate.train.bpe tokgate.train.extension.extending tokgate.train.unigram.parity
-    tokgate.tokenizer.formats.unigram_encoder tokgate.steps filelock numba pandas pyarrow.parquet
+    tokgate.tokenizer.formats.unigram_encoder filelock numba pandas pyarrow.parquet
+    tokgate.steps.gates tokgate.steps.pack tokgate.steps.measurements tokgate.steps.tokenizers
 """
 
 CLIENT = """#!{python} -IS
@@ -85,10 +86,18 @@ def serve(address, client):
             with connection:
                 if not os.fork():
                     sys.executable = client  # which a workflow then starts its jobs with
+                    os._exit = partial(end, connection)
+                    status = 1
                     try:
-                        connection.sendall(bytes([run_request(connection)]))
+                        status = run_request(connection)
                     finally:
-                        os._exit(0)
+                        end(connection, status)
+
+
+def end(connection, status, really_end=os._exit):
+    with suppress(OSError):
+        connection.sendall(bytes([status]))
+    really_end(0)
 
 
 def run_request(connection):
@@ -104,8 +113,8 @@ def run_request(connection):
     status = 0
     try:
         runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
-    except SystemExit as end:
-        status = end.code or 0
+    except SystemExit as stop:
+        status = stop.code or 0
     except BaseException:
         status = traceback.format_exc()
     if not isinstance(status, int):

@@ -15,13 +15,10 @@ import pyarrow.parquet as pq
 import yaml
 
 from fork_server import launcher
-from sampletext import STUDY
-from tokgate.proofs.origin import Origin
-from tokgate.proofs.proof import Jobs
+from sampletext import STUDY, write_lines
+from tokgate import TokgateError
+from tokgate.proofs.plan import Plan
 from tokgate.proofs.proving import run_and_prove
-from tokgate.proofs.results import Results
-from tokgate.proofs.staleness import reasons_to_rebuild
-from tokgate.runtime.libraries import library_version
 from trainers import ROOT
 
 SNAKEMAKE = [sys.executable, "-m", "snakemake", "--snakefile", str(ROOT / "Snakefile")]
@@ -177,6 +174,13 @@ def planned(folder, *arguments, **environment):
     return set(re.findall(r"^ +log: results/logs/(.*)\.log$", output, re.MULTILINE))
 
 
+def rebuilt(folder, *arguments, **environment):
+    """Run Snakemake, and return the jobs that did more than find that their result is current."""
+    output = snakemake(folder, *arguments, **environment).stdout
+    logs = {*re.findall(r"^ +log: results/logs/(.*)\.log$", output, re.MULTILINE)}
+    return {n for n in logs if "files stay" not in (folder / f"results/logs/{n}.log").read_text()}
+
+
 def error_lines(done):
     assert done.returncode != 0
     assert "Traceback" not in done.stdout
@@ -197,19 +201,40 @@ def hashes(folder):
     }
 
 
-def run_here(folder, *rules, before_each=lambda spec: None):
-    """Run the outdated jobs under these rules in this process, one at a time, without Snakemake."""
+PLANNING = """
+import shutil, sys
+include: {snakefile!r}
+
+onstart:  # the jobs are left to the test
+    shutil.copy(flow.outcome.folder / "plan.jsonl", ".snakemake/plan.jsonl")
+    flow.outcome.is_told = True
+    sys.exit(0)
+"""
+
+
+def plan_of(folder, *targets):
+    """Have Snakemake plan a run, and return its plan. It is empty if there is nothing to do."""
+    file = folder / ".snakemake/plan.jsonl"
+    write_lines(folder / ".snakemake/planning.smk", [PLANNING.format(snakefile=SNAKEMAKE[-1])])
+    file.write_text("")
+    flags = ["-s", ".snakemake/planning.smk", "-j2", "--rerun-triggers", "mtime"]
+    done = call(folder, SNAKEMAKE[:3], *targets, *flags, check=False)
+    for line in error_lines(done) if done.returncode else ():
+        raise TokgateError(line)
+    assert not done.returncode, done.stdout
+    return Plan(file.absolute(), Path("results"))
+
+
+def run_here(folder, *targets, before_each=lambda job: None):
+    """Run the outdated jobs of these targets in this process, one at a time, and return them."""
+    plan, due, ran = plan_of(folder, *targets), set(), []
+    order = dict.fromkeys(each for name in plan.lines for each in (*plan.upstream(name), name))
     with chdir(folder):
-        root = Path("results")
-        jobs = Jobs(Origin().load(), library_version, root)
-        nodes = dict.fromkeys(node for rule in rules for node in jobs.upstream(rule.node()))
-        due = []
-        for spec in map(jobs.spec, nodes):  # all are judged first, as in a real run
-            waits = any(each.result in spec.needs for each in due)
-            if waits or any(reasons_to_rebuild(Results(root), spec)):
-                due.append(spec)
-        Origin().record()
-        for spec in due:
-            before_each(spec)
-            run_and_prove(root, spec, threads=1)
-    return due
+        for job in map(plan.job, order):
+            line = plan.lines[job.result]
+            if line["reason"] or line["is_forced"] or not due.isdisjoint(job.needs):
+                due.add(job.result)
+                before_each(job)
+                if run_and_prove(plan, job, line["config"], line["is_forced"], threads=1):
+                    ran.append(job)
+    return ran

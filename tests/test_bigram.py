@@ -12,9 +12,9 @@ import pytest
 import tokgate
 from projects import edited, new_project, rows, run_here, tiny_config, write_config
 from sampletext import read_lines, write_lines
+from tokgate.proofs.verdicts import verdict_on
 from tokgate.report.recommendation import advice, closing_notes
 from tokgate.report.terminal import print_verdict
-from tokgate.steps import graph
 from tokgate.trial.bigram import Bigram, run_bigram
 
 
@@ -86,7 +86,7 @@ def test_a_study_from_its_trial_to_a_papers_tables(tmp_path, text, cli, refused,
     write_lines(tmp_path / "articles.txt", [f"article {number // 5}" for number in range(80)])
     contrasts = [{"baseline": "plain@400", "candidate": "lines@400", "languages": ["en"]}]
     config = study(parallel__articles="articles.txt", gate__contrasts=contrasts)
-    run_here(new_project(tmp_path, text, config), graph.report)
+    run_here(new_project(tmp_path, text, config), "report")
     choice, trials = rows(tmp_path, "choice"), rows(tmp_path, "trials")
     assert not any(row["loss_ratio"] for row in choice)
 
@@ -99,7 +99,7 @@ def test_a_study_from_its_trial_to_a_papers_tables(tmp_path, text, cli, refused,
     assert row["value"] == pytest.approx(loss("lines@400", "en") / loss("plain@400", "en"))
     assert row["passed"] is None
 
-    print_verdict(tmp_path / "results/gate.parquet", has_trials=True)
+    print_verdict(verdict_on(tmp_path / "results/gate.parquet"))
     printed, page = capfd.readouterr().out, (tmp_path / "results/report.html").read_text()
     said = [line for each in advice(choice) for line in (each.headline, *each.details)]
     for line in *said, *closing_notes({"choice": choice, "trials": trials}):
@@ -127,7 +127,7 @@ def test_a_study_from_its_trial_to_a_papers_tables(tmp_path, text, cli, refused,
     assert "the sizes are 400, 600" in refused("tables", "--vocab-size", 500)
 
     write_config(tmp_path, study())
-    rerun = {spec.step for spec in run_here(tmp_path, graph.gate)}
+    rerun = {spec.step for spec in run_here(tmp_path, "gate")}
     assert rerun == {"provenance", "gate"}
     assert rows(tmp_path, "choice")[0]["ci_low"] != choice[0]["ci_low"]
 
@@ -144,4 +144,4 @@ def test_articles_must_match_the_sentences(tmp_path, text, lines, message):
     write_lines(tmp_path / "articles.txt", lines)
     new_project(tmp_path, text, study(parallel__articles="articles.txt"))
     with pytest.raises(tokgate.TokgateError, match=message):
-        run_here(tmp_path, graph.articles)
+        run_here(tmp_path, "articles")

@@ -2,16 +2,14 @@
 
 import shutil
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from projects import call, edited, every_step_config, new_project, run_here, write_config
 from sampletext import write_lines
-from tokgate.analysis.measuring import MEASURED
 from tokgate.proofs.verdicts import outdated
-from tokgate.steps import STEPS, graph
+from tokgate.steps import STEPS, step_named
 from trainers import ROOT
 
 pytestmark = pytest.mark.slow
@@ -19,15 +17,15 @@ pytestmark = pytest.mark.slow
 GATE = "results/pack_gate.parquet"  # which rests on the study's gate too
 
 BLIND = """
-from tokgate.flow import scheduling
-from tokgate.steps import STEPS
+from tokgate.flow import planner
+from tokgate.steps import step_named
 
-def overlooking(results, spec, sighted=scheduling.reasons_to_rebuild):
-    return iter(()) if spec.step in {blind!r} else sighted(results, spec)
+def overlooking(results, job, sighted=planner.reasons_to_rebuild):
+    return iter(()) if job.step in {blind!r} else sighted(results, job)
 
-scheduling.reasons_to_rebuild = overlooking
+planner.reasons_to_rebuild = overlooking
 for name in {raised!r}:
-    vars(STEPS[name])["version"] += 1
+    vars(step_named(name))["version"] += 1
 
 include: {snakefile!r}
 """
@@ -57,9 +55,8 @@ EDITS = {
     "export": ("packed/big/t/transformers", NEW_VERSION),
     "trial": ("trials/quick/t/1.parquet", {"trials__quick__steps": 3}),
     "bigram": ("trials/quick/t/bigram.parquet", NEW_VERSION),
-    "measure": ("measures/t", {"parallel__all_languages": True}),
-    "measures": (f"{MEASURED[0]}.parquet", {"tokenizers__theirs": None, "gate": {}}),
-    "table": ("packed.parquet", {"datasets__sample__gate": False}),
+    "measure_tokenizer": ("measures/t", {"parallel__all_languages": True}),
+    "join": ("packed.parquet", {"datasets__sample__gate": False}),
     "provenance": ("provenance.json", {"gate__max_parity": 8}),
     "gate": ("gate.parquet", {"gate__max_parity": 0.5}, "provenance"),
     "pack": ("pack_gate.parquet", {"gate__max_parity": 0.5}, "provenance", "gate"),
@@ -79,7 +76,7 @@ def config(text):
 def build(folder, text, trained, config):
     shutil.copytree(trained("bpe"), new_project(folder, text, config) / "theirs")
     write_lines(folder / "articles.txt", [str(number // 4) for number in range(80)])
-    run_here(folder, graph.pack)
+    run_here(folder, "pack")
     return folder
 
 
@@ -97,17 +94,20 @@ def overlook(step, folder, config, cli, monkeypatch):
     write_config(folder, edited(config, **changes))
     raised = [] if changes else [step]
     for name in raised:
-        monkeypatch.setitem(STEPS, name, replace(STEPS[name], version=STEPS[name].version + 1))
+        monkeypatch.setitem(vars(step_named(name)), "version", step_named(name).version + 1)
     facts = {"blind": [step, *earlier], "raised": raised, "snakefile": str(ROOT / "Snakefile")}
     write_lines(folder / "Snakefile", [BLIND.format(**facts)])
-    done = call(folder, [sys.executable, "-m", "snakemake"], "pack", "-j2", "-k", check=False)
+    flags = ["pack", "-j2", "-k", "--rerun-triggers", "mtime"]
+    done = call(folder, [sys.executable, "-m", "snakemake"], *flags, check=False)
 
     assert own
     assert all(path.read_bytes() == proofs[path] for path in own), "the step was not overlooked"
-    assert "No verdict" in done.stdout or "Nothing to be done" in done.stdout, done.stdout
+    assert done.returncode == 1, done.stdout
     assert "Gate passed" not in done.stdout
     assert "No verdict" in cli("gate", GATE, status=1).out
-    assert [reason for reason in outdated(Path(GATE)) if f"results/{result}" in reason]
+    named = f"results/{result}" if step not in ("gate", "pack") else "gate.max_parity"
+    errors = [line for line in done.stdout.splitlines() if line.startswith("tokgate: error")]
+    assert [line for line in (*errors, *outdated(Path(GATE))) if named in line]
 
 
 @pytest.mark.parametrize("step", [step for step in EDITS if step not in ("trial", "bigram")])

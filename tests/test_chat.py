@@ -15,7 +15,6 @@ from sampletext import read_lines, write_lines
 from tokgate.errors import TokgateError
 from tokgate.pack.formats import shard_files
 from tokgate.pack.formats.manifest import read_manifest
-from tokgate.steps import graph
 from tokgate.tokenizer.chat import sandbox
 from trainers import train_flavor
 
@@ -300,7 +299,7 @@ def test_a_chat_dataset_in_a_study(tmp_path, text, division):
     write_records(tmp_path / "chats/en.jsonl", [*records, *({"messages": m} for m in dirty)])
     write_lines(tmp_path / "quiz.txt", ["2+2?"])
     more = {"holdout": 0.2, "decontaminate": [{"path": "quiz.txt"}], "weights": {"en": 1}}
-    run_here(chat_study(tmp_path, text, **more, **division), graph.gate, graph.report)
+    run_here(chat_study(tmp_path, text, **more, **division), "gate", "report")
     folder, tokenizer = (
         tmp_path / "results/packed/sft/t",
         tokgate.load(tmp_path / "results/tokenizers/t"),
@@ -329,7 +328,7 @@ def test_a_wrong_mask_on_disk_fails_the_gate(tmp_path, text, monkeypatch):
         return write(folder, manifest, name, chunks, lengths)
 
     monkeypatch.setattr("tokgate.pack.writing.writer.write_shard", flipping)
-    run_here(chat_study(tmp_path, text), graph.gate)
+    run_here(chat_study(tmp_path, text), "gate")
     [row] = [row for row in rows(tmp_path, "gate") if row["check"] == "roundtrip"]
     assert row["passed"] is False
     assert "its loss mask is not the one" in row["note"]

@@ -13,7 +13,6 @@ import tokgate
 from chats import SHORT, TOOLS, conversations, styled, write_records
 from projects import edited, new_project, run_here, tiny_config
 from real_tokenizers import model_folder
-from tokgate.steps import graph
 from trainers import ROOT, train_flavor
 
 pytestmark = pytest.mark.peers
@@ -143,7 +142,7 @@ def test_the_manuals_trainer_resumes_to_the_same_batches(tmp_path, text, monkeyp
         write_records(tmp_path / "en.jsonl", conversations(400, 5))
     changes = {"tokenizers__t__flavor": "bpe", "tokenizers__t__chat_template": "chatml"}
     config = edited(tiny_config(), **changes, datasets={"d": settings | {"export": True}})
-    run_here(new_project(tmp_path, text, config), graph.gate)
+    run_here(new_project(tmp_path, text, config), "gate")
     page = (ROOT / "docs/training-loop.md").read_text()
     (tmp_path / "train.py").write_text(re.search(r"```python train.py\n(.*?)```", page, re.S)[1])
     steps, step = [], Trainer.training_step

@@ -9,7 +9,6 @@ from projects import edited, new_project, rows, run_here, tiny_config
 from tokgate.config.study import Study
 from tokgate.report.wording import failure_line
 from tokgate.settings.fields import validate
-from tokgate.steps import graph
 
 TRAINER = """
 import sys
@@ -35,7 +34,7 @@ def project(folder, text, script, **changes):
 def test_it_gets_sizes_replicates_a_trial_and_the_gate(tmp_path, text):
     gate = {"contrasts": [{"baseline": "t", "candidate": "mine", "min_ratio": 2}]}
     changes = {"vocab_size": [400, 500], "replicates": 2, "trials": {"q": {"model": "bigram"}}}
-    run_here(project(tmp_path, text, TRAINER, gate=gate, **changes), graph.gate)
+    run_here(project(tmp_path, text, TRAINER, gate=gate, **changes), "gate")
     mine = [row for row in rows(tmp_path, "choice") if row["family"] == "mine"]
     assert [(row["vocab_size"], row["replicates"]) for row in mine] == [(400, 2), (500, 2)]
     assert all(row["loss_ratio"] or row["passed_over"] for row in mine)
@@ -46,7 +45,7 @@ def test_it_gets_sizes_replicates_a_trial_and_the_gate(tmp_path, text):
     assert "`candidate: mine@SIZE`" in failure_line(failed[0])
 
     (tmp_path / COMMAND[1]).write_text(TRAINER + "# edited\n")
-    retrained = [spec.name for spec in run_here(tmp_path, graph.gate) if spec.step == "train"]
+    retrained = [spec.name for spec in run_here(tmp_path, "gate") if spec.step == "train"]
     assert len(retrained) == 4 and all("mine" in name for name in retrained)
 
 
@@ -60,7 +59,7 @@ def test_it_gets_sizes_replicates_a_trial_and_the_gate(tmp_path, text):
 )
 def test_a_trainer_that_goes_wrong_is_a_clear_error(tmp_path, text, script, message):
     with pytest.raises(tokgate.TokgateError, match=message):
-        run_here(project(tmp_path, text, script), graph.gate)
+        run_here(project(tmp_path, text, script), "gate")
     assert not (tmp_path / "results/tokenizers/mine/meta.json").exists()
 
 

@@ -15,7 +15,6 @@ from tokgate.config.study import Study
 from tokgate.pack.formats.manifest import read_manifest
 from tokgate.pack.writing.decontamination import Blocklist, Decontaminated
 from tokgate.settings.fields import validate
-from tokgate.steps import graph
 from tokgate.text.utf8 import Utf8Batch
 
 DIVISIONS = pytest.mark.parametrize("division", [{}, {"parts": 3}, {"part_bytes": "9kB"}], ids=str)
@@ -41,7 +40,7 @@ def test_sources_are_weighted_by_source_and_language(tmp_path, text, division):
     config = with_dataset(sources=SOURCES, weights=weights, export=True, holdout=0.1, **division)
     for language in "en", "ar":
         write_lines(tmp_path / f"books/{language}.txt", sentences(language, 200, "books"))
-    run_here(new_project(tmp_path, text, config), graph.gate, graph.report)
+    run_here(new_project(tmp_path, text, config), "gate", "report")
     files = {
         "books/en": "books/en.txt",
         "web/ar": "data/train/ar.txt",
@@ -64,7 +63,7 @@ def test_sources_are_weighted_by_source_and_language(tmp_path, text, division):
 def test_without_weights_a_source_gives_the_languages_that_it_has(tmp_path, text):
     write_lines(tmp_path / "books/zh.txt", sentences("zh", 50, "books"))
     config = with_dataset(sources=SOURCES, languages=["en", "zh"])
-    run_here(new_project(tmp_path, text, config), graph.gate)
+    run_here(new_project(tmp_path, text, config), "gate")
     found = [(row["source"], row["language"]) for row in rows(tmp_path, "packed")]
     assert found == [("books", "zh"), ("web", "en"), ("web", "zh")]
 
@@ -138,7 +137,7 @@ def test_a_benchmark_file_that_gives_no_text_is_an_error(tmp_path, text):
     write_lines(tmp_path / "quiz/b.jsonl", [json.dumps({"prompt": QUESTION})])
     quiz = {"path": "quiz/*.jsonl", "field": "question", "on_bad_record": "skip"}
     with pytest.raises(package.TokgateError, match=r"quiz/b\.jsonl has no text to search for"):
-        run_here(new_project(tmp_path, text, with_dataset(decontaminate=[quiz])), graph.gate)
+        run_here(new_project(tmp_path, text, with_dataset(decontaminate=[quiz])), "gate")
 
 
 @pytest.mark.slow
@@ -148,7 +147,7 @@ def test_a_holdout_that_is_drawn_again_gets_a_warning(tmp_path, text, division, 
     project = new_project(tmp_path, text, config)
     for first in [], ["A new document."]:
         write_lines(project / "en.txt", first + sentences("en", 300, "pool"))
-        run_here(project, graph.gate)
+        run_here(project, "gate")
     assert ("the holdout has been drawn again" in logged.text) == (not division)
 
 
@@ -168,7 +167,7 @@ def test_every_document_is_packed_held_out_or_dropped(cli, tmp_path, text, divis
     dataset = {"text": {"path": "pool/{lang}.jsonl"}, "languages": ["en"], "holdout": 0.2}
     benchmarks = [{"path": "quiz.jsonl", "field": "question"}]
     config = with_dataset(**dataset, decontaminate=benchmarks, **division)
-    run_here(new_project(tmp_path, text, config), graph.gate)
+    run_here(new_project(tmp_path, text, config), "gate")
     assert stored(tmp_path, "en") == Counter(clean)
     assert "quiz.jsonl: 1 of 2 texts are so short" in logged.text
     manifest = read_manifest(tmp_path / "results/packed/big/t/en")
@@ -186,7 +185,7 @@ def test_every_document_is_packed_held_out_or_dropped(cli, tmp_path, text, divis
 
 @pytest.mark.slow
 def test_without_decontaminate_both_verdicts_say_so(cli, tmp_path, text):
-    run_here(new_project(tmp_path, text, with_dataset(languages=["en"])), graph.pack)
+    run_here(new_project(tmp_path, text, with_dataset(languages=["en"])), "pack")
     for gate in "gate", "pack_gate":
         printed = cli("gate", f"results/{gate}.parquet").out
         assert "Not checked for big: leaks of dev and eval text into the shards" in printed
@@ -197,4 +196,4 @@ def test_without_decontaminate_both_verdicts_say_so(cli, tmp_path, text):
 def test_a_language_that_is_wholly_dropped_is_an_error(tmp_path, text):
     config = with_dataset(text={"path": "data/eval/{lang}.txt"}, decontaminate=True)
     with pytest.raises(package.TokgateError, match="`decontaminate` drops all of it"):
-        run_here(new_project(tmp_path, text, config), graph.gate)
+        run_here(new_project(tmp_path, text, config), "gate")

@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 from projects import edited, new_project, rows, run_here, tiny_config
 from tokgate import TokgateError
 from tokgate.config.study import Study
-from tokgate.steps import graph
 from tokgate.text.leaks import LeakFinder
 from tokgate.text.parallel import align, decontaminated
 
@@ -56,7 +55,7 @@ def test_a_study_reports_the_leak_or_removes_it(tmp_path, text, decontaminate):
     longest = max((tmp_path / "data/eval/en.txt").read_text().splitlines(), key=len)
     dev = tmp_path / "data/dev/en.txt"
     dev.write_text(f"{longest} {dev.read_text()}")
-    run_here(tmp_path, graph.measures)
+    run_here(tmp_path, "join_measurements")
     in_dev = [row for row in rows(tmp_path, "leaks") if row["found_in"] == "dev"]
     assert in_dev
     assert sum(row["leaked"] for row in in_dev) == (0 if decontaminate else 1)

@@ -23,7 +23,7 @@ def test_a_file_gets_progress_then_warnings_then_the_verdict(project):
     output = tokgate(project, "run").stdout
     assert len(output.splitlines()) < 25
     assert "\x1b" not in output
-    marks = ["21 jobs to run", "21 of 21 jobs done in", "tokgate: warning:", "Gate passed"]
+    marks = ["19 jobs to run", "19 of 19 jobs done in", "tokgate: warning:", "Gate passed"]
     assert sorted(marks, key=output.index) == marks
 
 

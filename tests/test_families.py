@@ -21,7 +21,6 @@ from tokgate import TokgateError
 from tokgate.config.schema import schema_text
 from tokgate.config.study import Study
 from tokgate.settings.fields import validate
-from tokgate.steps import graph
 
 
 def study(**changes):
@@ -160,7 +159,7 @@ def test_a_study_of_families(tmp_path, text):
     )
     assert "is out of date" in tokgate(tmp_path, "tables", status=1).stdout
     new = ["fair@500.r3", "fair@700.r3", "fair@600", "fair@600.r2", "fair@600.r3"]
-    jobs = {job for job in planned(tmp_path) if "/" in job and not job.startswith("table/")}
+    jobs = {job for job in planned(tmp_path) if "/" in job}
     assert jobs == {"corpus/mix.r3", *(f"{rule}/{n}" for rule in ("train", "measure") for n in new)}
 
 
@@ -178,7 +177,7 @@ def test_add_makes_a_family_of_fair_extensions(tmp_path, text):
     }
     config |= {"languages": ["en", "no", "nan"], "model": {"parameters": 1e6, "width": 64}}
     config["corpora"]["c"] = {"mixture": "weights", "weights": {"en": 1}, "bytes": "20kB"}
-    run_here(new_project(tmp_path, text, config), graph.gate)
+    run_here(new_project(tmp_path, text, config), "gate")
     choice = {row["tokenizer"]: row for row in rows(tmp_path, "choice")}
     assert [choice[f"more@{add}"]["vocab_size"] for add in (50, 150)] == [450, 550]
     assert choice["more@150"]["recommended"]

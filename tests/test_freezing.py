@@ -10,9 +10,8 @@ import pytest
 import tokgate as package
 from projects import edited, new_project, rows, run_here, tiny_config, tokgate, write_config
 from sampletext import read_lines, sentences, write_lines
+from tokgate.freezing.model_card import _table
 from tokgate.pack.formats.manifest import read_manifest
-from tokgate.report.model_card import _table
-from tokgate.steps import graph
 
 pytestmark = pytest.mark.slow
 
@@ -29,7 +28,7 @@ def built(tmp_path_factory, text):
     folder = new_project(tmp_path_factory.mktemp("frozen"), text, study())
     leaked = [f"so {line}" for line in read_lines(text / "eval/en.txt")[:9]]
     write_lines(folder / "data/train/en.txt", sentences("en", 300, "train") + leaked * 3)
-    run_here(folder, graph.gate, graph.report)
+    run_here(folder, "gate", "report")
     tokgate(folder, "freeze", "t", "--output", "v1")
     return folder
 
@@ -119,7 +118,7 @@ def test_only_a_tokenizer_with_a_current_pass_is_frozen(cli, project):
     imports = {"tokenizers__plain": FROZEN | {"path": "copy"}, "tokenizers__old": FROZEN}
     write_config(project, edited(study(**imports), gate__max_leak=0))
     assert "is out of date, because the config" in refusal("t")
-    run_here(project, graph.gate)
+    run_here(project, "gate")
     assert "t failed the gate: leak (t, en)" in refusal("t")
     assert "only as a reference" in refusal("plain")
     assert "already frozen" in refusal("old")
@@ -132,7 +131,7 @@ def test_a_frozen_import_is_judged_as_if_it_were_trained(cli, project):
     larger = {"flavor": "bpe", "corpus": "c", "vocab_size": 590, "split": "none"}
     config = study(tokenizers={"t": FROZEN, "other": larger})
     write_config(project, edited(config, gate__max_unk_rate=0))
-    run_here(project, graph.pack)
+    run_here(project, "pack")
     assert [row for row in checks(project, "leak") if row["tokenizer"] == "t"] == leaks
     for name in "unk_rate", "roundtrip":
         assert [r["passed"] for r in checks(project, name) if r["tokenizer"] == "t"] == [True] * 3
@@ -145,7 +144,7 @@ def test_a_leak_figure_carries_over_only_for_the_same_text(cli, project):
     more = {"flavor": "extend", "base": "t", "corpus": "c", "add": 20}
     write_config(project, study(tokenizers={"t": FROZEN, "more": more}))
     write_lines(project / "data/eval/en.txt", read_lines(project / "data/eval/en.txt")[::-1])
-    run_here(project, graph.gate)
+    run_here(project, "gate")
     own = [row["language"] for row in checks(project, "leak") if row["tokenizer"] == "t"]
     assert sorted(own) == ["ar", "zh"]
     assert "Not checked for more, t: leaks in en, because" in cli("gate").out
@@ -156,16 +155,16 @@ def test_a_leak_figure_carries_over_only_for_the_same_text(cli, project):
 def test_ids_never_change_in_silence(project):
     old = package.load(project / "v1")
     write_lines(project / "data/train/ar.txt", sentences("ar", 900, "next month"))
-    warning = "token ids may change: t will be rebuilt and"
+    warning = "token ids may change: t may be rebuilt and"
     printed = tokgate(project, "run", "--dry-run").stdout
     assert re.search(f"{warning}.* because data/train/ar.txt has changed", printed)
     assert not (project / "results/replaced").exists()
 
-    # The first attempt fails after Snakemake has deleted meta.json and the gate.
+    # The first attempt fails after the corpus has been replaced and the gate withdrawn.
     write_config(
         project, study(tokenizers__t={"flavor": "sp_bpe", "corpus": "c", "options": {"x": 1}})
     )
-    assert warning in tokgate(project, "run", status=1).stdout
+    assert "warning" not in tokgate(project, "run", status=1).stdout
     write_config(project, study())
     printed = tokgate(project, "run").stdout
     new = package.load(project / "results/tokenizers/t")
@@ -184,7 +183,7 @@ def test_ids_never_change_in_silence(project):
 
 
 def test_a_rebuild_that_keeps_the_ids_leaves_nothing_behind(project):
-    assert "has changed" not in tokgate(project, "run", "--forcerun", "train").stdout
+    assert "has changed" not in tokgate(project, "run", "--forcerun", "train_bpe").stdout
     write_config(project, study(tokenizers__t=FROZEN))
     assert "warning" not in tokgate(project, "run").stdout
     assert not (project / "results/replaced").exists()
@@ -200,7 +199,7 @@ def test_the_shards_of_a_renamed_tokenizer_are_pointed_out(project):
 def test_the_card_of_an_extension_says_whose_corpus_it_lists(cli, project):
     more = {"flavor": "extend", "base": "t", "corpus": "c", "add": 20}
     write_config(project, study(tokenizers__more=more, datasets__sample__tokenizers=["t"]))
-    run_here(project, graph.gate)
+    run_here(project, "gate")
     cli("freeze", "more", "--output", "v2")
     card = (project / "v2/README.md").read_text()
     assert "## Corpus of the added pieces" in card
@@ -209,7 +208,7 @@ def test_the_card_of_an_extension_says_whose_corpus_it_lists(cli, project):
 
 def test_a_tokenizer_that_failed_or_is_gone_is_still_warned_of(cli, project):
     write_config(project, edited(study(), gate__max_leak=0))
-    run_here(project, graph.gate)
+    run_here(project, "gate")
     write_config(project, study(vocab_size=500))
     assert "to go on using it, copy it" in tokgate(project, "run").stdout
     [kept] = (project / "results/replaced").iterdir()
@@ -217,4 +216,4 @@ def test_a_tokenizer_that_failed_or_is_gone_is_still_warned_of(cli, project):
 
     shutil.rmtree(project / "results/tokenizers/t")
     write_config(project, study())
-    assert "The old one was missing or damaged" in tokgate(project, "run").stdout
+    assert "was missing or damaged" in tokgate(project, "run").stdout

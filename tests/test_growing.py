@@ -20,7 +20,6 @@ from tokgate.pack.datasets.division import divide_by_size, stored_bytes
 from tokgate.pack.formats.manifest import read_manifest
 from tokgate.proofs import hashes as remembering
 from tokgate.settings.source import Reading
-from tokgate.steps import graph
 from tokgate.text.files import TextFile
 from trainers import plain
 
@@ -96,7 +95,7 @@ def stats(folder, pattern="**/shard_*"):
 def clean_build(folder, text, config):
     clean = new_project(folder.with_name("clean"), text, config)
     shutil.copytree(folder / "pool", clean / "pool")
-    run_here(clean, graph.gate, graph.report)
+    run_here(clean, "gate", "report")
     found = hashes(clean)
     shutil.rmtree(clean)
     return found
@@ -115,7 +114,7 @@ def test_a_dataset_grows_and_shrinks(tmp_path, text):
     add_month(project, "02")
     assert "02/0.txt is new" in tokgate(project, "gate", status=1).stdout
     seen = []
-    ran = run_here(project, graph.gate, before_each=lambda _: seen.append(stats(folder, "*.txt")))
+    ran = run_here(project, "gate", before_each=lambda _: seen.append(stats(folder, "*.txt")))
     assert all(len(blend_files) == 3 for blend_files in seen)
     read = {file["path"] for spec in ran if spec.step == "part" for file in spec.params["files"]}
     assert read == {f"pool/en/02/{number}.txt" for number in range(6)}
@@ -144,7 +143,7 @@ def test_a_shards_name_changes_with_its_contents(tmp_path, text):
     add_month(project, "01", files=2)
     for config in growing_config(), growing_config(markers="eos"), growing_config("file://pool"):
         write_config(project, config)
-        run_here(project, graph.gate)
+        run_here(project, "gate")
         manifest = read_manifest(project / "results/packed/big/t/en")
         assert (manifest.format_version, manifest.holdout_by) == (3, "text")
         found.append({shard.name for shard in manifest.shards})
@@ -156,7 +155,7 @@ def test_a_shards_name_changes_with_its_contents(tmp_path, text):
 def test_a_copy_of_a_folder_is_packed_twice_with_a_warning(tmp_path, text, logged):
     add_month(new_project(tmp_path, text, growing_config()), "01", files=1)
     shutil.copytree(tmp_path / "pool/en/01", tmp_path / "pool/en/02")
-    run_here(tmp_path, graph.gate)
+    run_here(tmp_path, "gate")
     assert "the same text more than once" in logged.text
     assert [row["documents"] for row in rows(tmp_path, "packed")] == [160]
     [line] = read_lines(tmp_path / "results/packed/big/t/data_path.txt")

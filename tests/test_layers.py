@@ -44,20 +44,28 @@ def layers():
     cells = re.findall(
         r"^\| (`.*?) \|", page[page.index("| In `workflow/") :].split("\n\n")[0], re.M
     )
-    return {name: row for row, cell in enumerate(cells) for name in re.findall(r"`(\w+)[/.]", cell)}
+    named = (re.findall(r"`([\w/]+?)(?:/|\.py)`", cell) for cell in cells)
+    return {name.replace("/", "."): row for row, names in enumerate(named) for name in names}
 
 
 def test_the_table_names_every_folder_and_root_module():
-    assert layers().keys() == {name.split(".")[0] for name in MODULES} - ENTRY_POINTS
+    assert (
+        layers().keys() - {"freezing.record"}
+        == {name.split(".")[0] for name in MODULES} - ENTRY_POINTS
+    )
 
 
 def test_imports_point_down():
     row = layers()
+
+    def row_of(module):
+        return row.get(module, row[module.split(".")[0]])
+
     upward = [
         (name, imported)
         for name in IMPORTS.keys() - ENTRY_POINTS
         for imported in IMPORTS[name]
-        if row[imported.split(".")[0]] < row[name.split(".")[0]]
+        if row_of(imported) < row_of(name)
     ]
     assert not upward
 
@@ -79,7 +87,7 @@ def test_only_the_flavors_and_their_own_command_name_a_flavor():
 
 def test_a_job_starts_and_writes_a_table_without_the_slow_libraries():
     script = (
-        "import sys, tokgate.flow.runner, tokgate.storage.tables as tables;"
+        "import sys, tokgate.flow.runner, tokgate.steps.tables, tokgate.storage.tables as tables;"
         "tables.table_bytes('samples', [{'text': 'a', 'ids': [1], 'pieces': [b'a']}]);"
         "print(*sys.modules)"
     )
@@ -88,13 +96,13 @@ def test_a_job_starts_and_writes_a_table_without_the_slow_libraries():
     assert not {"pandas", "numba", "matplotlib", "sentencepiece", "tokenizers"} & set(loaded)
 
 
-def test_only_the_adapter_and_the_run_command_import_snakemake():
+def test_the_verdict_and_the_steps_know_nothing_of_snakemake():
     importing = {
         name
         for name, path in MODULES.items()
         if re.search(r"^\s*(from|import) snakemake", path.read_text(), re.M)
     }
-    assert importing == {"flow.adapter", "flow.run", "flow.display"}
+    assert importing == {"flow.launch", "flow.run", "flow.display"}
     script = "import sys, tokgate.proofs.verdicts; print(*sys.modules)"
     assert "snakemake" not in subprocess.check_output([sys.executable, "-c", script], text=True)
 

@@ -14,7 +14,6 @@ import tokgate as package
 from projects import edited, new_project, run_here, tiny_config, write_config
 from sampletext import sentences, write_lines
 from tokgate.pack.formats.megatron import Entry, blend_warnings
-from tokgate.steps import graph
 
 FOLDER = Path("results/packed/big/t")
 
@@ -91,7 +90,7 @@ def project(tmp_path, text, monkeypatch):
 
 def pack(project, config):
     write_config(project, config)
-    run_here(project, graph.gate)
+    run_here(project, "gate")
 
 
 @pytest.mark.peers

@@ -9,7 +9,7 @@ import yaml
 from projects import call, edited, new_project, overwrite, rows, tiny_config, tokgate
 from trainers import ROOT
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.interface]
 
 TRAINING = """
     configfile: "training.yaml"
@@ -77,16 +77,15 @@ def test_a_rules_settings_cannot_be_changed_behind_the_config(tmp_path, text, di
     assert "`use rule` cannot change them" in train(tmp_path, tiny_config()).stdout
 
 
-@pytest.mark.parametrize("rule", ["train", "gate"])
-def test_a_rules_resources_can_be_changed(tmp_path, text, rule):
-    training_project(tmp_path, text)
+def test_a_rules_resources_can_be_changed(tmp_path, text):
+    training_project(tmp_path, text, prefix="study")
     with (tmp_path / "Snakefile").open("a") as file:
-        file.write(f"\nuse rule {rule} from tokgate as tokgate_{rule} with:\n")
-        file.write("    resources: mem_mb=901\n")
+        for rule in "train_sentencepiece", "gate":
+            file.write(f"\nuse rule {rule} from tokgate as tokgate_{rule} with:\n")
+            file.write("    resources: mem_mb=901\n")
     done = train(tmp_path, tiny_config())
     assert done.returncode == 0, done.stdout[-3000:]
-    log = {"train": "train/t.log", "gate": "gate.log"}[rule]
-    assert "started with 901 MB" in (tmp_path / "results/logs" / log).read_text()
+    assert "started with 901 MB" in (tmp_path / "study/results/logs/train/t.log").read_text()
 
 
 def test_a_faulty_config_is_named(tmp_path, text):

@@ -17,8 +17,9 @@ import pytest
 from projects import edited, every_step_config, new_project, run_here, tiny_config
 from sampletext import write_lines
 from tokgate.flavors.registry import FLAVORS
+from tokgate.proofs.proof import given
 from tokgate.proofs.results import Results
-from tokgate.steps import STEPS, graph
+from tokgate.steps import STEPS, step_named
 from tokgate.storage.serialization import digest, readable_json
 from tokgate.storage.tables import read_table
 from trainers import ROOT
@@ -49,7 +50,10 @@ def measure(folder, specs, name_of, digits=9):
     pins = "".join(path.read_text() for path in ROOT.glob("envs/requirements*.txt"))
     written = {
         spec.result: digest(
-            {name: content(path, digits) for name, path in results.files_of(spec).items()}
+            {
+                name: content(path, digits)
+                for name, path in results.files_of(results.proof(spec.result)).items()
+            }
         )
         for spec in specs
     }
@@ -62,8 +66,9 @@ def measure(folder, specs, name_of, digits=9):
                 pytest.skip(f"needs the pinned version of {library}, which made the hashes")
     return {
         name: {
-            "version": {"step": own[0].version, **own[0].part_versions},
-            "read": digest([[spec.params, *map(written.get, spec.needs)] for spec in own]),
+            "version": {"step": own[0].version}
+            | {key: each for key, each in own[0].component_versions.items() if key != "rules"},
+            "read": digest([[given(spec.params), *map(written.get, spec.needs)] for spec in own]),
             "wrote": digest([written[spec.result] for spec in own]),
         }
         for name, own in groups.items()
@@ -123,8 +128,8 @@ def test_the_steps(tmp_path, text):
     new_project(tmp_path, text, edited(config, **changes))
     write_ranks(tmp_path)
     write_lines(tmp_path / "articles.txt", [str(number // 4) for number in range(80)])
-    specs = run_here(tmp_path, graph.pack, graph.report)
-    check(measure(tmp_path, specs, lambda s: not STEPS[s.step].trains and f"step {s.step}"))
+    specs = run_here(tmp_path, "pack", "report")
+    check(measure(tmp_path, specs, lambda s: not step_named(s.step).trains and f"step {s.step}"))
 
 
 def write_ranks(folder):
@@ -151,9 +156,9 @@ def test_the_flavors(tmp_path, text):
 
     def name_of(spec):
         name = spec.wildcards.get("tokenizer")
-        return STEPS[spec.step].trains and f"flavor {tokenizers[name]['flavor']} as {name}"
+        return step_named(spec.step).trains and f"flavor {tokenizers[name]['flavor']} as {name}"
 
-    check(measure(tmp_path, run_here(tmp_path, graph.measures), name_of))
+    check(measure(tmp_path, run_here(tmp_path, "join_measurements"), name_of))
 
 
 @pytest.mark.peers
@@ -163,7 +168,7 @@ def test_a_trial(tmp_path, text):
     tokenizers = {n: {"flavor": "bpe", "corpus": "c", "vocab_size": sizes[n]} for n in sizes}
     gate = {"contrasts": [{"baseline": "t", "candidate": "u", "max_loss_ratio": 2}]}
     config = edited(tiny_config(), trials={"quick": trial}, tokenizers=tokenizers, gate=gate)
-    specs = run_here(new_project(tmp_path, text, config), graph.gate)
+    specs = run_here(new_project(tmp_path, text, config), "gate")
     names = {"trial": "step trial", "gate": "step gate with a trial"}
     # Only the first digits count, because torch's sums depend on the processor.
     check(measure(tmp_path, specs, lambda spec: names.get(spec.step), digits=2))

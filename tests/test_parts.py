@@ -27,7 +27,6 @@ from tokgate.pack.datasets.blend import write_blend
 from tokgate.pack.datasets.division import divide, stored_bytes
 from tokgate.pack.formats.manifest import read_manifest
 from tokgate.settings.source import Reading
-from tokgate.steps import graph
 from tokgate.text import streams
 from tokgate.text.documents import read_documents
 from tokgate.text.files import TextFile
@@ -119,7 +118,7 @@ def test_one_part_that_does_not_decode_back_fails_the_whole(tmp_path, text, monk
         return found
 
     monkeypatch.setattr(JsonTokenizer, "encode_utf8", with_a_wrong_id)
-    run_here(new_project(tmp_path, text, config), graph.pack, before_each=running.append)
+    run_here(new_project(tmp_path, text, config), "pack", before_each=running.append)
     [row] = rows(tmp_path, "roundtrip")
     assert (row["documents"], row["exact"], row["view_equal"]) == (900, 899, 899)
     assert "came back as" in row["first_difference"]
@@ -129,7 +128,7 @@ def test_one_part_that_does_not_decode_back_fails_the_whole(tmp_path, text, monk
 
 def test_megatrons_cache_beside_the_shards_is_no_fault(cli, tmp_path, text):
     config = edited(tiny_config(), tokenizers__t__flavor="bpe", datasets__sample={})
-    run_here(new_project(tmp_path, text, config), graph.gate)
+    run_here(new_project(tmp_path, text, config), "gate")
     folder = tmp_path / "results/packed/sample/t/en"
     write_lines(folder / "shard_00000/cache/GPTDataset_indices/0a1b-description.txt", ["{}"])
     flags = ["--tokenizer", "results/tokenizers/t", "--input", "data/train/en.txt"]

@@ -204,7 +204,7 @@ class History:
         shutil.rmtree(self.folder / ".snakemake", ignore_errors=True)
 
     def run_in_part(self):
-        rule = self.random.choice(["corpus", "train", "part"])
+        rule = self.random.choice(["corpus", "train_sentencepiece", "part"])
         done = tokgate(self.folder, "run", GATE, "--until", rule, status=None)
         assert "Gate passed" not in done.stdout
         assert (done.returncode == 0) == (

@@ -19,6 +19,7 @@ from projects import (
     kill_after_jobs,
     new_project,
     planned,
+    rebuilt,
     rows,
     small_config,
     snakemake,
@@ -33,8 +34,8 @@ pytestmark = pytest.mark.slow
 KILLS = int(os.environ.get("TOKGATE_TEST_KILLS", 3))
 
 ENDING = {"gate", "report", "provenance"}
-PACK_TABLES = {"table/packed", "table/roundtrip", "table/rare_pieces"}
-TABLES = {"measures"} | PACK_TABLES
+PACK_TABLES = {"join_packs"}
+TABLES = {"join_measurements"} | PACK_TABLES
 
 
 def packs(*names):
@@ -45,14 +46,14 @@ def packs(*names):
 
 def tokenizers(*names):
     return (
-        {f"{step}/{name}" for name in names for step in ("train", "measure")}
+        {f"{step}/{name}" for name in names for step in ("train", "measure_tokenizer")}
         | packs(*names)
         | TABLES
     )
 
 
 def corpora(*names):
-    return {f"corpus/{name}" for name in names} | {"table/mixtures"}
+    return {f"corpus/{name}" for name in names} | {"join_mixtures"}
 
 
 WIDE = corpora("wide") | tokenizers("uni", "ext")
@@ -170,12 +171,15 @@ def test_a_removed_tokenizer_leaves_the_reports(project):
     assert "<bdi>pa</bdi>" not in (project / "results/report.html").read_text()
 
 
-def test_a_newer_date_alone_reruns_nothing(project):
-    for path in [*project.glob("data/*/*"), *project.glob("results/corpora/*/*")]:
+def test_a_newer_date_alone_rebuilds_nothing(project):
+    for path in project.glob("data/*/*"):
         path.touch()
     shutil.rmtree(project / ".snakemake")
     shutil.rmtree(project / "results/.cache")
     assert planned(project) == set()
+    for path in project.glob("results/corpora/*/*"):
+        path.touch()
+    assert rebuilt(project) == set()
 
 
 def test_provenance(built):

@@ -14,7 +14,6 @@ from tokgate.pack.datasets import parts
 from tokgate.pack.writing import writer
 from tokgate.pack.writing.order import SplitBatch
 from tokgate.settings.stages import Packing
-from tokgate.steps import graph
 from tokgate.text import streams
 from tokgate.text.buffers import read_utf8
 from tokgate.text.utf8 import Utf8Batch
@@ -86,7 +85,7 @@ def test_a_wrong_encoder_fails_the_gate_even_of_an_import(
     )
     write_lines(project / "en.txt", lines)
     forget_merges(monkeypatch)
-    run_here(project, graph.pack)
+    run_here(project, "pack")
     [found] = rows(project, "roundtrip")
     assert found["documents"] == found["exact"] > found["ids_stable"] > 100 * found["reencoded"]
     [judged] = [row for row in rows(project, "pack_gate") if row["check"] == "roundtrip"]

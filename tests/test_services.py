@@ -19,12 +19,12 @@ from tokgate import TokgateError
 from tokgate.settings.source import Source
 from tokgate.text import remote
 from tokgate.text.documents import read_documents
-from tokgate.text.files import listed_files
+from tokgate.text.listing import Listings
 
 
 def read(path, **keys):
     source = Source(path=path, **keys)
-    files = listed_files(source, remote.list_remote(source))
+    files = Listings()(source).current_files()
     return {f.language: [t for batch in read_documents([f]) for t in batch] for f in files}
 
 

@@ -21,7 +21,6 @@ from tokgate.serving.llama_cpp import LlamaCpp
 from tokgate.serving.routes import BYTE_LEVEL_ROUTES
 from tokgate.serving.runtimes import runtime_rows
 from tokgate.serving.vocabulary import GgufVocabulary
-from tokgate.steps import graph
 from tokgate.tokenizer.formats.byte_level import PATTERNS
 from tokgate.tokenizer.formats.components import byte_level_step, split_step
 from trainers import NTREX
@@ -138,7 +137,7 @@ def test_the_gate_fails_what_a_runtime_cannot_serve(tmp_path, text, cli):
     new_project(
         tmp_path, text, edited(tiny_config(), tokenizers=tokenizers, gate=gate, datasets={})
     )
-    run_here(tmp_path, graph.report)
+    run_here(tmp_path, "report")
     judged = [row for row in rows(tmp_path, "gate") if row["check"] == "runtime"]
     assert len(judged) == 6
     [failed] = [row for row in judged if not row["passed"]]

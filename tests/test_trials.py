@@ -11,6 +11,7 @@ import tokgate as package
 from projects import (
     edited,
     new_project,
+    plan_of,
     planned,
     rows,
     small_config,
@@ -25,7 +26,6 @@ from tokgate.config.study import Study
 from tokgate.report.trials import findings, summary
 from tokgate.settings.fields import validate
 from tokgate.settings.stages import Contrast, Training
-from tokgate.steps.preflight import check_study
 from tokgate.tokenizer.base import BosEos
 from tokgate.trial.batches import IGNORE_INDEX, scoring_windows, training_examples
 from tokgate.trial.documents import Documents, encoded, holdouts, schedule, truncated_for_scoring
@@ -214,10 +214,10 @@ def test_refusals(changes, message):
         validate(Study, edited(small_config(), **changes))
 
 
-def test_without_torch_the_extra_is_named(monkeypatch):
-    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+@pytest.mark.skipif(importlib.util.find_spec("torch") is not None, reason="needs torch missing")
+def test_without_torch_the_extra_is_named(tmp_path, text):
     with pytest.raises(package.TokgateError, match=r"tokgate\[trial\]"):
-        check_study(validate(Study, small_config() | {"trials": {"t": {}}}), None, [], False)
+        plan_of(new_project(tmp_path, text, small_config() | {"trials": {"t": {}}}))
 
 
 @pytest.mark.peers

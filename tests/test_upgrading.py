@@ -2,7 +2,6 @@
 
 import compileall
 import json
-import re
 import shutil
 import subprocess
 import sys
@@ -14,9 +13,11 @@ from projects import (
     TOKGATE,
     call,
     edited,
+    every_step_config,
     hashes,
     new_project,
     planned,
+    rebuilt,
     small_config,
     snakemake,
     tiny_config,
@@ -54,10 +55,22 @@ def released(tmp_path_factory):
     return release(tmp_path_factory.mktemp("released"), "ecec41b")
 
 
+@pytest.fixture(scope="module")
+def last_release(tmp_path_factory, text, trained):
+    """A project that a55171f has built, with a job of nearly every step."""
+    config = every_step_config(f"file://{text}/eval/no.txt", trained("bpe"))
+    more = {"flavor": "extend", "base": "t", "corpus": "c", "add": 20}
+    config = edited(config, tokenizers__more=more, domains__demo=None)
+    folder = new_project(tmp_path_factory.mktemp("last"), text, config)
+    release(tmp_path_factory.mktemp("released"), "a55171f")(folder, TOKGATE, "run", "all", "pack")
+    return folder
+
+
 def gate_without_notes(folder):
     """The notes are free text, which a release may reword."""
     gate = read_table(folder / "results/gate.parquet", "gate")
-    return [row | {"note": None} for row in gate if row["check"] != "not_checked"]
+    notes = {"note": None, "caveats": None, "interval_note": None}
+    return [row | notes for row in gate if row["check"] != "not_checked"]
 
 
 def test_an_upgrade_rebuilds_only_what_was_wrong(tmp_path, tmp_path_factory, text):
@@ -77,9 +90,6 @@ def test_an_upgrade_rebuilds_only_what_was_wrong(tmp_path, tmp_path_factory, tex
     steps = {job.split("/")[0] for job in planned(tmp_path, "results/gate.parquet")}
     assert steps.isdisjoint({"corpus", "train", "stage", "plan"})
     assert {job for job in planned(tmp_path) if job.startswith("part/")} == {"part/sample/t/00000"}
-    # The one job of a whole dataset only reads its shards back, so it cannot have packed them.
-    (tmp_path / "results/.cache/parts/sample/t").mkdir(parents=True)
-    (tmp_path / "results/.cache/parts/sample/t/00000").touch()
     assert "Gate passed" in tokgate(tmp_path, "run", "pack").stdout
     changed = dict(before.items() - hashes(tmp_path).items())
     changed = [name for name in changed if not name.endswith(".parquet")]  # they have more columns
@@ -149,7 +159,35 @@ def test_a_released_listing_keeps_its_revision(released, tmp_path):
     assert json.loads(pinned)["revision"]
 
 
-def test_resources_for_the_released_rule_shards_apply_to_part(tmp_path, text):
+def test_resources_for_a_rule_that_is_gone_get_a_warning(tmp_path, text):
     new_project(tmp_path, text, tiny_config())
-    printed = tokgate(tmp_path, "run", "-n", "--set-resources", "shards:mem_mb=1234").stdout
-    assert re.search(r"wildcards: .*part=00000\n.*mem_mb=1234\b", printed)
+    printed = tokgate(tmp_path, "run", "premiums", "--set-resources", "train:mem_mb=1234").stdout
+    assert "no rule is named train, so its --set-resources" in printed
+
+
+@pytest.mark.parametrize("has_records", [True, False], ids=["with", "without .snakemake"])
+def test_the_last_releases_results_are_neither_retrained_nor_repacked(
+    tmp_path, text, last_release, has_records
+):
+    shutil.copytree(last_release, tmp_path, dirs_exist_ok=True)
+    if not has_records:
+        shutil.rmtree(tmp_path / ".snakemake")
+    before = hashes(tmp_path)
+    assert "built by another version" in tokgate(tmp_path, "gate", status=1).stdout
+    light = {"measure_tokenizer", "provenance", "gate", "pack", "report"}
+    # A module's host has all of Snakemake's triggers, which start every job.
+    flags = ["--workflow-profile", "none", "--scheduler", "greedy"] if has_records else []
+    steps = {job.split("/")[0] for job in rebuilt(tmp_path, "all", "pack", *flags)}
+    assert {step for step in steps if not step.startswith("join_")} <= light
+    kept = {k: v for k, v in before.items() if k.startswith(("tokenizers/", "packed/", "corpora/"))}
+    assert kept.items() < hashes(tmp_path).items()
+    assert planned(tmp_path, "all", "pack") == set()
+
+
+def test_the_last_releases_proofs_let_equal_bytes_stop_a_cascade(tmp_path, last_release):
+    shutil.copytree(last_release, tmp_path, dirs_exist_ok=True)
+    with (tmp_path / "data/train/en.txt").open("a") as file:
+        file.write("\n")
+    jobs = rebuilt(tmp_path, "results/tokenizers/t/merges.txt")
+    assert "corpus/c" in jobs
+    assert "train/t" not in jobs

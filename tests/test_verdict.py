@@ -97,7 +97,7 @@ def test_a_backdated_cut_shard_leaves_no_verdict_and_is_packed_again(project):
         ("corpora/c/xx.txt", b"a stranger\n", "corpus/c"),
         ("packed/sample/t/en/shard_00000.idx", None, "part/sample/t/00000"),
         ("staged/sample/text/en.parquet", b"", "stage/sample"),
-        ("sentences.parquet", b"", "measures"),
+        ("sentences.parquet", b"", "join_measurements"),
         ("gate.parquet", b"", "gate"),
     ],
 )
@@ -139,16 +139,14 @@ def test_no_flag_hides_a_failed_gate(project):
 
 def test_touching_the_outputs_proves_nothing(project):
     edit(project, vocab_size=550)
-    assert "out of date" in not_passed(project, "run", GATE, "--touch")
+    assert "--touch cannot bring" in not_passed(project, "run", GATE, "--touch")
     assert "train/t" in planned(project)
 
 
 def test_touching_does_not_pass_another_config(project):
     flags = ["--touch", "--config", "gate={max_parity: 0.5}"]
-    assert "has changed: gate.max_parity" in not_passed(project, "run", GATE, *flags)
-    shutil.rmtree(project / "results/proofs")
-    shutil.rmtree(project / "results/logs")
-    assert "has no proof" in not_passed(project, "run", GATE, *flags)
+    assert "--touch" in not_passed(project, "run", GATE, *flags)
+    assert "has changed: gate.max_parity" in not_passed(project, "gate")
 
 
 @pytest.mark.parametrize("setting", ["gate={max_parrity: 0.5}", "languages=[en, xx]"])
@@ -192,12 +190,12 @@ def test_a_config_reached_through_a_link_stays_relative(project, tmp_path_factor
 
 def test_rules_can_be_left_out_but_not_from_under_a_new_gate(built, project):
     table = "results/summary.parquet"
-    snakemake(project, table, "--force", "--allowed-rules", "measures")
+    snakemake(project, table, "--force", "--allowed-rules", "join_measurements")
     withdrawn = dict(hashes(built).items() ^ hashes(project).items())
     assert withdrawn.keys() == {"gate.parquet", "choice.parquet", "pack_gate.parquet"}
     edit(project, vocab_size=550)
-    output = not_passed(project, "run", GATE, "--allowed-rules", "gate", "table", "provenance")
-    assert "the rule that builds it is excluded" in output
+    output = not_passed(project, "run", GATE, "--allowed-rules", "gate", "provenance")
+    assert "the gate cannot be judged, because results/tokenizers/t was built with" in output
     assert "out of date" in not_passed(project, "gate")
 
 

@@ -25,11 +25,12 @@ from tokgate import TokgateError
 from tokgate.pack.datasets import staging
 from tokgate.proofs.verdicts import outdated
 from tokgate.settings.source import Source
-from tokgate.steps import graph, train
 from tokgate.steps import text as text_steps
-from tokgate.steps.sources import Listings, text_files
+from tokgate.steps import tokenizers
+from tokgate.steps.sources import text_files
 from tokgate.text import streams
 from tokgate.text.files import local_files
+from tokgate.text.listing import Listings
 
 pytestmark = pytest.mark.slow
 
@@ -44,7 +45,7 @@ def bpe_config(**changes):
 @pytest.mark.parametrize("parts", [{}, {"parts": 2}], ids=["whole", "in_parts"])
 def test_links_are_followed_and_hidden_files_left_out(tmp_path, text, scheme, parts):
     big = {"text": {"path": scheme + write_linked_pool(tmp_path)}, "languages": ["en"], **parts}
-    run_here(new_project(tmp_path, text, bpe_config(datasets={"big": big})), graph.gate)
+    run_here(new_project(tmp_path, text, bpe_config(datasets={"big": big})), "gate")
     assert [row["documents"] for row in rows(tmp_path, "packed")] == [300]
     gate = tmp_path / "results/gate.parquet"
     write_documents(tmp_path / "pool/en/a/.hidden.jsonl", ["edited"])
@@ -70,10 +71,10 @@ def test_a_broken_link_is_refused(tmp_path, scheme, pattern, target, link):
 
 def test_a_file_that_two_links_lead_to_gets_a_warning(tmp_path, logged):
     source = Source(path=write_linked_pool(tmp_path))
-    assert len(text_files(Listings(), [source], [], ["en"])) == 3
+    assert len(text_files(Listings(), [source], ["en"])) == 3
     assert not logged.text
     (tmp_path / "pool/en/latest").symlink_to("b")
-    assert len(text_files(Listings(), [source], [], ["en"])) == 4
+    assert len(text_files(Listings(), [source], ["en"])) == 4
     assert "far/3.jsonl, so that text is used more than once" in logged.text
 
 
@@ -111,7 +112,7 @@ def clean(tmp_path_factory, text):
     found = {}
     for scheme in "", "file://":
         folder = tmp_path_factory.mktemp("edited")
-        run_here(new_project(folder, text, reading_config(folder, scheme)), graph.gate)
+        run_here(new_project(folder, text, reading_config(folder, scheme)), "gate")
         found[scheme] = folder, products(folder)
     return found
 
@@ -134,11 +135,11 @@ def test_an_edit_before_a_job_that_is_undone_after_the_run(clean, scheme, step, 
             edits.append(overwrite(path, edit(good)))
 
     with suppress(TokgateError):  # a job may notice at once
-        run_here(folder, graph.gate, before_each=edit_once)
+        run_here(folder, "gate", before_each=edit_once)
     overwrite(path, good)
     assert edits
     assert outdated(folder / "results/gate.parquet")
-    run_here(folder, graph.gate)
+    run_here(folder, "gate")
     assert products(folder) == expected
 
 
@@ -172,21 +173,21 @@ def test_a_change_that_is_undone_while_the_job_runs(clean, monkeypatch, scheme, 
         for module in staging, text_steps:  # or another language would miss its file meanwhile
             patch.setattr(module, "LANGUAGES_FETCHED_AT_ONCE", 1)
         with pytest.raises(TokgateError, match=f"{READS[step]} changed during the run"):
-            run_here(folder, graph.gate, before_each=running.append)
+            run_here(folder, "gate", before_each=running.append)
     assert running[-1].step == step
-    run_here(folder, graph.gate)
+    run_here(folder, "gate")
     assert products(folder) == expected
 
 
 def test_a_result_that_changes_under_a_job_fails_it(tmp_path, text, monkeypatch):
-    def write_and_edit(*arguments, real=train.write_folder, **options):
+    def write_and_edit(*arguments, real=tokenizers.replace_tokenizer, **options):
         corpus = tmp_path / "results/corpora/c/en.txt"
         overwrite(corpus, corpus.read_bytes())
         real(*arguments, **options)
 
-    monkeypatch.setattr(train, "write_folder", write_and_edit)
+    monkeypatch.setattr(tokenizers, "replace_tokenizer", write_and_edit)
     with pytest.raises(TokgateError, match=r"corpora/c/en\.txt changed during the run"):
-        run_here(new_project(tmp_path, text, bpe_config()), graph.gate)
+        run_here(new_project(tmp_path, text, bpe_config()), "gate")
 
 
 def test_a_file_that_is_away_while_the_plan_is_made_is_still_packed(tmp_path, text):
@@ -200,7 +201,7 @@ def test_a_file_that_is_away_while_the_plan_is_made_is_still_packed(tmp_path, te
         if spec.step == "plan":
             link.rename(away)
 
-    run_here(tmp_path, graph.gate, before_each=hide_from_the_plan)
+    run_here(tmp_path, "gate", before_each=hide_from_the_plan)
     assert [row["documents"] for row in rows(tmp_path, "packed")] == [300]
 
 

@@ -12,7 +12,6 @@ from chats import SHORT, conversations, write_records
 from projects import edited, new_project, run_here, tiny_config
 from tokgate.numerics.seeding import Shuffle
 from tokgate.pack.reading import windows as module
-from tokgate.steps import graph
 from trainers import train_flavor
 
 
@@ -91,7 +90,7 @@ def test_conversations_are_packed_whole(cli, tmp_path, text, monkeypatch, capfd,
 def test_a_dataset_is_read_by_its_blend(tmp_path, text):
     datasets = {"mix": {"weights": {"en": 3, "zh": 1}, "tokens": 64000}, "all": {}}
     config = edited(tiny_config(), tokenizers__t__flavor="bpe", datasets=datasets)
-    run_here(new_project(tmp_path, text, config), graph.gate)
+    run_here(new_project(tmp_path, text, config), "gate")
     folder = tmp_path / "results/packed/mix/t"
     drawn = as_rows(tokgate.read_windows(folder, 32), "input_ids")
     english = set(as_rows(tokgate.read_windows(folder / "en", 32), "input_ids"))
@@ -115,7 +114,7 @@ def test_a_blend_keeps_its_weights_when_conversations_are_left_out(tmp_path, tex
     dataset = {"text": {"path": "{lang}.jsonl"}, "chat": True, "weights": {"en": 1, "ar": 1}}
     changes = {"tokenizers__t__flavor": "bpe", "tokenizers__t__chat_template": "chatml"}
     config = edited(tiny_config(), **changes, datasets={"d": dataset})
-    run_here(new_project(tmp_path, text, config), graph.gate)
+    run_here(new_project(tmp_path, text, config), "gate")
     folder = tmp_path / "results/packed/d/t"
     english = len(tokgate.read_windows(folder / "en", 256))
     assert len(tokgate.read_windows(folder, 256)) == pytest.approx(2 * english, rel=0.1)

@@ -107,7 +107,7 @@ def test_a_killed_job_says_why(tmp_path, text):
         snakemake(tmp_path, "results/tokenizers/t/meta.json", "--retries", 1, check=False)
     )
     first_try = 700 + 5  # the fixed part, and that for 60 kB
-    assert f"most likely because it ran out of memory (it asked for {2 * first_try} MB)" in line
+    assert f"most likely ran out of memory (it asked for {2 * first_try} MB)" in line
 
 
 @pytest.mark.slow

@@ -14,7 +14,8 @@ from tokgate.runtime.progress import log
 from tokgate.settings.source import Source
 from tokgate.settings.stages import Contrast
 from tokgate.storage.tables import Tables, complete
-from tokgate.text.files import listed_files, local_files, require_languages
+from tokgate.text.files import require_languages
+from tokgate.text.listing import Listings
 from tokgate.text.parallel import Sentences, align, mismatches, read_sides
 from tokgate.tokenizer.loading import load
 
@@ -27,12 +28,7 @@ def read_parallel(source: Source, languages: Sequence[str], threads: int) -> Sen
     If `languages` is empty, all those in the source are read, with English first if it is among
     them.
     """
-    if source.remote:
-        from tokgate.text.remote import list_remote
-
-        files = listed_files(source, list_remote(source))
-    else:
-        files = local_files(source)
+    files = Listings()(source).current_files()
     found = sorted({file.language for file in files}, key=lambda name: (name not in ENGLISH, name))
     languages = list(dict.fromkeys(languages)) or found
     require_languages(languages, found, [source])

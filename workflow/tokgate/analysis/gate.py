@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import create_model
@@ -47,6 +49,22 @@ def judge(
                 row |= {"threshold": None, "passed": None}
             rows.append({"check": name, **row})
     return rows
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What a stored gate says of the results as they are now."""
+
+    gate: Path
+    rows: list[Row] = field(default_factory=list)
+    changes: list[str] = field(default_factory=list)  # if there are any, the gate says nothing
+    config: str | None = None  # None if the gate has no proofs, and so could not be checked
+    has_trials: bool = False  # whether the trials.parquet beside it is one that it was judged with
+
+    @property
+    def passed(self) -> bool:
+        """Whether the gate is up to date, and no check failed."""
+        return not (self.changes or failures(self.rows))
 
 
 def failures(gate: Iterable[Row]) -> list[Row]:

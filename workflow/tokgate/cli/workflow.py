@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from tokgate.config.project import init_project
+from tokgate.errors import TokgateError
 from tokgate.storage.outputs import claimed
 
 
@@ -43,9 +44,12 @@ def gate(path: Path = Path("results/gate.parquet"), /, *, deep: bool = False) ->
         path: The gate.parquet or pack_gate.parquet to read.
         deep: Hash every source and result again, even those that look unchanged.
     """
-    from tokgate.proofs.verdicts import show_verdict
+    from tokgate.proofs.verdicts import verdict_on
+    from tokgate.report.terminal import print_verdict
 
-    return 0 if show_verdict(path, deep=deep) else 1
+    verdict = verdict_on(path, deep)
+    print_verdict(verdict)
+    return 0 if verdict.passed else 1
 
 
 def freeze(name: str, /, *, output: Path, results: Path = Path("results")) -> None:
@@ -59,9 +63,30 @@ def freeze(name: str, /, *, output: Path, results: Path = Path("results")) -> No
         output: A new folder, outside the results.
         results: The study's results folder.
     """
-    from tokgate.proofs import freezing
+    from tokgate.freezing.freeze import (
+        JudgedStudy,
+        replaced_files,
+        require_new_folder,
+        write_frozen,
+    )
+    from tokgate.freezing.replacing import REPLACED
+    from tokgate.proofs.verdicts import verdict_on
 
     with claimed([output], []):
-        freezing.freeze(name, results, output)
+        require_new_folder(output, results)
+        gate = results / "gate.parquet"
+        if Path(name).parent.name == REPLACED:
+            write_frozen(output, replaced_files(Path(name)))
+        elif gate.exists() and (verdict := verdict_on(gate)).changes:
+            raise TokgateError(
+                f"{gate} is out of date, because {verdict.changes[0]}; undo that, or use "
+                "`tokgate run`"
+            )
+        elif gate.exists() and verdict.config:
+            write_frozen(output, JudgedStudy(results).frozen_files(name))
+        else:
+            raise TokgateError(
+                f"{results} has no gate to show that {name} passed; use `tokgate run`"
+            )
     print(f"{output} is frozen. To use it, put this under `tokenizers` in your config:")
     print(f"  NAME: {{flavor: import, path: {json.dumps(str(output), ensure_ascii=False)}}}")

@@ -18,13 +18,13 @@ def snakefile() -> str:
 
 
 def init_project(folder: Path) -> list[Path]:
-    """Copy the example configs and the Snakemake profiles to `folder`, and return their paths.
+    """Copy the example configs and the cluster profiles to `folder`, and return their paths.
 
     If one of the files exists with other contents, raise `TokgateError` and write nothing.
     """
     root = bundled()
     originals = [*sorted((root / "config").rglob("*.yaml")), root / "config/schema.json"]
-    originals += sorted((root / "profiles").glob("*/*.yaml"))
+    originals += [root / "profiles" / name / "config.yaml" for name in ("generic", "slurm")]
     copies = {folder / path.relative_to(root): path.read_bytes() for path in originals}
     for path, data in copies.items():
         if path.exists() and path.read_bytes() != data:

@@ -175,6 +175,16 @@ class Study(Model):
         return {split: sources for split, sources in splits.items() if sources}
 
     @property
+    def optional_tables(self) -> dict[str, bool]:
+        """The tables that only some studies have, and whether this one has each."""
+        return {
+            "articles": bool(self.parallel.articles),
+            "blend": any(self.datasets[name].is_blend for name in self.gated),
+            "premiums": "dev" in self.splits,
+            "trials": bool(self.trials),
+        }
+
+    @property
     def first_replicates(self) -> list[str]:
         """The names of the first replicate of every family and size."""
         return [name for name, member in self.members.items() if member.replicate == 1]
@@ -194,15 +204,30 @@ class Study(Model):
         return sorted(set(self.first_replicates) - {each for _, each in self.packs(datasets)})
 
     def sources(self, datasets: Iterable[str]) -> dict[str, Source]:
-        """Return the locations of all the text that the study reads, by `Source.key`.
-
-        They cover the corpora, the parallel text, the domains and the given datasets.
-        """
-        groups = [self.text if self.corpora else [], *self.splits.values(), *self.domains.values()]
-        for dataset in map(self.datasets.__getitem__, datasets):
-            groups += [dataset.all_text, dataset.decontaminate]
-        found = {source.key: source.location for group in groups for source in group or []}
+        """Return the locations of all the text that the study reads, by `Source.key`."""
+        found = {source.key: source.location for source, _ in self.text_read(datasets)}
         return dict(sorted(found.items()))
+
+    def text_read(self, datasets: Iterable[str]) -> list[tuple[Source, list[str]]]:
+        """Return each use of a source, with the languages that the config names for it.
+
+        These are the corpora, the parallel text, the domains and the given datasets.
+        """
+        groups = [(self.text, languages) for languages in self.languages_needed().values()]
+        groups += [(text, self.languages) for text in self.splits.values()]
+        groups += [(text, []) for text in self.domains.values()]
+        for dataset in map(self.datasets.__getitem__, datasets):
+            named = dataset.languages or []
+            groups += [(each.text, each.languages or named) for each in dataset.selections]
+            groups += [(dataset.text, named), (dataset.decontaminate, [])]
+        return [(source, languages) for text, languages in groups for source in text or []]
+
+    def model_kind(self, tokenizer: str) -> str | None:
+        """Return a tokenizer's `model_kind`. The extension of a SentencePiece model is one too."""
+        settings = self.tokenizers[tokenizer]
+        base = settings.requirements.base
+        is_inherited = base and self.model_kind(base) == "sentencepiece"
+        return "sentencepiece" if is_inherited else settings.model_kind
 
     def context_of(self, tokenizer: str) -> Context:
         """Return what a tokenizer's settings need to know about the study to resolve themselves."""
@@ -281,7 +306,7 @@ class Study(Model):
             if not dataset.all_text:
                 raise ValueError(f"{key}.text: this key is required, since there is no `text`")
             dataset.languages = dataset.languages or sorted(self.languages)
-            is_remote = any(source.remote for source in dataset.all_text)
+            is_remote = any(source.is_url for source in dataset.all_text)
             if dataset.divided_by and self.offline_nodes and is_remote:
                 raise ValueError(
                     f"{key}.{dataset.divided_by}: each part fetches its own text, which "

@@ -41,7 +41,7 @@ def _replicate_warnings(manifest: Sequence[Row], files: Files) -> Iterator[str]:
         own, size = files.get(row["language"], []), row["source_bytes"]
         if size is None:  # the source was read only as far as the budget
             size = sum(map(_text_bytes, own))
-            if any(f.remote and f.format != "parquet" and not has_random_access(f) for f in own):
+            if any(f.is_url and f.format != "parquet" and not has_random_access(f) for f in own):
                 from_the_start.append(row["language"])
         if size and row["bytes"] > MOST_OF_THE_SOURCE * size:
             most.append(row["language"])

@@ -23,6 +23,7 @@ class ByteLevelBpe(Trained):
     """The settings shared by the byte-level BPE flavors, which train on tokgate's merge engine."""
 
     encoding_libraries = ("tokenizers",)
+    model_kind = "bpe"
     extendable = True
     cost = ResourceModel(700, 28, 0.2, memory_power=DISTINCT_WORDS)
 

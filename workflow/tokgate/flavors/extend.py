@@ -23,7 +23,7 @@ class Extend(Extension, Flavor):
     """Another tokenizer of the study, extended with new pieces that are learnt from a corpus."""
 
     version = 2
-    training_libraries = ("sentencepiece", "tokenizers", "fonttools", "pyarrow")
+    training_libraries = ("sentencepiece", "tokenizers", "fonttools")
     encoding_libraries = ("sentencepiece", "tokenizers")
     cost = ResourceModel(1000, 25, 6, KEPT_BYTES)
     extendable = True

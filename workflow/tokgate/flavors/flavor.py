@@ -104,6 +104,8 @@ class Flavor(Model):
     training_libraries: ClassVar[tuple[str, ...]]
     encoding_libraries: ClassVar[tuple[str, ...]]
     cost: ClassVar[ResourceModel]
+    # Set this if `train` always writes sp.model and sp.vocab, or tokenizer.json and merges.txt.
+    model_kind: ClassVar[Literal["sentencepiece", "bpe"] | None] = None
     extendable: ClassVar[bool] = False
     imported: ClassVar[bool] = False  # a third-party tokenizer, which the gate uses as a reference
 

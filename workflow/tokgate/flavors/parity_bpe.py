@@ -29,7 +29,7 @@ class ParityBpe(ByteLevelBpe):
     """
 
     version = 1
-    training_libraries = ("regex", "pyarrow")
+    training_libraries = ("regex",)
 
     flavor: Literal["pa"]
     min_frequency: MinFrequency = 2

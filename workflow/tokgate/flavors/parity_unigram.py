@@ -21,7 +21,7 @@ class ParityUnigram(SentencePiece):
     """Parity-aware Unigram, which is pruned to even out the languages' token counts."""
 
     version = 1
-    training_libraries = (*NATIVE_LIBRARIES, "pyarrow")
+    training_libraries = NATIVE_LIBRARIES
     cost = NATIVE_COST._replace(seconds_per_mb=1.2)
 
     flavor: Literal["pa_unigram"]

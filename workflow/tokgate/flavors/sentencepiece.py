@@ -26,6 +26,7 @@ class SentencePiece(Trained):
     """The settings shared by the flavors that write a SentencePiece model."""
 
     encoding_libraries = ("sentencepiece",)
+    model_kind = "sentencepiece"
     extendable = True
 
     normalization: Annotated[

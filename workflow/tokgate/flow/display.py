@@ -12,6 +12,7 @@ from snakemake_interface_logger_plugins.base import LogHandlerBase
 from snakemake_interface_logger_plugins.common import LogEvent
 
 MAX_RUNNING = 6
+SLOW_TO_PREPARE = ("conda", "singularity")  # the modules that work before the first job starts
 FIRST_LINE_SECONDS = 5
 SLOWEST_LINE_SECONDS = 600
 
@@ -30,7 +31,8 @@ class LogHandler(LogHandlerBase):
 
     def __post_init__(self) -> None:
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
-        self._executing = False
+        self._has_failed = False
+        self._last_remark: str | None = None
         self._started = time.monotonic()
         self._done = self._total = 0
         self._running: dict[int, tuple[str, float]] = {}
@@ -43,9 +45,7 @@ class LogHandler(LogHandlerBase):
         """Take note of one of Snakemake's events, and print it if the user needs to see it."""
         facts: dict[str, Any] = vars(record)
         event = facts.get("event")
-        if event == LogEvent.WORKFLOW_STARTED:
-            self._executing = True
-        elif event == LogEvent.RUN_INFO and not self._total:
+        if event == LogEvent.RUN_INFO and not self._total:
             self._total = facts["stats"]["total"]
             if not self.common_settings.quiet:
                 self._painter.start()
@@ -59,24 +59,22 @@ class LogHandler(LogHandlerBase):
         elif record.levelno >= logging.ERROR:
             self._running.pop(facts.get("jobid", -1), None)
             self.errors.append(self.format(record))
-        elif event is None and self._worth_showing(record):
-            self._print(self.format(record))
-
-    def _worth_showing(self, record: logging.LogRecord) -> bool:
-        """Show warnings, long waits before the first job, and the output of flags like --unlock."""
-        message = record.getMessage()
-        if message.startswith(("Assuming unrestricted", "Building DAG")):
-            return False
-        waits = message.startswith(("Creating conda", "Pulling", "Nothing to be done"))
-        return record.levelno > logging.INFO or not self._executing or waits
+            self._has_failed = True
+        elif event is None and not self._has_failed:  # after that, it only tells of its cleaning up
+            if record.levelno > logging.INFO or record.module in SLOW_TO_PREPARE:
+                self._print(self.format(record))
+            else:
+                self._last_remark = self.format(record)
 
     def close(self) -> None:
-        """Stop the display, and print how many jobs were done."""
+        """Stop the display, and print how many jobs were done, or else why there were none."""
         if not self._over.is_set():
             self._over.set()
             if self._painter.is_alive():
                 self._painter.join()
                 self._print(self._headline())
+            elif self._last_remark and not (self._total or self._has_failed):
+                self._print(self._last_remark)
         super().close()
 
     def _print(self, line: str) -> None:

@@ -1,194 +1,166 @@
-"""The Snakefile's side of the package: it loads the study, and fills in each rule's directives."""
+"""`Flow`, the Snakefile's side of the package: it loads the study, and serves the rules."""
 
 import math
+import mimetypes
 import os
-import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, ClassVar
 
-import psutil
+from snakemake.io import ancient, local
 
 from tokgate.config.project import bundled
 from tokgate.errors import EXPECTED, describe
-from tokgate.flow.adapter import Command, ScheduledJob, Snakemake
+from tokgate.flow.host import Host
+from tokgate.flow.jobs import RuleReader, VersionOf
+from tokgate.flow.other_rules import OtherRules
 from tokgate.flow.outcome import Outcome
-from tokgate.flow.runner import COMMAND, ERROR
-from tokgate.flow.scheduling import Scheduler
-from tokgate.proofs.migration import OLD_STEP
-from tokgate.proofs.origin import DEFAULT_CONFIG, Origin
-from tokgate.proofs.proof import Jobs, JobSpec, VersionOf, mapped
-from tokgate.runtime.costs import ResourceRequest
+from tokgate.flow.planner import STAMP, Planner
+from tokgate.flow.resources import Estimates
+from tokgate.flow.runner import ERROR, PLAN
+from tokgate.proofs.origin import DEFAULT_CONFIG
 from tokgate.runtime.libraries import library_version, pinned_versions
+from tokgate.runtime.progress import log, show_messages
 from tokgate.runtime.threads import usable_cores
-from tokgate.steps.graph import RULES
-from tokgate.steps.pack import gather, part
-from tokgate.steps.step import Step
-from tokgate.steps.train import trial
+from tokgate.settings.source import Source
+from tokgate.steps.planning import Entry
+from tokgate.text.listing import Listings
 
 MAX_THREADS = 8
-USABLE_MEMORY = 0.9
+TOKGATE = 'PYTHONPATH="$TOKGATE_PYTHONPATH" "$TOKGATE_PYTHON" -P -m tokgate'
+
+mimetypes.add_type("application/vnd.apache.parquet", ".parquet")  # for `snakemake --report`
 
 
-def one_of(names: Iterable[str]) -> str:
-    """Return a wildcard constraint that matches just these names."""
-    return "|".join(map(re.escape, names)) or "(?!)"
-
-
-class Launch:
+class Flow:
     """One study within one run of Snakemake."""
 
-    _made: ClassVar[dict[tuple[int, str], "Launch"]] = {}
+    _made: ClassVar[dict[tuple[object, str], "Flow"]] = {}
 
     @classmethod
-    def of(cls, workflow: Any, config: Mapping[str, Any]) -> "Launch":
-        """Return the study's launch. A module's Snakefile is read again for each `use rule`."""
-        snakemake = Snakemake(workflow)
-        origin = _config_origin(snakemake, config)
-        if (key := (id(workflow), repr(origin))) not in cls._made:
-            cls._made[key] = cls(snakemake, origin)
+    def of(cls, workflow: Any, config: dict[str, Any], rules: Any, checkpoints: Any) -> "Flow":
+        """Return the study's flow. A module's Snakefile is read again for each `use rule`."""
+        host = Host(workflow, config)
+        outcome = Outcome.of(workflow, host.is_main_process)
+        with _refusing_bad_input(host, outcome):
+            host.refuse_overrides()
+            if (key := (outcome, repr(host.origin))) not in cls._made:
+                cls._made[key] = cls(host, outcome, rules, checkpoints)
         return cls._made[key]
 
-    def __init__(self, snakemake: Snakemake, origin: Origin) -> None:
-        self._snakemake, self._origin = snakemake, origin
-        if snakemake.is_main_process and self._origin.falls_back_to_demo:
-            notice = (
+    def __init__(self, host: Host, outcome: Outcome, rules: Any, checkpoints: Any) -> None:
+        if not log.handlers:
+            show_messages()
+        if host.is_main_process and host.origin.falls_back_to_demo:
+            log.warning(
                 f"there is no {DEFAULT_CONFIG} here and no --configfile was given, so the demo "
                 "config is used"
             )
-            print(f"tokgate: warning: {notice}", file=sys.stderr)
-        with self._refusing_bad_input():
-            self.study = self._origin.load()
-        self.conda = str(bundled() / "envs" / "environment.yaml")
-        self._outcome = Outcome.of_run_command or Outcome()
-        # A cluster's node reads its job from a file, and so need not list the sources.
-        root = snakemake.results if snakemake.is_main_process else None
-        self._jobs = Jobs(self.study, _choose_python(snakemake.uses_conda), root)
-        self._scheduler = Scheduler(snakemake.results, self._jobs, self._outcome)
-        snakemake.inherit_overrides(OLD_STEP, part.name)
-        self._max_threads = MAX_THREADS
-        if snakemake.runs_locally:
-            self._max_threads = min(MAX_THREADS, usable_cores())
-            snakemake.limit_memory(_memory_mb())
-        if snakemake.is_main_process:
-            find_outdated = self._refusing_bad_input()(self._scheduler.find_outdated)
-            snakemake.steer(find_outdated, self._before_jobs)
+        self.study, self.outcome = host.origin.load(), outcome
+        self.listings = Listings()  # for the kinds of the sources, and never for their files
+        self._host, self._checkpoints = host, checkpoints
+        self._others = OtherRules(host, self.study)
+        self._planner = Planner(host, self.study, self._others, outcome.folder / PLAN)
+        self._estimates = Estimates(self.study, self.files_of_part)
+        version_of = _choose_python(host.uses_conda)
+        self._rules = RuleReader(rules, self.study, host.origin.results, version_of)
+        outcome.planners.append(self._planner)
 
-    def _before_jobs(self, scheduled: Sequence[ScheduledJob]) -> None:
-        with self._refusing_bad_input():
-            self._scheduler.refuse_early(scheduled, may_fetch=self._snakemake.runs_jobs)
-            if scheduled:
-                self._record_config(starts_jobs=self._snakemake.runs_jobs)
-            self._scheduler.protect_tokenizers(scheduled, dry_run=not self._snakemake.runs_jobs)
-            if self._snakemake.runs_jobs:
-                self._scheduler.prepare(scheduled)
-        if not self._snakemake.is_dry_run:
-            self._scheduler.note_requested_gates(scheduled)
+    def due(self, rule: str, step: str | None = None) -> Callable[[Any], Any]:
+        """Return the input function that plans a rule's jobs, and starts those that are due.
 
-    @contextmanager
-    def _refusing_bad_input(self) -> Iterator[None]:
-        """End the run with a one-line error, where Snakemake would print a traceback."""
-        try:
-            yield
-        except EXPECTED as error:
-            with suppress(OSError):  # the error may be that the results cannot be written
-                self._record_config(starts_jobs=False)
-            sys.exit(ERROR + describe(error))
-
-    def _record_config(self, starts_jobs: bool) -> None:
-        """Make this run's config the one that `tokgate gate` holds the results to.
-
-        A config that is refused counts too, or an earlier pass would seem to be its verdict. A dry
-        run does not count, and only a run that starts jobs creates the results folder.
+        The rule runs the step of its own name, unless another is given.
         """
-        counts = self._snakemake.is_main_process and not self._snakemake.is_dry_run
-        if counts and (starts_jobs or self._origin.results.is_dir()):
-            self._origin.record()
+        self._rules.steps[rule] = step or rule
 
-    def inputs(self, step: Step) -> Callable[[Any], dict[str, Any]]:
-        """Return a rule's input function, which gives its named inputs from the graph."""
+        def stamp(wildcards: Any) -> Any:
+            is_due = False
+            if self._host.is_main_process:  # a cluster's node reads the plan that was made for it
+                with _refusing_bad_input(self._host, self.outcome):
+                    self.outcome.begin()
+                    is_due = self._planner.plan(self._rules.job(rule, wildcards))
+            return local(str(STAMP) if is_due else ancient(str(STAMP)))
 
-        def named_inputs(wildcards: Any) -> dict[str, Any]:
-            if step is gather and self._snakemake.is_main_process and self._snakemake.runs_jobs:
-                self._scheduler.list_remote_text(wildcards.dataset)
-            return mapped("results/{}".format, self._spec(step, wildcards).inputs)
+        return stamp
 
-        return named_inputs
+    def after(self, sources: Iterable[Source] | None, *files: str | Path | None) -> list[Any]:
+        """Return the files of these sources, and of `files`, that the user's own rules make."""
+        found = self._others.before(sources or ()) + self._others.among(filter(None, files))
+        return [*map(local, found)]  # a module's prefix does not apply to the config's paths
 
-    def _spec(self, step: Step, wildcards: Any) -> JobSpec:
-        return self._jobs.spec(RULES[step.name].node(**wildcards))
+    def parts(self, dataset: str) -> dict[str, list[Entry]]:
+        """Return a dataset's parts by their names, with their files if it has `part_bytes`."""
+        settings = self.study.datasets[dataset]
+        if not settings.part_bytes:
+            return {f"{number:05d}": [] for number in range(settings.parts or 1)}
+        if not self._host.is_main_process:
+            return {}
+        with _refusing_bad_input(self._host, self.outcome):
+            wait = lambda: self._checkpoints.list_dataset.get(dataset=dataset)  # noqa: E731
+            return self._planner.parts_of(dataset, wait)
 
-    def _request(self, step: Step, wildcards: Any) -> ResourceRequest:
-        arguments = self._spec(step, wildcards).arguments(self._snakemake.results)
-        return step.estimate(self.study, SimpleNamespace(**arguments))
+    def files_of_part(self, wildcards: Any) -> list[Entry]:
+        """Return the files of one part, if its dataset has `part_bytes`."""
+        is_listed = self.study.datasets[wildcards.dataset].part_bytes
+        return self.parts(wildcards.dataset).get(wildcards.part, []) if is_listed else []
 
-    def outputs(self, step: Step, flag: Callable[[str], str]) -> dict[str, Any]:
-        """Return a rule's named outputs from the graph, with a `flag` such as `update`."""
-        return mapped(lambda pattern: flag(f"results/{pattern}"), RULES[step.name].outputs)
+    def urls_of_part(self, wildcards: Any) -> dict[str, str]:
+        """Return the URLs, with their commits, of a part's files on the Hugging Face Hub."""
+        files = [each for each in self.files_of_part(wildcards) if each["path"].startswith("hf://")]
+        return self._planner.pinned_urls(wildcards.dataset, files) if files else {}
 
-    def log(self, step: Step) -> str:
-        """Return the pattern of a rule's logs, such as results/logs/train/{tokenizer}.log."""
-        wildcards = "".join(f"/{{{name}}}" for name in RULES[step.name].wildcards)
-        return f"results/logs/{step.name}{wildcards}.log"
+    def expect(self, path: str) -> None:
+        """Note a file that no job promises, so that a run that needs it fails without it."""
+        if self._host.is_main_process and self._host.runs_jobs:
+            self.outcome.expected.append((self._host.origin.results / path).absolute())
 
-    def run(self, step: Step) -> Command:
-        """Return the shell command that runs a step.
+    def command(self, step: str) -> str:
+        """Return the shell command that runs a step. The job finds its arguments in the plan."""
+        words = f"{TOKGATE} job {step} {{wildcards:q}} --output {{output:q}} --log {{log:q}}"
+        is_sized = hasattr(Estimates, step)
+        return words + (" --threads {threads} --memory {resources.mem_mb}" if is_sized else "")
 
-        Its text must be the same for every step, because Snakemake evaluates a rule's `shell`
-        again when a job starts, after the Snakefile's loop has ended.
-        """
-        command = Command(COMMAND)
-        command.rule, command.owner = step.name, self._snakemake
-        return command
-
-    def resources(self, step: Step) -> dict[str, Callable[..., int]]:
-        """Return a rule's `mem_mb` and `runtime`, which each retry doubles, and a trial's `gpu`.
-
-        Snakemake calls a function that takes `input` again once the inputs exist.
-        """
+    def resources(self, step: str) -> dict[str, Callable[..., int]]:
+        """Return a step's `mem_mb` and `runtime`, which each retry doubles."""
+        estimate = getattr(self._estimates, step)
 
         def mem_mb(wildcards: Any, input: Any, attempt: int) -> int:
-            return math.ceil(self._request(step, wildcards).memory_mb) << attempt - 1
+            return int(math.ceil(estimate(wildcards, input).memory_mb) << attempt - 1)
 
         def runtime(wildcards: Any, input: Any, attempt: int) -> int:
-            return math.ceil(self._request(step, wildcards).minutes) << attempt - 1
+            return int(math.ceil(estimate(wildcards, input).minutes) << attempt - 1)
 
-        def gpu(wildcards: Any) -> int:
-            return int(self.study.trials[wildcards.trial].gpu)
+        return {"mem_mb": mem_mb, "runtime": runtime}
 
-        return {"mem_mb": mem_mb, "runtime": runtime} | ({"gpu": gpu} if step is trial else {})
-
-    def threads(self, step: Step) -> int | Callable[..., int]:
-        """Return a rule's `threads`. A trial's come from its settings, and are not capped."""
+    def threads(self, step: str) -> Callable[..., int]:
+        """Return a step's `threads`. Snakemake itself would believe `-j32` on two cores."""
 
         def threads(wildcards: Any, input: Any) -> int:
-            wanted = self._request(step, wildcards).threads
-            return wanted if step is trial else min(wanted, self._max_threads)
+            cores = usable_cores() if self._host.runs_locally else MAX_THREADS
+            return int(
+                min(getattr(self._estimates, step)(wildcards, input).threads, cores, MAX_THREADS)
+            )
 
-        return threads if step.threaded else 1
-
-    def finish(self, succeeded: bool) -> None:
-        """End a plain Snakemake run with the jobs' messages and the verdict."""
-        if self._outcome is not Outcome.of_run_command:
-            self._outcome.conclude(succeeded)
+        return threads
 
 
-def _config_origin(snakemake: Snakemake, config: Mapping[str, Any]) -> Origin:
-    if snakemake.is_module_with_config:
-        return Origin(results=snakemake.results, values=dict(config), module=True)
-    files = [*map(_within_project, snakemake.config_files)]
-    return Origin(results=snakemake.results, files=files, values=snakemake.config_values)
+@contextmanager
+def _refusing_bad_input(host: Host, outcome: Outcome) -> Iterator[None]:
+    """End the run with a one-line error, where Snakemake would print a traceback.
 
-
-def _within_project(file: Path) -> Path:
-    """Keep a file in the project relative, so that a copy of the project reads its own."""
-    for folder in file.parents:
-        if folder.resolve() == Path.cwd():
-            return file.relative_to(folder)
-    return file
+    A config that is refused still becomes the one that `tokgate gate` holds the results to, or an
+    earlier pass would seem to be its verdict.
+    """
+    try:
+        yield
+    except EXPECTED as error:
+        if host.is_main_process and not host.is_dry_run and host.origin.results.is_dir():
+            with suppress(OSError):  # the error may be that the results cannot be written
+                host.origin.record()
+        outcome.is_told = True
+        sys.exit(ERROR + describe(error))
 
 
 def _choose_python(uses_conda: bool) -> VersionOf:
@@ -214,11 +186,3 @@ def _package_alone() -> Path:
         link.unlink(missing_ok=True)
         link.symlink_to(package)
     return link.parent
-
-
-def _memory_mb() -> int:
-    """Return the memory that jobs may use. By default, Snakemake sets no limit."""
-    free = psutil.virtual_memory().available
-    with suppress(OSError, ValueError):  # a container's limit, if there is one
-        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return int(USABLE_MEMORY * free / 1e6)

@@ -1,71 +1,152 @@
-"""Ending a run: the warnings and errors from the jobs' logs, and then the verdicts."""
+"""Beginning and ending a run: its folder, its jobs' warnings and errors, and then the verdicts."""
 
-import re
+import atexit
+import json
+import logging
+import os
+import shutil
 import sys
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from contextlib import chdir
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
-from tokgate.flow.runner import ERROR, FINISHED, STARTED
-from tokgate.proofs.verdicts import show_verdict
-from tokgate.steps.replacing import IDS_CHANGED
+from tokgate.flow.planner import STAMP, Planner
+from tokgate.flow.runner import ERROR, RUN_FOLDER
+from tokgate.proofs.verdicts import verdict_on
+from tokgate.report.terminal import print_verdict
 
 MAX_MESSAGES = 8  # of each kind
-_STARTED = re.compile("tokgate: " + STARTED.format(memory=r"(\d+)"))
 
 
-@dataclass
 class Outcome:
-    """What is needed to end a run: the logs of its jobs, and the gates that were asked for."""
+    """One run of Snakemake, with all the studies in it.
 
-    # `tokgate run` sets this before Snakemake reads the Snakefile, and ends the run itself.
-    of_run_command: ClassVar["Outcome | None"] = None
+    Its `folder` has the plan, and a file of events for each job that has started.
+    """
 
-    started: float | None = None  # stays None in a dry run, and in whatever else runs no jobs
-    logs: dict[Path, str] = field(default_factory=dict)  # with their jobs' names
-    gates: dict[Path, None] = field(default_factory=dict)  # an ordered set
+    latest: ClassVar["Outcome | None"] = None
+    is_told_by_the_caller: ClassVar[bool] = False  # `tokgate run` ends a run itself
 
-    def messages(self) -> list[str]:
-        """Return the warnings and errors of this run's jobs."""
-        logs = {_from_here(path): name for path, name in self.logs.items()}
-        return _job_messages(logs, self.started or 0)
+    @classmethod
+    def of(cls, workflow: object, is_main_process: bool) -> "Outcome":
+        """Return the outcome of this workflow's run."""
+        if not cls.latest or cls.latest._workflow is not workflow:
+            if is_main_process:
+                os.environ[RUN_FOLDER] = str(STAMP.with_name(os.urandom(8).hex()))
+            cls.latest = cls(workflow)
+        return cls.latest
 
-    def conclude(self, succeeded: bool) -> bool:
-        """Print the jobs' warnings and errors, then the verdicts. Return whether all is well."""
-        for message in self.messages():
-            print(message, file=sys.stderr)
-        if self.started and not (succeeded and self.gates):
+    def __init__(self, workflow: object) -> None:
+        self.folder = Path(os.environ[RUN_FOLDER]).absolute()
+        self.planners: list[Planner] = []
+        self.expected: list[Path] = []  # files that must exist after a run that succeeds
+        self.is_told = False
+        self._workflow, self._project, self._has_begun = workflow, Path.cwd(), False
+
+    def begin(self) -> None:
+        """Create the folder and renew the stamp, before the first job is planned."""
+        if not self._has_begun:
+            self._has_begun = True
+            self.folder.mkdir(parents=True)
+            STAMP.write_text(self.folder.name)  # Snakemake ignores a new date on the same bytes
+            atexit.register(self._at_exit)
+
+    def explain(self) -> None:
+        """Say why results are rebuilt, once all jobs are planned."""
+        for planner in self.planners if self._has_begun else ():
+            planner.results.hashes.save()
+            planner.explain()
+
+    def finish(self, succeeded: bool) -> None:
+        """End a plain Snakemake run, with status 1 if a gate has not passed."""
+        if not self.is_told_by_the_caller and not self.conclude(succeeded) and succeeded:
+            sys.exit(1)
+
+    def _at_exit(self) -> None:
+        """End a run that had no `onsuccess`: that of a module, or one with nothing to do."""
+        is_well = self.is_told or self.conclude(None)
+        if all(planner.host.runs_locally for planner in self.planners):  # or jobs may be queued
+            shutil.rmtree(self.folder, ignore_errors=True)
+        if not is_well:  # Python ignores `sys.exit` here
+            logging.shutdown()
+            sys.stdout.flush()
+            os._exit(1)
+
+    def conclude(self, succeeded: bool | None) -> bool:
+        """Print the jobs' warnings and errors, then the verdicts. Return whether all is well.
+
+        If it is not known whether the run `succeeded`, only a verdict that is no pass is printed.
+        """
+        self.is_told = True
+        with chdir(self._project):
+            if not any(planner.host.runs_jobs for planner in self.planners if self._has_begun):
+                if any(planner.host.is_dry_run for planner in self.planners):
+                    self.explain()
+                return succeeded is not False
+            for planner in self.planners:
+                planner.results.hashes.save()
+            for message in self.messages():
+                print(message, file=sys.stderr)
+            gates = [*self._requested_gates()]
+        verdicts = [verdict_on(_from_here(gate)) for gate in gates if succeeded or gate.exists()]
+        shown = [each for each in verdicts if succeeded or (each.rows and not each.passed)]
+        for verdict in shown:
+            print_verdict(verdict)
+        if succeeded is not None and not shown:
             cause = (
                 "none of the requested targets is a gate" if succeeded else "the run did not finish"
             )
             print(f"No verdict: {cause}.")
-        passed = [show_verdict(_from_here(gate)) for gate in self.gates if succeeded]
-        return succeeded and all(passed)
+        missing = [path for path in self.expected if not path.exists() and succeeded is not False]
+        for path in missing:
+            print(f"{ERROR}{_from_here(path)} is not among the results", file=sys.stderr)
+        return succeeded is not False and not missing and all(each.passed for each in verdicts)
+
+    def _requested_gates(self) -> Iterator[Path]:
+        """A gate that only `pack` needs is reported by `pack`, and a module's only as a target."""
+        started = {job["output"] for job in self._jobs()}
+        for planner in self.planners:
+            host, planned = planner.host, planner.is_due
+            for name in "gate.parquet", "pack_gate.parquet":
+                gate = planner.root / name
+                is_named = host.is_target([gate, gate.with_suffix(".passed")])
+                is_for_pack = name == "gate.parquet" and "pack_gate.parquet" in planned
+                is_implied = "report.html" in planned or not is_for_pack
+                is_reached = str(gate) in started or not host.stops_early
+                if (
+                    name in planned
+                    and is_reached
+                    and (is_named or (is_implied and not host.is_module))
+                ):
+                    yield gate.absolute()
+
+    def _jobs(self) -> Iterator[dict[str, Any]]:
+        """Yield what each job has reported, as `runner.py` writes it."""
+        for path in sorted(self.folder.glob("*.events"), key=lambda path: path.stat().st_mtime):
+            events = [json.loads(line) for line in path.read_text().split("\n")[:-1]]
+            if facts := {key: value for event in events for key, value in event.items()}:
+                yield facts | {"warnings": [event for event in events if "warning" in event]}
+
+    def has_job_errors(self) -> bool:
+        """Return whether a job has started and not finished."""
+        return any("finished" not in job for job in self._jobs())
+
+    def messages(self) -> list[str]:
+        """Return the warnings and then the errors of this run's jobs, each once."""
+        jobs = [*self._jobs()]
+        is_grave = {each["warning"]: each["never_cut"] for job in jobs for each in job["warnings"]}
+        warnings = {f"tokgate: warning: {text}": grave for text, grave in is_grave.items()}
+        errors = {job.get("error") or _killed(job): job for job in jobs if "finished" not in job}
+        return [
+            *_first([line for line, grave in warnings.items() if not grave], "warnings"),
+            *(line for line, grave in warnings.items() if grave),
+            *_first([f"{ERROR}{job['name']}: {text}" for text, job in errors.items()], "errors"),
+        ]
 
 
 def _from_here(path: Path) -> Path:
     return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
-
-
-def _job_messages(logs: Mapping[Path, str], since: float) -> list[str]:
-    """Collect warnings and then errors, each once, from the logs written since that time."""
-    warnings: dict[str, None] = {}
-    errors: dict[str, str] = {}
-    for path, job in logs.items():
-        if not path.exists() or path.stat().st_mtime < since:
-            continue
-        lines = path.read_text(errors="replace").split("\n")
-        warnings |= dict.fromkeys(line for line in lines if line.startswith("tokgate: warning:"))
-        own = [line for line in lines if line.startswith(ERROR)]
-        for line in own:
-            errors.setdefault(line.removeprefix(ERROR), job)
-        if not own and not any(line.startswith(f"tokgate: {FINISHED}") for line in lines):
-            errors[_unfinished(lines, str(path))] = job
-    failures = [f"{ERROR}{job}: {message}" for message, job in errors.items()]
-    grave = [line for line in warnings if IDS_CHANGED in line]
-    others = [line for line in warnings if line not in grave]
-    return [*_first(others, "warnings"), *grave, *_first(failures, "errors")]
 
 
 def _first(messages: list[str], kind: str) -> list[str]:
@@ -74,16 +155,10 @@ def _first(messages: list[str], kind: str) -> list[str]:
     return [*messages[:MAX_MESSAGES], *more]
 
 
-def _unfinished(lines: list[str], path: str) -> str:
-    if any(line.startswith("Fatal Python error") for line in lines):
-        return f"the job crashed; see {path}"
-    if not (started := _STARTED.fullmatch(lines[0])):
-        return (
-            f"the job could not start, or could not write its log {path}; see the messages above, "
-            "and check whether the disk is full"
-        )
+def _killed(job: dict[str, Any]) -> str:
+    asked = f" (it asked for {job['memory']} MB)" if job["memory"] else ""
     return (
-        f"the job was killed, most likely because it ran out of memory (it asked for {started[1]} "
-        "MB) or time; give it more with --retries or --set-resources RULE:mem_mb=N. Its log is "
-        f"{path}"
+        f"the job crashed or was killed. If its log, {job['log']}, shows no crash, it most likely "
+        f"ran out of memory{asked} or time; give it more with --retries or --set-resources "
+        "RULE:mem_mb=N"
     )

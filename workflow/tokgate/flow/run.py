@@ -2,13 +2,17 @@
 
 import io
 import logging
+import os
 import sys
+import tempfile
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from contextlib import redirect_stderr
 from pathlib import Path
+from typing import cast
 
 from snakemake import cli
+from snakemake.settings.enums import RerunTrigger
 from snakemake_interface_common.exceptions import ApiError, WorkflowError
 from snakemake_interface_logger_plugins.registry import LoggerPluginRegistry
 
@@ -17,23 +21,37 @@ from tokgate.config.project import bundled
 from tokgate.errors import TokgateError
 from tokgate.flow import display
 from tokgate.flow.outcome import Outcome
-from tokgate.flow.runner import ERROR
 from tokgate.runtime.progress import log
 
 
 def run_workflow(arguments: Sequence[str]) -> bool:
     """Run Snakemake, and return whether it succeeded and each gate among the targets passed."""
-    outcome = Outcome.of_run_command = Outcome()
+    _require_cache_folder()
+    Outcome.latest, Outcome.is_told_by_the_caller = None, True
     try:
         parser, options = _parse(arguments)
-        succeeded = cli.args_to_api(options, parser)
+        succeeded: bool = cli.args_to_api(options, parser)
     except (ApiError, WorkflowError, cli.CliException) as error:
         raise TokgateError(str(error)) from None
     finally:
-        Outcome.of_run_command = None
-    if not succeeded and not any(line.startswith(ERROR) for line in outcome.messages()):
+        Outcome.is_told_by_the_caller = False
+    outcome = cast(Outcome | None, Outcome.latest)  # which the Snakefile has set
+    if not succeeded and not (outcome and outcome.has_job_errors()):
         print(*dict.fromkeys(display.LogHandler.errors), sep="\n", file=sys.stderr)
-    return outcome.conclude(succeeded)
+    return outcome.conclude(succeeded) if outcome else succeeded
+
+
+def _require_cache_folder() -> None:
+    """Snakemake keeps a copy of each Snakefile there, and has no other place for it."""
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "snakemake"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise TokgateError(
+            f"Snakemake cannot write to {folder} ({error.strerror}); set XDG_CACHE_HOME to a "
+            "folder that you can write to"
+        ) from None
 
 
 def _parse(arguments: Sequence[str]) -> tuple[ArgumentParser, Namespace]:
@@ -61,6 +79,8 @@ def _parse(arguments: Sequence[str]) -> tuple[ArgumentParser, Namespace]:
         require_small(Path(path))
     if options.cores is None and options.jobs is None:
         options.cores = cli.available_cpu_count()
+    if options.rerun_triggers == RerunTrigger.all():  # the default; the proofs cover the others
+        options.rerun_triggers = {RerunTrigger.MTIME}
     if options.quiet is not None:
         log.setLevel(logging.WARNING)
     options.dryrun |= options.executor == "dryrun"

@@ -30,6 +30,7 @@ class Hashes:
         self._known: dict[Path, Remembered] = {}  # both by folder
         self._new: dict[Path, Remembered] = {}
         self._progress = Progress("hashing", "MB")
+        self._saved = time.monotonic()
 
     def sha256(self, path: Path) -> str:
         """Return a file's hash, and read the file only if it may have changed."""
@@ -65,9 +66,9 @@ class Hashes:
             self._progress.advance(status.st_size / 1e6)
         return sha256
 
-    def save(self) -> None:
+    def save(self, at_most_every: float = 0) -> None:
         """Store the new hashes. This takes a lock, since a dataset's parts share its folders."""
-        if not self._new:
+        if not self._new or time.monotonic() - self._saved < at_most_every:
             return
         # Results can be checked without the right to write to them.
         with suppress(OSError), self._lock("lock", LOCK_SECONDS):
@@ -75,6 +76,7 @@ class Hashes:
                 entries = canonical(self._read(folder) | new)
                 write_atomic(self._file(folder), entries.encode(), contended=True)
         self._new.clear()
+        self._saved = time.monotonic()
 
     def _lock(self, name: str, timeout: float) -> AbstractContextManager[object]:
         from filelock import FileLock

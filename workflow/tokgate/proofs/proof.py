@@ -5,42 +5,39 @@ gives the same proofs in any folder. Field names are part of a proof's key: rena
 rebuild every stored result.
 """
 
-import glob
 import hashlib
-import posixpath
 from collections.abc import Callable, Mapping
-from functools import cache
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import ConfigDict, Field
 
-from tokgate.config.study import Study
-from tokgate.settings.fields import Model
-from tokgate.settings.source import Source
-from tokgate.steps import STEPS
-from tokgate.steps.graph import RULES, File, Node, list_remote
-from tokgate.steps.planning import Planner
+from tokgate.settings.fields import Model, omit_if_default
 from tokgate.steps.step import FileHashes
-from tokgate.storage.serialization import canonical
+from tokgate.storage.serialization import canonical, digest
 
 Item = TypeVar("Item")
-VersionOf = Callable[[str], str | None]  # gives a library's version from its name
 
 
-class JobSpec(Model):
-    """What a job is asked to do, which is all that is known of it before it runs."""
+class Job(Model):
+    """What a job is asked to do: a rule's directives, filled in for one set of wildcards."""
+
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 
     result: str  # the file or folder that it writes, which also names its proof
     step: str
     version: int
-    part_versions: dict[str, int]  # of the flavor that it trains, or of the checks that it runs
+    component_versions: dict[str, int | str] = Field(
+        validation_alias="part_versions", serialization_alias="part_versions"
+    )
     libraries: dict[str, str | None]
     wildcards: dict[str, str]
     params: dict[str, Any]
     inputs: dict[str, str | list[str]]
     outputs: dict[str, str | list[str]]
     needs: list[str]  # the results that its inputs belong to
+    patterns: Annotated[list[str], omit_if_default([])] = []  # globs of its undeclared outputs
+    hints: Annotated[dict[str, Any], omit_if_default({})] = {}  # these stay out of its proof
 
     @property
     def name(self) -> str:
@@ -49,16 +46,14 @@ class JobSpec(Model):
         return " ".join([self.step, *([path] if path else self.wildcards.values())])
 
     @property
-    def patterns(self) -> list[str]:
-        """The glob patterns of the job's files beside its declared outputs."""
-        step = STEPS[self.step]
-        own = [f"{glob.escape(self.result)}/{pattern}" for pattern in step.files]
-        return own + [pattern.format_map(self.wildcards) for pattern in step.output_patterns]
+    def fingerprint(self) -> str:
+        """A hash of what the config and the rules ask of the job."""
+        return digest([self.step, self.wildcards, given(self.params), given(self.inputs)])
 
     def arguments(self, root: Path) -> dict[str, Any]:
         """Return what the step's functions may ask for, with paths that begin at `root`."""
         paths = mapped(root.joinpath, self.inputs | self.outputs)
-        return {**self.wildcards, **self.params, **paths}
+        return {**self.wildcards, **self.params, **self.hints, **paths}
 
 
 class Proof(Model):
@@ -66,84 +61,26 @@ class Proof(Model):
 
     model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 
-    format_version: Literal[1] = 1
-    spec: JobSpec = Field(validation_alias="recipe", serialization_alias="recipe")
+    format_version: Literal[1, 2] = 2
+    job: Job = Field(validation_alias="recipe", serialization_alias="recipe")
     sources: FileHashes  # the files that it read outside the results
     inputs: dict[str, str]  # the `Results.fingerprint` of each result that it needs
-    key: str
-    files: FileHashes
+    # For a gate: each result that it rests on, with its job's fingerprint, in the order of a run.
+    plan: Annotated[list[tuple[str, str]], omit_if_default([])] = []
+    key: str = ""
+    files: FileHashes = {}
+    # In format 1, a result's fingerprint held its key. Later jobs' proofs may still have that one.
+    former_key: Annotated[str | None, omit_if_default(None)] = None
+
+    def computed_key(self) -> str:
+        """Hash everything that shapes the result."""
+        shaping = [self.job.model_dump(), self.sources, self.inputs, *self.plan]
+        return hashlib.sha256(canonical(shaping).encode()).hexdigest()
 
 
-class Jobs:
-    """The jobs that a study asks for, each worked out from the config when it is first needed."""
-
-    def __init__(self, study: Study, version_of: VersionOf, root: Path | None) -> None:
-        """`root` is the results folder. If it is None, no source is listed to find its parts."""
-
-        def listing_of(source: Source) -> Path:
-            return (root or Path()) / list_remote.file(source=source.key).path
-
-        self.study = study
-        self.planner = Planner(study, listing_of if root else None)
-        self._version_of = version_of
-        self._job = cache(self._work_out)
-
-    def spec(self, node: Node) -> JobSpec:
-        """Return what a job is to do."""
-        return self._job(node)[0]
-
-    def inputs(self, node: Node) -> list[File]:
-        """Return the results that a job reads."""
-        return self._job(node)[1]
-
-    def upstream(self, node: Node) -> list[Node]:
-        """Return a job and all the jobs that it rests on, each after those that it needs."""
-        found: dict[Node, None] = {}
-
-        def visit(job: Node) -> None:
-            for file in self.inputs(job):
-                if file.maker not in found:
-                    visit(file.maker)
-            found[job] = None
-
-        visit(node)
-        return list(found)
-
-    def _work_out(self, node: Node) -> tuple[JobSpec, list[File]]:
-        step, rule, wildcards = STEPS[node.rule], RULES[node.rule], dict(node.wildcards)
-        planner = [self.planner] if rule.needs_planner else []
-        inputs, params = rule.wiring(self.study, *planner, **wildcards)
-        libraries, part_versions = step.libraries, dict(step.part_versions)
-        if step.trains:
-            flavor = self.study.tokenizers[wildcards["tokenizer"]]
-            libraries += flavor.libraries_in_training()
-            part_versions[flavor.flavor] = flavor.version
-        elif step.encodes:
-            libraries += self.study.tokenizers[wildcards["tokenizer"]].encoding_libraries
-        spec = JobSpec(
-            result=result_of(node),
-            step=step.name,
-            version=step.version,
-            part_versions=part_versions,
-            libraries={name: self._version_of(name) for name in libraries},
-            wildcards=wildcards,
-            params=mapped(_as_json, params),
-            inputs=mapped(lambda file: file.path, inputs),
-            outputs=mapped(lambda pattern: pattern.format_map(wildcards), rule.outputs),
-            needs=sorted({result_of(file.maker) for file in flat(inputs)}),
-        )
-        return spec, flat(inputs)
-
-
-def result_of(node: Node) -> str:
-    """Return the name of a job's result: its folder if it writes one, or else its first output."""
-    first = flat(RULES[node.rule].outputs)[0].format_map(dict(node.wildcards))
-    return posixpath.dirname(first) if STEPS[node.rule].files else first
-
-
-def make_key(spec: JobSpec, sources: FileHashes, inputs: dict[str, str]) -> str:
-    """Hash everything that shapes a result."""
-    return hashlib.sha256(canonical([spec.model_dump(), sources, inputs]).encode()).hexdigest()
+def given(named: Mapping[str, Any]) -> dict[str, Any]:
+    """Leave out the inputs or params that a job goes without, so that adding one reruns nothing."""
+    return {name: one for name, one in named.items() if one is not False and one not in (None, [])}
 
 
 def flat(named: Mapping[str, Item | list[Item]]) -> list[Item]:
@@ -157,7 +94,3 @@ def mapped(function: Callable[[Any], Any], named: Mapping[str, Any]) -> dict[str
         name: [*map(function, one)] if isinstance(one, list) else function(one)
         for name, one in named.items()
     }
-
-
-def _as_json(value: Any) -> Any:
-    return value.model_dump(mode="json") if isinstance(value, BaseModel) else value

@@ -1,65 +1,79 @@
 """Running a job's step, and writing the proof of what it read and wrote."""
 
-from pathlib import Path
-
 from tokgate.errors import TokgateError
-from tokgate.proofs.migration import has_inherited_shards
-from tokgate.proofs.proof import JobSpec, Proof, flat, make_key
+from tokgate.proofs import gates
+from tokgate.proofs.plan import Plan
+from tokgate.proofs.proof import Job, Proof
 from tokgate.proofs.results import Results
-from tokgate.steps import STEPS
-from tokgate.steps.step import Job, call
-from tokgate.storage.atomic import write_atomic
+from tokgate.proofs.staleness import reasons_to_rebuild, unproven
+from tokgate.runtime.progress import log
+from tokgate.steps import step_named
+from tokgate.steps.step import Workspace, call
+from tokgate.storage.atomic import write_if_changed
 from tokgate.storage.serialization import readable_json
 from tokgate.text.files import changed_while_read, file_version
 
 
-def run_and_prove(root: Path, spec: JobSpec, threads: int) -> None:
-    """Run a job on the results in `root`, and write its proof.
+def run_and_prove(plan: Plan, job: Job, config: str, is_forced: bool, threads: int) -> bool:
+    """Run a job and write its proof. Return False, and leave its files alone, if it is current.
 
     What the job reads is hashed before it starts. If any of it changes before the job ends, even
     if it changes back, the hashes may not describe the bytes that were read, so the job fails.
     """
-    step, before = STEPS[spec.step], Results(root)
-    needed = [proof for name in spec.needs if (proof := before.proof(name))]
-    if unproven := sorted({*spec.needs} - {proof.spec.result for proof in needed}):
-        raise TokgateError(
-            f"{root / unproven[0]} has no proof (the record of what it was built from)"
-        )
-    versions = _versions_read(before, spec, needed)
-    for proof in needed:
-        for file, fate in before.alterations(proof):
+    root, before = plan.root, Results(plan.root)
+    needed = _needed_proofs(before, job)
+    versions = _versions_read(before, job, needed)
+    for each in needed:
+        for file, fate in before.alterations(each):
             raise TokgateError(f"{root / file} {fate}; run again to rebuild it")
-    inputs = {proof.spec.result: before.fingerprint(proof) for proof in needed}
-    sources = before.describe(before.sources_of(spec))
-    job = Job(
-        threads=threads,
-        root=root,
-        cache=before.cache,
-        key=make_key(spec, sources, inputs),
-        listings=before.listings,
-        sources=sources,
-        versions=versions,
-        has_no_proof=not before.proof_path(spec.result).exists(),
-        has_inherited=has_inherited_shards(before, spec, inputs),
+    earlier = before.proof(job.result)
+    proof = Proof(
+        job=job.model_copy(update={"hints": {}}),
+        sources=before.describe(before.sources_of(job)),
+        inputs={each.job.result: before.fingerprint(each, job) for each in needed},
+        plan=gates.checked_plan(before, plan, job) if job.result in gates.WITHDRAWN else [],
+        former_key=earlier.former_key if earlier else None,
     )
+    proof.key = proof.computed_key()
+    is_the_same = earlier and (earlier.plan, earlier.sources) == (proof.plan, proof.sources)
+    is_due = is_forced or not is_the_same or any(reasons_to_rebuild(before, job))
     before.hashes.save()
 
-    returned = call(step.function, job, spec.arguments(root))
-
-    after = Results(root)
-    if changed := versions.items() ^ _versions_read(after, spec, needed).items():
-        raise changed_while_read(min(changed)[0])
-    if step.returns_files:
-        names = [*flat(spec.outputs), *(path.relative_to(root).as_posix() for path in returned)]
-        written = after.describe({name: root / name for name in names})
+    if earlier and not is_due:
+        log.info("its inputs and settings are the same as before, so its files stay")
+        proof.files = earlier.files
     else:
-        written = after.describe(after.files_of(spec))
-    after.hashes.save()
-    proof = Proof(spec=spec, sources=sources, inputs=inputs, key=job.key, files=written)
-    write_atomic(after.proof_path(spec.result), readable_json(proof.model_dump()))
+        gates.withdraw(before, job, config)
+        workspace = Workspace(
+            root=root,
+            cache=before.cache,
+            threads=threads,
+            key=proof.key,
+            listings=before.listings,
+            sources=proof.sources,
+            versions=versions,
+            has_no_proof=not before.proof_path(job.result).exists(),
+            cause=lambda: plan.cause(job.result) or "a file that it is built from was made again",
+        )
+        returned = call(step_named(job.step).function, workspace, job.arguments(root)) or []
+        after = Results(root)
+        if changed := versions.items() ^ _versions_read(after, job, needed).items():
+            raise changed_while_read(min(changed)[0])
+        others = [path.relative_to(root).as_posix() for path in returned]
+        proof.files = after.describe(after.find_files(job, others))
+        after.hashes.save()
+    write_if_changed(before.proof_path(job.result), readable_json(proof.model_dump()))
+    return bool(is_due)
 
 
-def _versions_read(results: Results, spec: JobSpec, needed: list[Proof]) -> dict[str, str]:
-    inputs = {str(path): path for proof in needed for path in results.files_of(proof.spec).values()}
-    files = inputs | results.sources_of(spec)
+def _needed_proofs(results: Results, job: Job) -> list[Proof]:
+    for name in job.needs:
+        if not results.proof(name):
+            raise TokgateError(unproven(results, name))
+    return [proof for name in job.needs if (proof := results.proof(name))]
+
+
+def _versions_read(results: Results, job: Job, needed: list[Proof]) -> dict[str, str]:
+    inputs = {str(path): path for proof in needed for path in results.files_of(proof).values()}
+    files = inputs | results.sources_of(job)
     return {name: file_version(path.stat()) for name, path in files.items()}

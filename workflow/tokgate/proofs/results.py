@@ -1,20 +1,24 @@
 """Reading a results folder: its proofs, and how its files compare with them."""
 
-from collections.abc import Iterator, Mapping
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from glob import glob
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
 from tokgate.proofs.hashes import Hashes
-from tokgate.proofs.proof import JobSpec, Proof, flat, make_key
-from tokgate.steps import STEPS
-from tokgate.steps.sources import Listings
+from tokgate.proofs.proof import Job, Proof, flat
+from tokgate.steps import STEPS, step_named
 from tokgate.steps.step import FileHashes, call
 from tokgate.storage.serialization import digest
+from tokgate.text.listing import Listings
 
 GONE, NEW, CHANGED = "is gone", "is new", "has changed"
+PROVENANCE_IN_META = {"flavor", "settings", "corpus", "trainer", "revision", "sha256", "frozen"}
 
 Change = tuple[str, str]  # a file's name, and one of the three above
 
@@ -29,10 +33,10 @@ class Results:
         self.root = root
         self.cache = root / ".cache"
         self.hashes = Hashes(self.cache / "hashes", deep=deep)
-        self.listings = Listings()
+        self.listings = Listings(root)
         self._proofs: dict[str, Proof | None] = {}
         self._files: dict[str, dict[str, Path]] = {}
-        self._fingerprints: dict[str, str] = {}
+        self._fingerprints: dict[tuple[str, bool], str] = {}
 
     def proof_path(self, result: str) -> Path:
         """Return where a result's proof is stored."""
@@ -41,30 +45,34 @@ class Results:
     def proof(self, result: str) -> Proof | None:
         """Return a result's proof, or None if it has none or the proof is damaged."""
         if result not in self._proofs:
-            try:
+            self._proofs[result] = None
+            with suppress(FileNotFoundError, ValidationError):
                 proof = Proof.model_validate_json(self.proof_path(result).read_bytes())
-                sound = proof.key == make_key(proof.spec, proof.sources, proof.inputs)
-                is_its_own = proof.spec.result == result and proof.spec.step in STEPS
-                self._proofs[result] = proof if sound and is_its_own else None
-            except (FileNotFoundError, ValidationError):
-                self._proofs[result] = None
+                job = proof.job
+                if proof.key == proof.computed_key() and job.result == result and job.step in STEPS:
+                    if proof.format_version == 1:
+                        job.patterns = step_named(job.step).patterns(result)
+                        proof.former_key = proof.key
+                    self._proofs[result] = proof
         return self._proofs[result]
 
-    def files_of(self, spec: JobSpec) -> dict[str, Path]:
-        """Return the files of a job's result that exist, by their names within the results."""
-        if spec.result not in self._files:
-            # Unlike `Path.glob`, this skips the hidden folders that other jobs create and remove.
-            found = (glob(each, root_dir=self.root, recursive=True) for each in spec.patterns)  # noqa: PTH207
-            proof = self.proof(spec.result) if STEPS[spec.step].returns_files else None
-            names = chain(flat(spec.outputs), proof.files if proof else (), *found)
-            paths = {name: self.root / name for name in names}
-            self._files[spec.result] = {name: p for name, p in paths.items() if p.is_file()}
-        return self._files[spec.result]
+    def find_files(self, job: Job, others: Iterable[str]) -> dict[str, Path]:
+        """Return those of a job's files that exist, by their names within the results."""
+        # Unlike `Path.glob`, this skips the hidden folders that other jobs create and remove.
+        found = (glob(each, root_dir=self.root, recursive=True) for each in job.patterns)  # noqa: PTH207
+        paths = {name: self.root / name for name in chain(flat(job.outputs), others, *found)}
+        return {name: path for name, path in paths.items() if path.is_file()}
 
-    def sources_of(self, spec: JobSpec) -> dict[str, Path]:
+    def files_of(self, proof: Proof) -> dict[str, Path]:
+        """Return the files that a finished job's result has now."""
+        if proof.job.result not in self._files:
+            self._files[proof.job.result] = self.find_files(proof.job, proof.files)
+        return self._files[proof.job.result]
+
+    def sources_of(self, job: Job) -> dict[str, Path]:
         """Return the files outside the results that a job would read now."""
-        find = STEPS[spec.step].sources
-        return call(find, self.listings, spec.arguments(self.root)) if find else {}
+        find = step_named(job.step).sources
+        return call(find, self.listings, job.arguments(self.root)) if find else {}
 
     def describe(self, files: Mapping[str, Path]) -> FileHashes:
         """Return the size and the hash of each file, as a proof records them."""
@@ -89,10 +97,30 @@ class Results:
 
     def alterations(self, proof: Proof) -> Iterator[Change]:
         """Yield each of a result's files that is not as its job wrote it."""
-        return self.compare(proof.files, self.files_of(proof.spec))
+        return self.compare(proof.files, self.files_of(proof))
 
-    def fingerprint(self, proof: Proof) -> str:
-        """Hash a result as a later job finds it. Its key alone would miss a job that can vary."""
-        if (name := proof.spec.result) not in self._fingerprints:
-            self._fingerprints[name] = digest([proof.key, self.describe(self.files_of(proof.spec))])
-        return self._fingerprints[name]
+    def fingerprint(self, proof: Proof, reader: Job) -> str:
+        """Hash the bytes of a result that matter to a later job. How they were made does not."""
+        key = proof.job.result, step_named(reader.step).ignores_provenance
+        if key not in self._fingerprints:
+            files: dict[str, Any] = self.describe(self.files_of(proof))
+            self._fingerprints[key] = digest(self._without_provenance(files) if key[1] else files)
+        return self._fingerprints[key]
+
+    def has_fingerprint(self, proof: Proof, reader: Job, recorded: str) -> bool:
+        """Return whether a result is as a later job found it, by a proof of either format."""
+        return recorded == self.fingerprint(proof, reader) or (
+            recorded == digest([proof.former_key, self.describe(self.files_of(proof))])
+        )
+
+    def _without_provenance(self, files: dict[str, Any]) -> dict[str, Any]:
+        """Leave out a corpus's manifest, a trainer's records, and how a tokenizer was made."""
+        for name in list(files):
+            kind = name.partition("/")[0]
+            if kind in ("corpora", "tokenizers") and name.endswith(".parquet"):
+                del files[name]
+            elif kind == "tokenizers" and name.endswith("/meta.json"):
+                with suppress(ValueError, TypeError):  # it is damaged, so its bytes count
+                    meta = dict(json.loads((self.root / name).read_bytes()))
+                    files[name] = {key: meta[key] for key in meta.keys() - PROVENANCE_IN_META}
+        return files

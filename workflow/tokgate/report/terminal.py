@@ -9,7 +9,7 @@ from rich.table import Table
 
 from tokgate.analysis.checks import CHECKS
 from tokgate.analysis.evidence import stored_evidence
-from tokgate.analysis.gate import checked, failures
+from tokgate.analysis.gate import Verdict, checked, failures
 from tokgate.errors import abbreviated
 from tokgate.report import trials
 from tokgate.report.families import by_family
@@ -57,19 +57,16 @@ def print_table(
     console.print(table)
 
 
-def print_verdict(path: Path, config: str | None = None, has_trials: bool = False) -> bool:
-    """Print the results in the gate table at `path`, and return whether every check passed.
-
-    For the study's gate, the summary tables stored beside it are printed first, including the
-    trials only if `has_trials` is set. `config` names the config that the results were checked
-    against.
-    """
-    gate = read_table(path, "gate")
+def print_verdict(verdict: Verdict) -> None:
+    """Print a verdict. The study's gate comes after the summary tables that lie beside it."""
+    path, gate, config = verdict.gate, verdict.rows, verdict.config
+    if verdict.changes:
+        return _print_out_of_date(path, verdict.changes)
     tables = {"gate": gate}
     kinds = "fertility summary domains choice leaks extension trials sentences articles"
     beside = (path.with_name(f"{kind}.parquet") for kind in kinds.split())
     tables |= {table.stem: read_table(table) for table in beside if table.exists()}
-    if not has_trials:
+    if not verdict.has_trials:
         tables.pop("trials", None)
     is_study = path.name == "gate.parquet"
     if is_study and tables.keys() >= {"fertility", "summary"}:
@@ -98,7 +95,12 @@ def print_verdict(path: Path, config: str | None = None, has_trials: bool = Fals
         console.print(f"Gate passed, but it had nothing to check. See {path}", style="bold yellow")
     else:
         console.print(f"Gate passed: all {judged} checks. See {path}", style="bold green")
-    return not failed
+    if not config:
+        console.print(
+            "This is the stored verdict. The results have no proofs (records of what they were "
+            "built from), so tokgate could not check it against the current config, sources and "
+            "results."
+        )
 
 
 def _study_gate_line(path: Path) -> str:
@@ -111,16 +113,7 @@ def _study_gate_line(path: Path) -> str:
     return f"The study's gate, {path}, {outcome}. The shards have their own gate:"
 
 
-def print_unchecked() -> None:
-    """Print a note that the verdict could not be checked for staleness, since it has no proofs."""
-    plain_console().print(
-        "This is the stored verdict. The results have no proofs (records of what they were built "
-        "from), so tokgate could not check it against the current config, sources and results."
-    )
-
-
-def print_out_of_date(path: Path, changes: Sequence[str]) -> None:
-    """Print that there is no verdict because the results are stale, and list what changed."""
+def _print_out_of_date(path: Path, changes: Sequence[str]) -> None:
     console = plain_console()
     console.print(f"No verdict: {path} is out of date.", style="bold red")
     for change in changes[:MAX_CHANGES]:

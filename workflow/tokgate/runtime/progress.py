@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 log = logging.getLogger("tokgate")
 
+NEVER_CUT = {"never_cut": True}  # the `extra` of a warning that a long list of them must not hide
 SECONDS_BETWEEN_LINES = 2.0
 SECONDS_BETWEEN_HEARTBEATS = 15
 

@@ -137,7 +137,8 @@ class Source(Reading):
     """A set of text files: where they are, which language each is in, and how to read them.
 
     `path` is a local glob or an fsspec URL. Either `{lang}` in it matches each file's language, or
-    `language` gives one for all the files.
+    `language` gives one for all the files. `after` names files that rules of your own must build
+    before the source is read.
     """
 
     path: Annotated[str, Field(min_length=1)] | None = None
@@ -145,6 +146,11 @@ class Source(Reading):
     language: Name | None = None
     codes: dict[str, Name] = {}
     exclude: Annotated[list[str], BeforeValidator(listed), AfterValidator(sorted)] = []
+    after: Annotated[
+        list[str],
+        BeforeValidator(listed, json_schema_input_type=str | list[str]),
+        Field(exclude=True),  # not dumped: it orders the jobs, and affects no result
+    ] = []
 
     @model_validator(mode="after")
     def _locatable(self) -> Self:
@@ -157,17 +163,14 @@ class Source(Reading):
                 self.format = None  # stating the default is the same as omitting it
         elif self.language is not None:
             raise ValueError("`language` goes with `path`, not `builtin`")
+        if self.after and not self.disk_path:
+            raise ValueError("`after` goes with a plain path or a file:// URL")
         return self
 
     @property
-    def remote(self) -> bool:
+    def is_url(self) -> bool:
         """Whether the path is a URL. A `file://` URL counts as one."""
         return self.path is not None and "://" in self.path
-
-    @property
-    def local(self) -> bool:
-        """Whether the source is a plain path, and neither a URL nor the built-in demo."""
-        return self.path is not None and not self.remote
 
     @property
     def disk_path(self) -> str | None:

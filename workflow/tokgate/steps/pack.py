@@ -1,18 +1,14 @@
 """The steps that pack and verify a dataset, and write what goes beside its shards."""
 
 import json
-from contextlib import suppress
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from tokgate.analysis.diagnostics import rare_pieces
-from tokgate.config.study import Study
 from tokgate.errors import TokgateError
 from tokgate.pack.datasets import parts
 from tokgate.pack.datasets.blend import write_blend
-from tokgate.pack.datasets.division import stored_bytes
 from tokgate.pack.datasets.staging import staged_documents, staged_languages
 from tokgate.pack.formats.manifest import read_manifest, warn_of_shard_sizes
 from tokgate.pack.formats.megatron import BLEND_FILES
@@ -21,75 +17,36 @@ from tokgate.pack.writing.conversations import read_to_pack
 from tokgate.pack.writing.decontamination import Blocklist
 from tokgate.pack.writing.order import Documents
 from tokgate.pack.writing.writer import check_settings
-from tokgate.runtime.costs import ResourceModel, ResourceRequest
-from tokgate.settings.stages import Dataset, Packing
-from tokgate.steps.datasets import source_bytes
-from tokgate.steps.planning import Entry, from_entries, with_revisions
-from tokgate.steps.sources import Listings
-from tokgate.steps.step import Job, fixed, folder_bytes, step
-from tokgate.storage.atomic import atomic_folder, write_atomic
+from tokgate.settings.stages import Packing
+from tokgate.steps.planning import Entry, from_entries
+from tokgate.steps.step import OptionalPath, Workspace, step
+from tokgate.storage.atomic import atomic_folder, remove, write_atomic
 from tokgate.storage.tables import folder_of, labels_of, read_table, write_table
 from tokgate.text.files import TextFile, by_language
+from tokgate.text.listing import Listings
 from tokgate.tokenizer.loading import load
 
-PER_DOCUMENT_MB = 150  # MB of memory: a document is encoded and decoded whole
-WHOLE_COST = ResourceModel(1000, 10, 1.3)
-PART_COST = ResourceModel(1000, 10, 4)  # for a stored MB, which may be four of text
-BLOCKLIST_MB = 1000
 
-
-def _part_request(study: Study, job: Any) -> ResourceRequest:
-    """Estimate a part's resources. One of many gets one thread, as parts scale better."""
-    dataset, size = study.datasets[job.dataset], 0
-    if not dataset.divided_by:
-        request = _whole_request(dataset, job.staged)
-    else:
-        with suppress(OSError, ValueError, KeyError):  # it is asked again once there is a plan
-            if dataset.parts:
-                size = _largest_part(job.plan, job.plan.stat().st_mtime)
-            else:
-                size = stored_bytes(from_entries(job.files))
-        request = PART_COST.of(size, min(4 * size, dataset.shard_bytes))._replace(threads=1)
-    if dataset.decontaminate is None:
-        return request
-    return request._replace(memory_mb=request.memory_mb + BLOCKLIST_MB)
-
-
-def _whole_request(dataset: Dataset, staged: Path) -> ResourceRequest:
-    size, longest = 2 * (folder_bytes(staged) or 0) or source_bytes(dataset), 0
-    with suppress(OSError, TokgateError):  # it is missing or damaged, and about to be rebuilt
-        longest = max(row.get("longest") or 0 for row in read_table(staged))
-    request = WHOLE_COST.of(size, min(size, dataset.shard_bytes))
-    return request._replace(memory_mb=request.memory_mb + PER_DOCUMENT_MB * longest / 1e6)
-
-
-@cache
-def _largest_part(plan: Path, changed: float) -> int:
-    return int(json.loads(plan.read_bytes())["largest"])
-
-
-def _planned(part: str, plan: Path | None, files: list[Entry] | None) -> list[TextFile]:
-    return from_entries(json.loads(plan.read_bytes())["parts"][int(part)] if plan else files or [])
+def _planned(part: str, plan: Path | None, files: list[Entry]) -> list[TextFile]:
+    return from_entries(json.loads(plan.read_bytes())["parts"][int(part)] if plan else files)
 
 
 def _planned_sources(
-    listings: Listings, part: str, plan: Path | None = None, files: list[Entry] | None = None
+    listings: Listings, part: str, plan: OptionalPath, files: list[Entry]
 ) -> dict[str, Path]:
-    return {file.path: Path(file.path) for file in _planned(part, plan, files) if not file.remote}
+    return {file.path: Path(file.path) for file in _planned(part, plan, files) if not file.is_url}
 
 
 @step(
     version=1,
-    libraries=("pyarrow",),
     encodes=True,
+    ignores_provenance=True,
+    hints=("urls",),
     sources=_planned_sources,
     sources_are_given=True,
-    returns_files=True,
-    estimate=_part_request,
-    threaded=True,
 )
 def part(
-    job: Job,
+    work: Workspace,
     dataset: str,
     tokenizer: str,
     part: str,
@@ -97,54 +54,51 @@ def part(
     seed: int,
     meta: Path,
     receipt: Path,
-    staged: Path | None = None,
-    plan: Path | None = None,
-    files: list[Entry] | None = None,
-    blocklist: Path | None = None,
+    staged: OptionalPath,
+    plan: OptionalPath,
+    files: list[Entry],
+    urls: dict[str, str],
+    blocklist: OptionalPath,
 ) -> list[Path]:
     """Write one part's shards, and its receipt.
 
     Its text is all that was `staged`, its share of a `plan`, or the `files` that it is given.
+    `urls` pins those of the Hugging Face Hub to a commit.
     """
-    loaded, folder = load(meta.parent), job.root / "packed" / dataset / tokenizer
+    loaded, folder = load(meta.parent), work.root / "packed" / dataset / tokenizer
     documents: dict[str, Documents]
     if staged:
         names = staged_languages(staged.parent)
         documents = {name: partial(staged_documents, staged.parent, name) for name in names}
     else:
-        planned = _planned(part, plan, files)
-        own = [replace(f, version=job.versions.get(f.path, f.version)) for f in planned]
-        if not plan:
-            own = with_revisions(own, job.root.glob("listings/*.json"))
+        own = [
+            replace(f, path=urls.get(f.path, f.path), version=work.versions.get(f.path, f.version))
+            for f in _planned(part, plan, files)
+        ]
         read = partial(read_to_pack, loaded, chat=packing.chat)
         documents = {name: partial(read, each) for name, each in by_language(own).items()}
     check_settings(loaded, packing)
-    work = parts.Part(
+    share = parts.Part(
         loaded,
         documents,
         packing,
         seed,
         number=None if staged else int(part) if plan else 0,
-        named_by_content=files is not None,
+        named_by_content=not (staged or plan),
         blocklist=Blocklist([row["text"] for row in read_table(blocklist)]) if blocklist else None,
-        threads=job.threads,
+        threads=work.threads,
     )
-    if job.has_inherited:
-        done = work.verify(folder, documents, checked={})
-    else:
-        done = work.pack(folder, job.cache / "parts" / dataset / tokenizer / part / job.key)
+    done = share.pack(folder, work.cache / "parts" / dataset / tokenizer / part / work.key)
     write_atomic(receipt, done.model_dump_json().encode())
     return done.files(folder)
 
 
 @step(
     version=3,
-    libraries=("pyarrow",),
     files=("**/manifest.json", "**/shard_*"),  # so that a stray shard counts; the parts hashed them
-    estimate=fixed(2000),
 )
 def gather(
-    job: Job,
+    work: Workspace,
     dataset: str,
     tokenizer: str,
     packing: Packing,
@@ -155,8 +109,7 @@ def gather(
     rare: Path,
 ) -> None:
     """Write the manifests and the tables of a dataset whose parts have all been packed."""
-    if not receipts:
-        raise TokgateError("its files could not be listed when the run began; run tokgate again")
+    _remove_other_parts(work.root, Path(dataset, tokenizer), {path.stem for path in receipts})
     loaded, labels = load(meta.parent), {"dataset": dataset, "tokenizer": tokenizer}
     each = (parts.Receipt.model_validate_json(path.read_bytes()) for path in receipts)
     whole, counts = parts.gather(each, table.parent, loaded.vocab_size)
@@ -172,13 +125,17 @@ def gather(
     write_table(table, "packed", sizes)
 
 
-@step(
-    version=3,
-    libraries=("pyarrow",),
-    output_patterns=tuple(f"packed/{{dataset}}/{{tokenizer}}/{name}" for name in BLEND_FILES),
-)
+def _remove_other_parts(root: Path, pack: Path, names: set[str]) -> None:
+    """Delete the records of the parts that a dataset no longer has."""
+    for records in "parts", "proofs/parts", "logs/part", "logs/benchmarks/part", ".cache/parts":
+        for path in (root / records / pack).glob("[!.]*"):
+            if path.name.partition(".")[0] not in names:
+                remove(path)
+
+
+@step(version=3, libraries=("pyarrow",), beside=BLEND_FILES)
 def blend(
-    job: Job,
+    work: Workspace,
     dataset: str,
     tokenizer: str,
     weights: dict[str, float] | None,
@@ -200,8 +157,8 @@ def blend(
     write_table(table, "blend", [{"dataset": dataset, "tokenizer": tokenizer} | r for r in rows])
 
 
-@step(version=2, encodes=True, files=("*",), estimate=fixed(2000))
-def export(job: Job, packed: Path, meta: Path, config: Path) -> None:
+@step(version=2, encodes=True, files=("*",))
+def export(work: Workspace, packed: Path, meta: Path, config: Path) -> None:
     """Write the tokenizer for transformers, with the BOS and EOS tokens of its shards."""
     from tokgate.tokenizer.exporting.transformers import files_for_shards
 

@@ -1,89 +1,35 @@
-"""Turning a config's sources into files: to read them, to hash them, and to estimate their size."""
+"""Turning a config's sources into files: to read them, and to hash them."""
 
-import json
 import os
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
-from tokgate.errors import TokgateError, abbreviated
+from tokgate.errors import abbreviated
 from tokgate.runtime.progress import log
 from tokgate.settings.source import Source
 from tokgate.settings.stages import Selection
-from tokgate.text.files import TextFile, listed_files, local_files, require_languages
+from tokgate.text.files import TextFile, require_languages
+from tokgate.text.listing import Listings
 
 FilesOf = Callable[[Source], list[TextFile]]
 
 
-class Listings:
-    """The files of the sources on disk. Each source is listed only once.
-
-    A job hashes its sources and reads them from the same listing, so a file that comes or goes in
-    between cannot make the two differ.
-    """
-
-    def __init__(self) -> None:
-        self._files: dict[str, list[TextFile]] = {}
-
-    def files(self, source: Source) -> list[TextFile]:
-        """Return the files of a plain or `file://` path, or raise an error if there are none."""
-        if (key := source.model_dump_json()) not in self._files:
-            self._files[key] = local_files(source)
-        return self._files[key]
-
-    def files_or_empty(self, source: Source) -> list[TextFile]:
-        """Return the files that any source has on disk. A missing one is refused elsewhere."""
-        with suppress(TokgateError):
-            return self.files(source) if source.disk_path else []
-        return []
-
-
-def local_text(
+def hashed_text(
     listings: Listings, text: list[Source], languages: list[str] | None
 ) -> dict[str, Path]:
-    """Find the files that a step hashes: those of plain paths, in these languages or in all."""
-    files = [file for source in text if source.local for file in listings.files_or_empty(source)]
+    """Find the files that a step hashes, in these languages or in all. A record covers the rest."""
+    found = (listing for listing in map(listings, text) if not listing.needs_record)
+    files = [file for listing in found for file in listing.on_disk_or_none()]
     return {f.path: Path(f.path) for f in files if languages is None or f.language in languages}
 
 
-def file_finder(
-    listings: Listings | None,
-    sources: Sequence[Source],
-    records: Sequence[Path],
-    split: str = "train",
-) -> FilesOf:
-    """Return the function that gives a job the files of each of its sources.
-
-    A plain path's files come from `listings`. Every other source has an entry in `records`: its
-    stored listing, or the demo's credits. Without `listings`, a plain path has an entry too.
-    """
-    recorded = [source for source in sources if not (source.local and listings)]
-
-    def files_of(source: Source) -> list[TextFile]:
-        if source.local and listings:
-            return listings.files(source)
-        record = records[recorded.index(source)]
-        if source.builtin:
-            path = str(record.parent / split / "{lang}.txt")
-            return local_files(Source(path=path, codes=source.codes, exclude=source.exclude))
-        return listed_files(source, json.loads(record.read_bytes()))
-
-    return files_of
-
-
 def text_files(
-    listings: Listings,
-    sources: Sequence[Source],
-    records: Sequence[Path],
-    needed: Sequence[str],
-    split: str = "train",
+    listings: Listings, sources: Sequence[Source], needed: Sequence[str], split: str = "train"
 ) -> list[TextFile]:
     """Return the files that a job reads, and require that the `needed` languages are among them."""
-    files_of = file_finder(listings, sources, records, split)
-    files = [file for source in sources for file in files_of(source)]
+    files = [file for source in sources for file in listings(source).files(split)]
     warn_of_repeats(files)
     require_languages(needed, (file.language for file in files), sources)
     return files
@@ -123,18 +69,3 @@ def warn_of_repeats(files: Sequence[TextFile]) -> None:
             "several sources or links point to %s, so that text is used more than once",
             abbreviated(twice),
         )
-
-
-def bytes_on_disk(sources: Sequence[Source], languages: Collection[str] | None = None) -> int:
-    """Return the size of the sources' files on disk, in these languages or in all."""
-    sizes = [_sizes(source.location.model_dump_json()) for source in sources]
-    return sum(by_name[name] for by_name in sizes for name in languages or by_name)
-
-
-@cache
-def _sizes(location: str) -> Counter[str]:
-    """Sum a source's bytes by language. Many jobs ask, and an estimate needs no fresh listing."""
-    sizes: Counter[str] = Counter()
-    for file in Listings().files_or_empty(Source.model_validate_json(location)):
-        sizes[file.language] += file.size
-    return sizes

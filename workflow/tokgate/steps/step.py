@@ -1,57 +1,37 @@
-"""A step is the function behind a rule, together with what the workflow has to know about it."""
+"""A step is the function behind a rule, together with all that decides whether it is current."""
 
 import glob
 import inspect
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, TypeAdapter
 
-from tokgate.config.study import Study
-from tokgate.runtime.costs import ResourceModel, ResourceRequest
-from tokgate.steps.sources import Listings
+from tokgate.text.listing import Listings
 
-# An input that a job may go without, in which case the graph gives it as an empty list.
+# An input that a job may go without, in which case the rule gives it as an empty list.
 OptionalPath = Annotated[Path | None, BeforeValidator(lambda value: value or None)]
 
-# Estimates a job's resources from the study, and from the step's arguments as attributes.
-Estimate = Callable[[Study, Any], ResourceRequest]
 Function = Callable[..., list[Path] | None]
 FileHashes = dict[str, dict[str, int | str]]  # each file's size and sha256, by its path
 
 
-def fixed(memory_mb: int) -> Estimate:
-    """Estimate the resources of a job for which the size of the input makes no difference."""
-    return lambda study, job: ResourceModel(memory_mb).of(0)
-
-
-def folder_bytes(output: Path) -> int | None:
-    """Return the size of the folder that holds an output, or None before it has been written."""
-    if not output.exists():
-        return None
-    names = glob.iglob("**/*.*", root_dir=output.parent, recursive=True)  # noqa: PTH207
-    return sum((output.parent / name).stat().st_size for name in names)
-
-
-SMALL_JOB = fixed(600)
-
-
 @dataclass(frozen=True)
-class Job:
-    """What a step's function is told beside its wildcards, inputs, outputs and params."""
+class Workspace:
+    """What a step's function gets beside its rule's wildcards, inputs, outputs and params."""
 
-    threads: int
     root: Path  # the results folder
     cache: Path
+    threads: int
     key: str  # a hash that changes with anything that shapes the result
     listings: Listings  # the same listings that `sources` was taken from
     sources: FileHashes  # the source files, as the job's proof will describe them
     versions: Mapping[str, str]  # the `file_version` that each source had when it was hashed
     has_no_proof: bool  # no earlier run of this job has left a proof
-    has_inherited: bool  # an earlier release has left this job's files, from another step
+    cause: Callable[[], str]  # names the change that made the job run
 
 
 @dataclass(frozen=True)
@@ -61,52 +41,61 @@ class Step:
     function: Function
     # Raise this when a change alters the step's output, so that existing results are rebuilt.
     version: int
-    part_versions: Mapping[str, int] = field(default_factory=dict)  # of the checks that it runs
-    libraries: tuple[str, ...] = ()  # those whose versions shape its output
-    trains: bool = False  # its output also depends on its flavor's version and training libraries
+    # Gives the versions of the flavor that it trains or the checks that it runs, from its params.
+    component_versions: Callable[[Mapping[str, Any]], dict[str, int | str]] = lambda params: {}
+    # The libraries whose versions shape its output. One that only stores the output, as pyarrow
+    # does, is left out wherever new bytes would retrain a tokenizer or repack a shard.
+    libraries: tuple[str, ...] = ()
+    trains: bool = False  # its output also depends on its flavor's training libraries
     encodes: bool = False  # its output also depends on its flavor's encoding libraries
+    # Whether only a corpus's text and a tokenizer's model matter to it, and not their provenance.
+    ignores_provenance: bool = False
+    hints: tuple[str, ...] = ()  # the params that help it to find its text, but shape nothing
     # Finds the files that it reads outside the results. This function takes `Listings`, and then
     # those of the step's arguments that it names.
     sources: Callable[..., dict[str, Path]] | None = None
     # Whether an input or a param names those files. If so, a new file changes that input or param.
     sources_are_given: bool = False
     # Gives a reason to rebuild a result whose proof matches. It is called like `sources`.
-    further_test: Callable[..., str | None] | None = None
+    extra_staleness_check: Callable[..., str | None] | None = None
     # For a step that writes a folder, the patterns of its files beside the declared outputs.
     files: tuple[str, ...] = ()
-    # The patterns of its files elsewhere, from the results folder and with the job's wildcards.
-    output_patterns: tuple[str, ...] = ()
-    # Whether the function returns its other files. This is for jobs that share a folder.
-    returns_files: bool = False
-    estimate: Estimate = SMALL_JOB
-    threaded: bool = False  # whether it gets the threads of its estimate, or just one
+    # The names of the other files that it may write beside its first output.
+    beside: tuple[str, ...] = ()
 
-    @property
-    def name(self) -> str:
-        """The name of the step, which is also that of its rule."""
-        return self.function.__name__
+    def patterns(self, result: str) -> list[str]:
+        """Return the glob patterns of a result's files beside the declared outputs."""
+        inside = [f"{glob.escape(result)}/{pattern}" for pattern in self.files]
+        return inside + [glob.escape(str(Path(result).with_name(name))) for name in self.beside]
 
-
-STEPS: dict[str, Step] = {}
+    def require_arguments(self, needed: Collection[str], optional: Collection[str]) -> None:
+        """Raise `TypeError` unless the function takes all the `needed` names, and gets its own."""
+        taken = [*_parameters(self.function)][1:]
+        if unknown := [name for name in needed if name not in taken]:
+            raise TypeError(f"the step {self.function.__name__} takes no `{unknown[0]}`")
+        if missing := [name for name in taken if name not in needed and name not in optional]:
+            raise TypeError(f"the step {self.function.__name__} needs `{missing[0]}`")
 
 
 def step(**facts: Any) -> Callable[[Function], Step]:
-    """Register a function as a step. The keywords are fields of `Step`."""
+    """Make a function a step. The keywords are fields of `Step`.
 
-    def register(function: Function) -> Step:
-        if function.__name__ in STEPS:
-            raise TypeError(f"two steps are named {function.__name__}")
-        STEPS[function.__name__] = Step(function, **facts)
-        return STEPS[function.__name__]
-
-    return register
+    The function takes a `Workspace`, every input and param of its rule, and the wildcards and
+    outputs that it needs, all by name. If jobs share a folder, it returns the files that it wrote.
+    """
+    return lambda function: Step(function, **facts)
 
 
 def call(function: Callable[..., Any], first: object, arguments: Mapping[str, Any]) -> Any:
     """Call a function of a step with the arguments that it names, converted to their types."""
-    given = [p for p in inspect.signature(function).parameters.values() if p.name in arguments]
-    typed = {p.name: _adapter(p.annotation).validate_python(arguments[p.name]) for p in given}
+    _, *named = _parameters(function).values()
+    typed = {p.name: _adapter(p.annotation).validate_python(arguments[p.name]) for p in named}
     return function(first, **typed)
+
+
+@cache
+def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(function).parameters
 
 
 @cache

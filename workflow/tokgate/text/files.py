@@ -4,11 +4,10 @@ import glob
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
 
 from tokgate.errors import TokgateError, abbreviated
 from tokgate.settings.source import (
@@ -42,7 +41,7 @@ class TextFile:
     watched: bool = False  # on disk, reading fails if `size` or `version` no longer matches
 
     @property
-    def remote(self) -> bool:
+    def is_url(self) -> bool:
         """Whether the path is a URL. A `file://` URL counts as one."""
         return "://" in self.path
 
@@ -96,32 +95,7 @@ def local_file(path: Path | str, reading: Reading, language: str = "") -> TextFi
     return TextFile(str(path), status.st_size, language, reading, file_version(status))
 
 
-def listed_files(source: Source, listing: Mapping[str, Any]) -> list[TextFile]:
-    """Return a source's files from its stored listing.
-
-    For a URL, the listing comes from `list_remote`. For a plain path, it is the record of the
-    files' hashes, which has no languages, so these are derived from the paths again.
-    """
-    if source.local:
-        sizes = {entry["path"]: entry["size"] for entry in listing["files"]}
-        languages = languages_of(source, _pattern_on_disk(source), sizes)
-        files = [TextFile(path, sizes[path], name, source) for path, name in languages.items()]
-    else:
-        files = [TextFile(reading=source, watched=True, **entry) for entry in listing["files"]]
-    return _check_reading_options(source, files)
-
-
-def disk_listing(source: Source, files: Iterable[TextFile]) -> dict[str, Any]:
-    """Return the listing of a `file://` source, from its `local_files`."""
-    entries = [
-        {"path": f"file://{Path(file.path).absolute()}", "size": file.size}
-        | {"language": file.language, "version": file.version}
-        for file in files
-    ]
-    return {"path": source.path, "revision": None, "files": entries}
-
-
-def _check_reading_options(source: Source, files: list[TextFile]) -> list[TextFile]:
+def check_reading_options(source: Source, files: list[TextFile]) -> list[TextFile]:
     """Return the files, after checking that the source's reading settings apply to some of them.
 
     Only the settings that would change the text if they were ignored are checked. The others, such
@@ -151,7 +125,7 @@ def local_files(source: Source) -> list[TextFile]:
 
     Symbolic links are followed, and wildcards do not match hidden files.
     """
-    pattern = _pattern_on_disk(source)
+    pattern = pattern_on_disk(source)
     _require_readable(source, pattern)
     languages = languages_of(source, pattern, local_paths(pattern))
     if pipes := [path for path in languages if Path(path).is_fifo()]:
@@ -160,7 +134,19 @@ def local_files(source: Source) -> list[TextFile]:
             "a file"
         )
     files = [local_file(path, source, name) for path, name in languages.items()]
-    return _check_reading_options(source, [replace(file, watched=True) for file in files])
+    return check_reading_options(source, [replace(file, watched=True) for file in files])
+
+
+def expected_paths(source: Source, languages: Iterable[str]) -> list[str]:
+    """Return the files that a source has for these languages, if `{lang}` is its only wildcard."""
+    pattern = pattern_on_disk(source)
+    if _GLOB_PARTS.search(pattern.replace("{lang}", "")):
+        return []
+    if source.language:
+        return [pattern]
+    own = ([c for c, name in source.codes.items() if name == each] or [each] for each in languages)
+    codes = (code for each in own for code in each if not _is_excluded(source, code))
+    return [pattern.replace("{lang}", code) for code in codes]
 
 
 def _require_readable(source: Source, pattern: str) -> None:
@@ -180,7 +166,8 @@ def _is_excluded(source: Source, code: str) -> bool:
     return any(fnmatchcase(name, rule) for name in names for rule in source.exclude)
 
 
-def _pattern_on_disk(source: Source) -> str:
+def pattern_on_disk(source: Source) -> str:
+    """Return the glob pattern of a plain path or a `file://` URL, with `~` expanded."""
     assert source.disk_path is not None
     return str(Path(source.disk_path).expanduser())
 

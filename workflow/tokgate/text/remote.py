@@ -12,7 +12,7 @@ from fsspec.utils import glob_translate
 from tokgate.errors import TokgateError
 from tokgate.runtime.http_errors import retried
 from tokgate.settings.source import Source, is_web
-from tokgate.text.files import TextFile, disk_listing, languages_of, local_files
+from tokgate.text.files import TextFile, languages_of
 
 FIRST_READ, LARGEST_READ = 2**20, 2**25
 _PINNED = re.compile(r"hf://(?:(dataset|space)s/)?([^/]+/[^/@]+)@([0-9a-f]{40})/(.+)")
@@ -25,8 +25,6 @@ def list_remote(source: Source) -> dict[str, Any]:
     Files in a repository on the Hugging Face Hub are pinned to its current commit.
     """
     assert source.path is not None
-    if source.disk_path:
-        return disk_listing(source, local_files(source))
     url = source.path
 
     def listing() -> dict[str, Any]:

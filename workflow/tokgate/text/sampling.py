@@ -52,7 +52,7 @@ class Sampler:
         self._items_of = items_of
         self._items = 0
         self._bytes_by_range = np.zeros(RANGES, np.int64)
-        remote = [file for file in files if file.remote]
+        remote = [file for file in files if file.is_url]
         self._unfetched = read_chunks(remote, seed, cache, random_offsets)
         self._fetched: list[Chunk] = []
         self._fetched_bytes = 0
@@ -99,7 +99,7 @@ class Sampler:
 
     def _local_batches(self) -> Iterator[tuple[list[str], int]]:
         for file in self.files:
-            if not file.remote:
+            if not file.is_url:
                 for records in read_records(file):
                     yield documents_of(file, records), records.skipped
 

@@ -67,11 +67,8 @@ def require_writable_for(folder: Path, names: Iterable[str]) -> None:
     require_writable(folder, earlier_files(folder), names)
 
 
-def write_folder(folder: Path, files: Mapping[str, bytes], *, clear: bool = False) -> None:
-    """Write `files` to `folder`, replacing the tokenizer that is there.
-
-    The user's other files in the folder are kept, unless `clear` is set.
-    """
-    with atomic_folder(folder, META, ["*"] if clear else earlier_files(folder)) as scratch:
+def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Write `files` to `folder`, replacing the tokenizer there but keeping the user's files."""
+    with atomic_folder(folder, META, earlier_files(folder)) as scratch:
         for name in sorted(files, key=lambda name: name == META):
             (scratch / name).write_bytes(files[name])

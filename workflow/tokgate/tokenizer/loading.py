@@ -6,12 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from tokgate.errors import TokgateError
+from tokgate.freezing.record import read_frozen, require_unchanged
 from tokgate.runtime.progress import log
 from tokgate.storage.outputs import FROZEN
 from tokgate.storage.serialization import parse_json
 from tokgate.tokenizer.base import Tokenizer
 from tokgate.tokenizer.formats.piece_text import SIGNATURE, PieceTextTokenizer
-from tokgate.tokenizer.frozen import read_frozen, require_unchanged
 from tokgate.tokenizer.importing.hub import companions, locate
 from tokgate.tokenizer.importing.model_folder import folder_warnings, needs_conversion
 from tokgate.tokenizer.roles import overruled_markers

@@ -13,9 +13,9 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from tokgate.errors import TokgateError
+from tokgate.freezing.record import Frozen
 from tokgate.storage.outputs import FROZEN
 from tokgate.storage.serialization import parse_json, readable_json, require_version
-from tokgate.tokenizer.frozen import Frozen
 
 FORMAT_VERSION = 1
 META, MAPPING = "meta.json", "token_mapping.json"

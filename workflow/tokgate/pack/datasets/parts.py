@@ -49,7 +49,7 @@ class Receipt(Model):
 
     @model_validator(mode="after")
     def _fill_in_older_counts(self) -> Self:
-        """Version 0.1 encoded every document again, and did not record these two counts."""
+        """A stored receipt that lacks these two counts had every document encoded again."""
         for result in self.roundtrips.values():
             if result.exact and not result.reencoded:
                 result.reencoded = result.documents
@@ -107,7 +107,7 @@ class Part:
                 writer.pack(self.tokenizer, documents, name, *arguments, check)
                 checked[name] = check.result(work / name)
         try:
-            receipt = self.verify(work, kept, checked)
+            receipt = self._verify(work, kept, checked)
         except TokgateError:
             shutil.rmtree(work)
             raise
@@ -121,7 +121,7 @@ class Part:
         shutil.rmtree(work.parent, ignore_errors=True)
         return receipt
 
-    def verify(
+    def _verify(
         self,
         folder: Path,
         documents: Mapping[str, Documents],

@@ -101,7 +101,7 @@ def _sample(
     files: Sequence[TextFile], budget: int | None, seed: int, language: str, cache: Path
 ) -> Iterator[Counted]:
     """Yield the documents of a sample. Local files that are taken whole are read only once."""
-    if budget is None and not any(file.remote for file in files):
+    if budget is None and not any(file.is_url for file in files):
         yield from chain.from_iterable(map(counted_batches, files))
         return
     pool = Sampler(files, [seed, language], _whole_documents, cache)

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
+from tokgate.freezing.record import Frozen
 from tokgate.storage.serialization import digest
 from tokgate.storage.tables import Row
-from tokgate.tokenizer.frozen import Frozen
 
 HeldOutHashes = dict[str, dict[str, str]]  # by split and language
 

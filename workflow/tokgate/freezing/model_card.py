@@ -8,9 +8,9 @@ from typing import Any
 import yaml
 
 from tokgate.analysis.gate import checked
+from tokgate.freezing.record import Frozen
 from tokgate.report.wording import LANGUAGE_MEASURES, not_checked_lines
 from tokgate.storage.tables import Row
-from tokgate.tokenizer.frozen import Frozen
 
 _COSTS = ("tokens_per_sentence", "bytes_per_token", "tokens_per_word", "unk_rate")
 

@@ -1,27 +1,23 @@
-"""The steps that measure the tokenizers, judge the results and draw the report."""
+"""The steps that record the study's provenance, and judge its results."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tokgate.analysis import measuring
 from tokgate.analysis.checks import CHECKS
 from tokgate.analysis.choice import choose
 from tokgate.analysis.evidence import Evidence, replicates_of
-from tokgate.analysis.frozen_leaks import carried_leaks, held_out_hashes
 from tokgate.analysis.gate import failures, frozen_gaps, judge, leak_gaps, limit_gaps, packing_gaps
-from tokgate.analysis.measuring import corpus_leaks, dev_leaks
-from tokgate.config.families import Member
+from tokgate.config.project import bundled
 from tokgate.config.study import Study
+from tokgate.freezing.freeze import JudgedStudy
 from tokgate.runtime.libraries import library_version
-from tokgate.steps.sources import Listings
-from tokgate.steps.step import Job, OptionalPath, fixed, step
-from tokgate.storage.atomic import atomic_folder, write_atomic
-from tokgate.storage.serialization import readable_json
+from tokgate.steps.step import Workspace, step
+from tokgate.storage.atomic import write_atomic
+from tokgate.storage.serialization import digest, readable_json
 from tokgate.storage.tables import Row, read_table, write_table
-from tokgate.text.parallel import load_parallel
-from tokgate.tokenizer.frozen import Frozen
-from tokgate.tokenizer.loading import load
+from tokgate.text.listing import Listings
 
 RECORDED_LIBRARIES = (
     "tokgate",
@@ -43,77 +39,6 @@ RECORDED_LIBRARIES = (
 )
 
 
-@step(
-    version=6,
-    libraries=("pyarrow", "fonttools", "pandas"),
-    encodes=True,
-    files=("*.parquet",),
-    estimate=fixed(2000),
-)
-def measure(
-    job: Job,
-    tokenizer: str,
-    member: Member,
-    languages: list[str],
-    all_languages: bool,
-    meta: Path,
-    base: OptionalPath,
-    corpus: OptionalPath,
-    eval: Path,
-    dev: OptionalPath,
-    domains: list[Path],
-    tables: list[Path],
-    held_out: list[Path] | None = None,
-) -> None:
-    """Write one tokenizer's measurements, a table of each kind."""
-    sentences = load_parallel(eval, languages, and_the_rest=all_languages)
-    manifest = read_table(corpus) if corpus else []
-    leaks = corpus_leaks(manifest)
-    if dev:
-        leaks += dev_leaks({side["language"]: side["texts"] for side in read_table(dev)}, sentences)
-    loaded, facts = load(meta.parent), member.model_dump(exclude={"size"})
-    facts["frozen"] = "frozen" in loaded.stored.meta
-    if facts["frozen"]:
-        frozen = Frozen(**loaded.stored.meta["frozen"])
-        splits = {path.stem: read_table(path) for path in held_out or ()}
-        leaks, facts["leaks_unchecked"] = carried_leaks(frozen, held_out_hashes(splits, languages))
-        manifest = frozen.corpus
-    found = measuring.measure(
-        tokenizer,
-        loaded,
-        sentences,
-        languages,
-        job.threads,
-        base=(base.parent.name, load(base.parent)) if base else None,
-        domains={path.stem: [row["text"] for row in read_table(path)] for path in domains},
-        facts=facts | {"corpus_bytes": sum(row["bytes"] for row in manifest) or None},
-        leaks=leaks,
-    )
-    with atomic_folder(tables[0].parent, tables[0].name) as scratch:
-        for path in tables:
-            write_table(scratch / path.name, path.stem, found[path.stem])
-
-
-@step(version=2, libraries=("pyarrow",), estimate=fixed(2000))
-def measures(job: Job, parts: list[Path], tables: list[Path]) -> None:
-    """Concatenate the tokenizers' tables of each kind."""
-    for path in tables:
-        own = (part for part in parts if part.name == path.name)
-        write_table(path, path.stem, [row for part in own for row in read_table(part)])
-
-
-@step(version=2, libraries=("pyarrow",))
-def table(job: Job, parts: list[Path], table: Path) -> None:
-    """Concatenate tables of one kind. A corpus's rows get a column with its name."""
-    kind = table.stem
-    rows = [
-        {"corpus": path.parent.name, **row} if kind == "mixtures" else row
-        for path in parts
-        for row in read_table(path)
-    ]
-    write_table(table, kind, rows)
-
-
 def _tokenizers_files(listings: Listings, study: Study) -> dict[str, Path]:
     each = (settings.named_files() for settings in study.tokenizers.values())
     return dict(sorted(item for files in each for item in files.items()))
@@ -121,7 +46,7 @@ def _tokenizers_files(listings: Listings, study: Study) -> dict[str, Path]:
 
 @step(version=1, libraries=RECORDED_LIBRARIES, sources=_tokenizers_files)
 def provenance(
-    job: Job,
+    work: Workspace,
     study: Study,
     ungated_records: list[str],
     records: list[Path],
@@ -132,13 +57,13 @@ def provenance(
     inputs = {
         "sources": [_source_record(path) for path in sorted(records, key=str)],
         "tokenizers": {path.parent.name: _import_record(path) for path in imports},
-        "files": [{"path": path, **facts} for path, facts in job.sources.items()],
+        "files": [{"path": path, **facts} for path, facts in work.sources.items()],
     }
     found = {
         "config": study.model_dump(),
         "versions": {name: library_version(name) for name in RECORDED_LIBRARIES},
         "inputs": inputs,
-        "ungated_records": [str(job.root / path) for path in ungated_records],
+        "ungated_records": [str(work.root / path) for path in ungated_records],
     }
     write_atomic(record, readable_json(found))
 
@@ -160,15 +85,19 @@ def _imported(study: Study, summary: list[Row]) -> set[str]:
     return set(study.imported) - {row["tokenizer"] for row in summary if row["frozen"]}
 
 
-@step(
-    version=5,
-    part_versions={name: check.version for name, check in CHECKS.items()},
-    libraries=("pyarrow", "numpy"),
-)
+def _versions_of_checks_and_rules(params: Mapping[str, Any]) -> dict[str, int | str]:
+    """Other rules may give the same config other jobs, so they too outdate a gate."""
+    rules = [path.read_text() for path in sorted(bundled().glob("rules/*.smk"))]
+    return {name: check.version for name, check in CHECKS.items()} | {"rules": digest(rules)}
+
+
+@step(version=6, component_versions=_versions_of_checks_and_rules, libraries=("pyarrow", "numpy"))
 def gate(
-    job: Job,
+    work: Workspace,
     study: Study,
     tables: list[Path],
+    provenance: Path,
+    extras: list[Path],
     table: Path,
     choice: Path,
 ) -> None:
@@ -191,21 +120,20 @@ def gate(
     rows += leak_gaps({name: study.datasets[name] for name in study.gated})
     write_table(choice, "choice", choose(evidence, rows, study.model, evidence.references))
     write_table(table, "gate", rows)
+    JudgedStudy(work.root).record_passes()
 
 
-@step(
-    version=3,
-    part_versions={name: CHECKS[name].version for name in ("roundtrip", "rare_pieces")},
-    libraries=("pyarrow",),
-)
+@step(version=4, component_versions=_versions_of_checks_and_rules, libraries=("pyarrow",))
 def pack(
-    job: Job,
+    work: Workspace,
     study: Study,
     gate: Path,
     summary: Path,
     packed: list[Path],
     rare: list[Path],
     roundtrips: list[Path],
+    records: list[Path],
+    extras: list[Path],
     table: Path,
 ) -> None:
     """Write the gate of the shards: their own checks, and those that their tokenizers failed.
@@ -229,11 +157,4 @@ def pack(
     failed = (row for row in failures(read_table(gate)) if row["check"] != "roundtrip")
     rows += [row for row in failed if row["tokenizer"] not in may_fail]
     write_table(table, "gate", [*rows, *packing_gaps(unpacked, []), *leak_gaps(study.datasets)])
-
-
-@step(version=5, libraries=("jinja2", "matplotlib", "pandas"), estimate=fixed(2000))
-def report(job: Job, gate: Path, choice: Path, tables: list[Path], page: Path) -> None:
-    """Write report.html."""
-    from tokgate.report.page import write_page
-
-    write_page([gate, choice, *tables], page)
+    JudgedStudy(work.root).record_passes()

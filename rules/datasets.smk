@@ -1,0 +1,184 @@
+# Packing the datasets into shards. Each is packed by `part` jobs, which `gather` joins. A part gets
+# its text from `stage` if the dataset is not divided, from `plan` if it has `parts`, and as the
+# param `files` if it has `part_bytes`.
+
+
+rule stage:
+    """Sample a dataset's documents once, for all its tokenizers."""
+    input:
+        records=lambda w: listings(datasets[w.dataset].all_text),
+        after=lambda w: flow.after(datasets[w.dataset].all_text),
+        due=flow.due("stage"),
+    output:
+        table=update("results/staged/{dataset}/staged.parquet"),
+    log:
+        "results/logs/stage/{dataset}.log",
+    benchmark:
+        "results/logs/benchmarks/stage/{dataset}.tsv"
+    localrule: any(needs_the_login_node(each.all_text) for each in datasets.values())
+    conda:
+        ENVIRONMENT
+    resources:
+        **flow.resources("stage"),
+    params:
+        text=lambda w: datasets[w.dataset].all_text,
+        languages=lambda w: datasets[w.dataset].languages,
+        selections=lambda w: datasets[w.dataset].selections,
+        bytes_per_language=lambda w: datasets[w.dataset].bytes_per_language,
+        seed=study.seed,
+    shell:
+        flow.command("stage")
+
+
+rule plan:
+    """Divide a dataset's files among a given number of parts."""
+    input:
+        records=lambda w: records(datasets[w.dataset].all_text),
+        due=flow.due("plan"),
+    output:
+        plan=update("results/plans/{dataset}.json"),
+    log:
+        "results/logs/plan/{dataset}.log",
+    wildcard_constraints:
+        dataset=one_of(name for name, each in datasets.items() if each.parts),
+    localrule: True
+    conda:
+        ENVIRONMENT
+    resources:
+        mem_mb=1500,
+    params:
+        text=lambda w: datasets[w.dataset].all_text,
+        languages=lambda w: datasets[w.dataset].languages,
+        selections=lambda w: datasets[w.dataset].selections,
+        parts=lambda w: datasets[w.dataset].parts,
+        min_shard_tokens=lambda w: datasets[w.dataset].min_shard_tokens,
+    shell:
+        flow.command("plan")
+
+
+checkpoint list_dataset:
+    """Wait until a dataset's files are made or listed, so that `part_bytes` can divide them."""
+    input:
+        records=lambda w: listings(datasets[w.dataset].all_text),
+        after=lambda w: flow.after(datasets[w.dataset].all_text),
+    output:
+        flag=touch("results/plans/{dataset}.listed"),
+
+
+rule blocklist:
+    """Collect the held-out and benchmark text that a dataset must not contain."""
+    input:
+        records=lambda w: listings(datasets[w.dataset].decontaminate),
+        held_out=HELD_OUT,
+        after=lambda w: flow.after(datasets[w.dataset].decontaminate),
+        due=flow.due("blocklist"),
+    output:
+        table=update("results/blocklists/{dataset}.parquet"),
+    log:
+        "results/logs/blocklist/{dataset}.log",
+    localrule: True
+    conda:
+        ENVIRONMENT
+    resources:
+        mem_mb=2000,
+    params:
+        text=lambda w: datasets[w.dataset].decontaminate or [],
+    shell:
+        flow.command("blocklist")
+
+
+rule part:
+    """Pack one part of a dataset into shards, and check that they decode back."""
+    input:
+        meta=META,
+        staged=lambda w: (
+            [] if datasets[w.dataset].divided_by else "results/staged/{dataset}/staged.parquet"
+        ),
+        plan=if_set("parts", "results/plans/{dataset}.json"),
+        blocklist=if_set("decontaminate", "results/blocklists/{dataset}.parquet"),
+        due=flow.due("part"),
+    output:
+        receipt=update("results/parts/{dataset}/{tokenizer}/{part}.json"),
+    log:
+        "results/logs/part/{dataset}/{tokenizer}/{part}.log",
+    benchmark:
+        "results/logs/benchmarks/part/{dataset}/{tokenizer}/{part}.tsv"
+    conda:
+        ENVIRONMENT
+    threads: flow.threads("part")
+    resources:
+        **flow.resources("part"),
+    params:
+        packing=lambda w: datasets[w.dataset].packing,
+        seed=study.seed,
+        files=flow.files_of_part,
+        urls=flow.urls_of_part,
+    shell:
+        flow.command("part")
+
+
+rule gather:
+    """Join the parts' receipts into a manifest for each language."""
+    input:
+        receipts=receipts,
+        meta=META,
+        due=flow.due("gather"),
+    output:
+        table=update(PACKED),
+        roundtrip=update(ROUNDTRIP),
+        rare=update(RARE_PIECES),
+    log:
+        "results/logs/gather/{dataset}/{tokenizer}.log",
+    localrule: True
+    conda:
+        ENVIRONMENT
+    resources:
+        mem_mb=2000,
+    params:
+        packing=lambda w: datasets[w.dataset].packing,
+    shell:
+        flow.command("gather")
+
+
+rule blend:
+    """Weigh the languages' shards for Megatron, and count each language's epochs."""
+    input:
+        packed=PACKED,
+        due=flow.due("blend"),
+    output:
+        table=update(BLEND),
+    log:
+        "results/logs/blend/{dataset}/{tokenizer}.log",
+    wildcard_constraints:
+        dataset=one_of(name for name, each in datasets.items() if each.is_blend),
+    localrule: True
+    conda:
+        ENVIRONMENT
+    params:
+        weights=lambda w: datasets[w.dataset].weights_by_folder,
+        tokens=lambda w: datasets[w.dataset].tokens,
+        data_root=lambda w: datasets[w.dataset].data_root,
+        has_export=lambda w: datasets[w.dataset].export,
+    shell:
+        flow.command("blend")
+
+
+rule export:
+    """Put the tokenizer beside its shards, in the format of transformers."""
+    input:
+        packed=PACKED,
+        meta=META,
+        due=flow.due("export"),
+    output:
+        config=update(EXPORT),
+    log:
+        "results/logs/export/{dataset}/{tokenizer}.log",
+    wildcard_constraints:
+        dataset=one_of(name for name, each in datasets.items() if each.export),
+    localrule: True
+    conda:
+        ENVIRONMENT
+    resources:
+        mem_mb=2000,
+    shell:
+        flow.command("export")
