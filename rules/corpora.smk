@@ -4,17 +4,17 @@
 rule premiums:
     """Measure how many bytes each language needs for the same content."""
     input:
-        dev="results/parallel/dev.parquet",
         due=flow.due("premiums"),
+        dev="results/parallel/dev.parquet",
     output:
         table=update("results/premiums.parquet"),
+    params:
+        languages=study.languages,
     log:
         "results/logs/premiums.log",
     localrule: True
     conda:
         ENVIRONMENT
-    params:
-        languages=study.languages,
     shell:
         flow.command("premiums")
 
@@ -22,6 +22,7 @@ rule premiums:
 rule corpus:
     """Sample each language's share of a corpus, without the held-out text."""
     input:
+        due=flow.due("corpus"),
         records=listings(study.text),
         held_out=HELD_OUT,
         domains=DOMAINS,
@@ -29,9 +30,15 @@ rule corpus:
             "results/premiums.parquet" if study.corpora[w.corpus].mixture == "content" else []
         ),
         after=lambda w: flow.after(study.text),
-        due=flow.due("corpus"),
     output:
         manifest=update("results/corpora/{corpus}/manifest.parquet"),
+    params:
+        settings=lambda w: study.corpora[w.corpus],
+        text=study.text,
+        languages=lambda w: study.corpus_languages(w.corpus) or study.languages,
+        studied=study.languages,
+        is_replicate=lambda w: study.is_replicate(w.corpus),
+        random_offsets=has_random_offsets,
     log:
         "results/logs/corpus/{corpus}.log",
     benchmark:
@@ -41,12 +48,5 @@ rule corpus:
         ENVIRONMENT
     resources:
         **flow.resources("corpus"),
-    params:
-        settings=lambda w: study.corpora[w.corpus],
-        text=study.text,
-        languages=lambda w: study.corpus_languages(w.corpus) or study.languages,
-        studied=study.languages,
-        is_replicate=lambda w: study.is_replicate(w.corpus),
-        random_offsets=has_random_offsets,
     shell:
         flow.command("corpus")

@@ -6,11 +6,17 @@
 rule stage:
     """Sample a dataset's documents once, for all its tokenizers."""
     input:
+        due=flow.due("stage"),
         records=lambda w: listings(datasets[w.dataset].all_text),
         after=lambda w: flow.after(datasets[w.dataset].all_text),
-        due=flow.due("stage"),
     output:
         table=update("results/staged/{dataset}/staged.parquet"),
+    params:
+        text=lambda w: datasets[w.dataset].all_text,
+        languages=lambda w: datasets[w.dataset].languages,
+        selections=lambda w: datasets[w.dataset].selections,
+        bytes_per_language=lambda w: datasets[w.dataset].bytes_per_language,
+        seed=study.seed,
     log:
         "results/logs/stage/{dataset}.log",
     benchmark:
@@ -20,12 +26,6 @@ rule stage:
         ENVIRONMENT
     resources:
         **flow.resources("stage"),
-    params:
-        text=lambda w: datasets[w.dataset].all_text,
-        languages=lambda w: datasets[w.dataset].languages,
-        selections=lambda w: datasets[w.dataset].selections,
-        bytes_per_language=lambda w: datasets[w.dataset].bytes_per_language,
-        seed=study.seed,
     shell:
         flow.command("stage")
 
@@ -33,10 +33,16 @@ rule stage:
 rule plan:
     """Divide a dataset's files among a given number of parts."""
     input:
-        records=lambda w: records(datasets[w.dataset].all_text),
         due=flow.due("plan"),
+        records=lambda w: records(datasets[w.dataset].all_text),
     output:
         plan=update("results/plans/{dataset}.json"),
+    params:
+        text=lambda w: datasets[w.dataset].all_text,
+        languages=lambda w: datasets[w.dataset].languages,
+        selections=lambda w: datasets[w.dataset].selections,
+        parts=lambda w: datasets[w.dataset].parts,
+        min_shard_tokens=lambda w: datasets[w.dataset].min_shard_tokens,
     log:
         "results/logs/plan/{dataset}.log",
     wildcard_constraints:
@@ -46,12 +52,6 @@ rule plan:
         ENVIRONMENT
     resources:
         mem_mb=1500,
-    params:
-        text=lambda w: datasets[w.dataset].all_text,
-        languages=lambda w: datasets[w.dataset].languages,
-        selections=lambda w: datasets[w.dataset].selections,
-        parts=lambda w: datasets[w.dataset].parts,
-        min_shard_tokens=lambda w: datasets[w.dataset].min_shard_tokens,
     shell:
         flow.command("plan")
 
@@ -68,12 +68,14 @@ checkpoint list_dataset:
 rule blocklist:
     """Collect the held-out and benchmark text that a dataset must not contain."""
     input:
+        due=flow.due("blocklist"),
         records=lambda w: listings(datasets[w.dataset].decontaminate),
         held_out=HELD_OUT,
         after=lambda w: flow.after(datasets[w.dataset].decontaminate),
-        due=flow.due("blocklist"),
     output:
         table=update("results/blocklists/{dataset}.parquet"),
+    params:
+        text=lambda w: datasets[w.dataset].decontaminate or [],
     log:
         "results/logs/blocklist/{dataset}.log",
     localrule: True
@@ -81,8 +83,6 @@ rule blocklist:
         ENVIRONMENT
     resources:
         mem_mb=2000,
-    params:
-        text=lambda w: datasets[w.dataset].decontaminate or [],
     shell:
         flow.command("blocklist")
 
@@ -90,15 +90,20 @@ rule blocklist:
 rule part:
     """Pack one part of a dataset into shards, and check that they decode back."""
     input:
+        due=flow.due("part"),
         meta=META,
         staged=lambda w: (
             [] if datasets[w.dataset].divided_by else "results/staged/{dataset}/staged.parquet"
         ),
         plan=if_set("parts", "results/plans/{dataset}.json"),
         blocklist=if_set("decontaminate", "results/blocklists/{dataset}.parquet"),
-        due=flow.due("part"),
     output:
         receipt=update("results/parts/{dataset}/{tokenizer}/{part}.json"),
+    params:
+        packing=lambda w: datasets[w.dataset].packing,
+        seed=study.seed,
+        files=flow.files_of_part,
+        urls=flow.urls_of_part,
     log:
         "results/logs/part/{dataset}/{tokenizer}/{part}.log",
     benchmark:
@@ -108,11 +113,6 @@ rule part:
     threads: flow.threads("part")
     resources:
         **flow.resources("part"),
-    params:
-        packing=lambda w: datasets[w.dataset].packing,
-        seed=study.seed,
-        files=flow.files_of_part,
-        urls=flow.urls_of_part,
     shell:
         flow.command("part")
 
@@ -120,13 +120,15 @@ rule part:
 rule gather:
     """Join the parts' receipts into a manifest for each language."""
     input:
+        due=flow.due("gather"),
         receipts=receipts,
         meta=META,
-        due=flow.due("gather"),
     output:
         table=update(PACKED),
         roundtrip=update(ROUNDTRIP),
         rare=update(RARE_PIECES),
+    params:
+        packing=lambda w: datasets[w.dataset].packing,
     log:
         "results/logs/gather/{dataset}/{tokenizer}.log",
     localrule: True
@@ -134,8 +136,6 @@ rule gather:
         ENVIRONMENT
     resources:
         mem_mb=2000,
-    params:
-        packing=lambda w: datasets[w.dataset].packing,
     shell:
         flow.command("gather")
 
@@ -143,10 +143,15 @@ rule gather:
 rule blend:
     """Weigh the languages' shards for Megatron, and count each language's epochs."""
     input:
-        packed=PACKED,
         due=flow.due("blend"),
+        packed=PACKED,
     output:
         table=update(BLEND),
+    params:
+        weights=lambda w: datasets[w.dataset].weights_by_folder,
+        tokens=lambda w: datasets[w.dataset].tokens,
+        data_root=lambda w: datasets[w.dataset].data_root,
+        has_export=lambda w: datasets[w.dataset].export,
     log:
         "results/logs/blend/{dataset}/{tokenizer}.log",
     wildcard_constraints:
@@ -154,11 +159,6 @@ rule blend:
     localrule: True
     conda:
         ENVIRONMENT
-    params:
-        weights=lambda w: datasets[w.dataset].weights_by_folder,
-        tokens=lambda w: datasets[w.dataset].tokens,
-        data_root=lambda w: datasets[w.dataset].data_root,
-        has_export=lambda w: datasets[w.dataset].export,
     shell:
         flow.command("blend")
 
@@ -166,9 +166,9 @@ rule blend:
 rule export:
     """Put the tokenizer beside its shards, in the format of transformers."""
     input:
+        due=flow.due("export"),
         packed=PACKED,
         meta=META,
-        due=flow.due("export"),
     output:
         config=update(EXPORT),
     log:

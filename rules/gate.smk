@@ -4,19 +4,19 @@
 rule provenance:
     """Record the resolved config, the libraries' versions and the inputs."""
     input:
+        due=flow.due("provenance"),
         records=all_records(study.gated),
         imports=[META.format(tokenizer=name) for name in study.imported],
-        due=flow.due("provenance"),
     output:
         record=report(update("results/provenance.json"), category="Verdict"),
+    params:
+        study=study,
+        ungated_records=ungated_records(),
     log:
         "results/logs/provenance.log",
     localrule: True
     conda:
         ENVIRONMENT
-    params:
-        study=study,
-        ungated_records=ungated_records(),
     shell:
         flow.command("provenance")
 
@@ -24,20 +24,20 @@ rule provenance:
 rule gate:
     """Judge the results, and choose among the tokenizers that pass."""
     input:
+        due=flow.due("gate"),
         tables=TABLES,
         provenance="results/provenance.json",
         extras=blends_and_exports(study.gated),
-        due=flow.due("gate"),
     output:
         table=report(update("results/gate.parquet"), category="Verdict"),
         choice=report(update("results/choice.parquet"), category="Verdict"),
+    params:
+        study=study,
     log:
         "results/logs/gate.log",
     localrule: True
     conda:
         ENVIRONMENT
-    params:
-        study=study,
     shell:
         flow.command("gate")
 
@@ -45,6 +45,7 @@ rule gate:
 rule pack:
     """Pack every dataset, and judge the shards and the tokenizers that packed them."""
     input:
+        due=flow.due("pack"),
         gate="results/gate.parquet",
         summary="results/summary.parquet",
         packed=each_pack(PACKED, UNGATED),
@@ -52,16 +53,15 @@ rule pack:
         roundtrips=each_pack(ROUNDTRIP, datasets),
         records=all_records(datasets),
         extras=blends_and_exports(datasets),
-        due=flow.due("pack"),
     output:
         table=report(update("results/pack_gate.parquet"), category="Verdict"),
+    params:
+        study=study,
     log:
         "results/logs/pack.log",
     localrule: True
     conda:
         ENVIRONMENT
-    params:
-        study=study,
     shell:
         flow.command("pack")
 
@@ -69,10 +69,10 @@ rule pack:
 rule report:
     """Draw the report from the tables."""
     input:
+        due=flow.due("report"),
         gate="results/gate.parquet",
         choice="results/choice.parquet",
         tables=TABLES,
-        due=flow.due("report"),
     output:
         page=report(update("results/report.html"), category="Verdict"),
     log:

@@ -4,6 +4,7 @@
 rule measure_tokenizer:
     """Count one tokenizer's tokens in each language, and look for its faults."""
     input:
+        due=flow.due("measure_tokenizer"),
         meta=META,
         corpus=corpus_of,
         base=base_of,
@@ -11,19 +12,18 @@ rule measure_tokenizer:
         eval="results/parallel/eval.parquet",
         domains=DOMAINS,
         held_out=lambda w: HELD_OUT if settings_of(w).imported else [],
-        due=flow.due("measure_tokenizer"),
     output:
         tables=[update(f"results/measures/{{tokenizer}}/{kind}.parquet") for kind in MEASURED],
+    params:
+        member=lambda w: study.members[w.tokenizer],
+        languages=study.languages,
+        all_languages=study.parallel.all_languages,
     log:
         "results/logs/measure_tokenizer/{tokenizer}.log",
     conda:
         ENVIRONMENT
     resources:
         **flow.resources("measure_tokenizer"),
-    params:
-        member=lambda w: study.members[w.tokenizer],
-        languages=study.languages,
-        all_languages=study.parallel.all_languages,
     shell:
         flow.command("measure_tokenizer")
 
@@ -31,10 +31,10 @@ rule measure_tokenizer:
 rule join_measurements:
     """Join the tokenizers' measurements into fertility.parquet and its fellows."""
     input:
+        due=flow.due("join_measurements", step="join"),
         parts=[
             f"results/measures/{name}/{kind}.parquet" for kind in MEASURED for name in tokenizers
         ],
-        due=flow.due("join_measurements", step="join"),
     output:
         tables=study_tables(*MEASURED),
     log:
@@ -51,8 +51,8 @@ rule join_measurements:
 rule join_mixtures:
     """Join the corpora's manifests."""
     input:
-        parts=[f"results/corpora/{name}/manifest.parquet" for name in study.corpora],
         due=flow.due("join_mixtures", step="join"),
+        parts=[f"results/corpora/{name}/manifest.parquet" for name in study.corpora],
     output:
         tables=study_tables("mixtures"),
     log:
@@ -67,12 +67,12 @@ rule join_mixtures:
 rule join_packs:
     """Join the sizes, roundtrips and rare pieces of the datasets that the gate judges."""
     input:
+        due=flow.due("join_packs", step="join"),
         parts=[
             path
             for kind in (PACKED, ROUNDTRIP, RARE_PIECES)
             for path in each_pack(kind, study.gated)
         ],
-        due=flow.due("join_packs", step="join"),
     output:
         tables=study_tables("packed", "roundtrip", "rare_pieces"),
     log:
@@ -87,8 +87,8 @@ rule join_packs:
 rule join_blends:
     """Join the blends of the datasets that the gate judges."""
     input:
-        parts=each_pack(BLEND, [name for name in study.gated if datasets[name].is_blend]),
         due=flow.due("join_blends", step="join"),
+        parts=each_pack(BLEND, [name for name in study.gated if datasets[name].is_blend]),
     output:
         tables=study_tables("blend"),
     log:

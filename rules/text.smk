@@ -19,17 +19,17 @@ rule demo:
 rule list_remote:
     """List the files at a URL, pinned to the revision that they have now."""
     input:
-        after=lambda w: flow.after([sources[w.source]]),
         due=flow.due("list_remote"),
+        after=lambda w: flow.after([sources[w.source]]),
     output:
         listing=update("results/listings/{source}.json"),
+    params:
+        location=lambda w: sources[w.source],
     log:
         "results/logs/list_remote/{source}.log",
     localrule: True
     conda:
         ENVIRONMENT
-    params:
-        location=lambda w: sources[w.source],
     shell:
         flow.command("list_remote")
 
@@ -37,18 +37,18 @@ rule list_remote:
 rule hash_local:
     """List and hash the files at a plain path."""
     input:
-        after=lambda w: flow.after([sources[w.source]]),
         due=flow.due("hash_local"),
+        after=lambda w: flow.after([sources[w.source]]),
     output:
         hashes=update("results/hashes/{source}.json"),
+    params:
+        location=lambda w: sources[w.source],
     log:
         "results/logs/hash_local/{source}.log",
     conda:
         ENVIRONMENT
     resources:
         **flow.resources("hash_local"),
-    params:
-        location=lambda w: sources[w.source],
     shell:
         flow.command("hash_local")
 
@@ -56,6 +56,7 @@ rule hash_local:
 rule parallel:
     """Copy the dev or eval text, and check that its languages align."""
     input:
+        due=flow.due("parallel"),
         records=lambda w: listings(study.splits[w.split]),
         eval=lambda w: (
             "results/parallel/eval.parquet"
@@ -63,17 +64,16 @@ rule parallel:
             else []
         ),
         after=lambda w: flow.after(study.splits[w.split]),
-        due=flow.due("parallel"),
     output:
         table=update("results/parallel/{split}.parquet"),
+    params:
+        text=lambda w: study.splits[w.split],
+        languages=study.languages,
     log:
         "results/logs/parallel/{split}.log",
     localrule: True
     conda:
         ENVIRONMENT
-    params:
-        text=lambda w: study.splits[w.split],
-        languages=study.languages,
     shell:
         flow.command("parallel")
 
@@ -81,19 +81,19 @@ rule parallel:
 rule articles:
     """Copy the article of each eval sentence."""
     input:
+        due=flow.due("articles"),
         eval="results/parallel/eval.parquet",
         after=lambda w: flow.after([], study.parallel.articles),
-        due=flow.due("articles"),
     output:
         table=update("results/articles.parquet"),
+    params:
+        path=lambda w: study.parallel.articles,
+        anchor=study.languages[0],
     log:
         "results/logs/articles.log",
     localrule: True
     conda:
         ENVIRONMENT
-    params:
-        path=lambda w: study.parallel.articles,
-        anchor=study.languages[0],
     shell:
         flow.command("articles")
 
@@ -101,17 +101,17 @@ rule articles:
 rule domain:
     """Copy held-out text that is not parallel."""
     input:
+        due=flow.due("domain"),
         records=lambda w: listings(study.domains[w.domain]),
         after=lambda w: flow.after(study.domains[w.domain]),
-        due=flow.due("domain"),
     output:
         table=update("results/domains/{domain}.parquet"),
+    params:
+        text=lambda w: study.domains[w.domain],
     log:
         "results/logs/domain/{domain}.log",
     localrule: True
     conda:
         ENVIRONMENT
-    params:
-        text=lambda w: study.domains[w.domain],
     shell:
         flow.command("domain")

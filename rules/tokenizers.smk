@@ -5,15 +5,19 @@
 rule train_sentencepiece:
     """Train or extend a SentencePiece model: unigram, pa_unigram or sp_bpe."""
     input:
+        due=flow.due("train_sentencepiece", step="train"),
         corpus=corpus_of,
         dev=dev_of,
         base=base_of,
         after=files_named_by,
-        due=flow.due("train_sentencepiece", step="train"),
     output:
         meta=update(META),
         model=update("results/tokenizers/{tokenizer}/sp.model"),
         vocab=update("results/tokenizers/{tokenizer}/sp.vocab"),
+    params:
+        settings=settings_of,
+        seed=seed_of,
+        languages=languages_of,
     log:
         "results/logs/train/{tokenizer}.log",
     benchmark:
@@ -25,10 +29,6 @@ rule train_sentencepiece:
     threads: flow.threads("train")
     resources:
         **flow.resources("train"),
-    params:
-        settings=settings_of,
-        seed=seed_of,
-        languages=languages_of,
     shell:
         flow.command("train")
 
@@ -36,15 +36,19 @@ rule train_sentencepiece:
 rule train_bpe:
     """Learn a byte-level BPE tokenizer, plain or parity-aware."""
     input:
+        due=flow.due("train_bpe", step="train"),
         corpus=corpus_of,
         dev=dev_of,
         base=base_of,
         after=files_named_by,
-        due=flow.due("train_bpe", step="train"),
     output:
         meta=update(META),
         model=update("results/tokenizers/{tokenizer}/tokenizer.json"),
         merges=update("results/tokenizers/{tokenizer}/merges.txt"),
+    params:
+        settings=settings_of,
+        seed=seed_of,
+        languages=languages_of,
     log:
         "results/logs/train/{tokenizer}.log",
     benchmark:
@@ -56,10 +60,6 @@ rule train_bpe:
     threads: flow.threads("train")
     resources:
         **flow.resources("train"),
-    params:
-        settings=settings_of,
-        seed=seed_of,
-        languages=languages_of,
     shell:
         flow.command("train")
 
@@ -67,13 +67,17 @@ rule train_bpe:
 rule train_other:
     """Collect tags, run your own trainer, or extend a BPE or imported tokenizer."""
     input:
+        due=flow.due("train_other", step="train"),
         corpus=corpus_of,
         dev=dev_of,
         base=base_of,
         after=files_named_by,
-        due=flow.due("train_other", step="train"),
     output:
         meta=update(META),
+    params:
+        settings=settings_of,
+        seed=seed_of,
+        languages=languages_of,
     log:
         "results/logs/train/{tokenizer}.log",
     benchmark:
@@ -85,10 +89,6 @@ rule train_other:
     threads: flow.threads("train")
     resources:
         **flow.resources("train"),
-    params:
-        settings=settings_of,
-        seed=seed_of,
-        languages=languages_of,
     shell:
         flow.command("train")
 
@@ -96,10 +96,12 @@ rule train_other:
 rule import_tokenizer:
     """Copy somebody else's tokenizer, from a folder or the Hugging Face Hub."""
     input:
-        after=files_named_by,
         due=flow.due("import_tokenizer"),
+        after=files_named_by,
     output:
         meta=update(META),
+    params:
+        settings=settings_of,
     log:
         "results/logs/import_tokenizer/{tokenizer}.log",
     wildcard_constraints:
@@ -109,7 +111,5 @@ rule import_tokenizer:
         ENVIRONMENT
     resources:
         mem_mb=1500,
-    params:
-        settings=settings_of,
     shell:
         flow.command("import_tokenizer")

@@ -4,13 +4,18 @@
 rule trial:
     """Train a small decoder on one tokenizer's shards, and score it on held-out text."""
     input:
+        due=flow.due("trial"),
         packed=shards_of_trial,
         meta=META,
         eval="results/parallel/eval.parquet",
         domains=DOMAINS,
-        due=flow.due("trial"),
     output:
         table=update("results/trials/{trial}/{tokenizer}/{seed}.parquet"),
+    params:
+        languages=study.languages,
+        scored=lambda w: study.scored_in(trials[w.trial]),
+        training=lambda w: trials[w.trial].training,
+        study_seed=study.seed,
     log:
         "results/logs/trial/{trial}/{tokenizer}/{seed}.log",
     benchmark:
@@ -21,11 +26,6 @@ rule trial:
     resources:
         **flow.resources("trial"),
         gpu=lambda w: int(trials[w.trial].gpu),
-    params:
-        languages=study.languages,
-        scored=lambda w: study.scored_in(trials[w.trial]),
-        training=lambda w: trials[w.trial].training,
-        study_seed=study.seed,
     shell:
         flow.command("trial")
 
@@ -33,22 +33,22 @@ rule trial:
 rule bigram:
     """Count a bigram model on one tokenizer's shards, and score it on held-out text."""
     input:
+        due=flow.due("bigram"),
         packed=shards_of_trial,
         meta=META,
         eval="results/parallel/eval.parquet",
         domains=DOMAINS,
-        due=flow.due("bigram"),
     output:
         table=update("results/trials/{trial}/{tokenizer}/bigram.parquet"),
+    params:
+        languages=study.languages,
+        scored=lambda w: study.scored_in(trials[w.trial]),
     log:
         "results/logs/bigram/{trial}/{tokenizer}.log",
     conda:
         ENVIRONMENT
     resources:
         **flow.resources("bigram"),
-    params:
-        languages=study.languages,
-        scored=lambda w: study.scored_in(trials[w.trial]),
     shell:
         flow.command("bigram")
 
@@ -56,8 +56,8 @@ rule bigram:
 rule join_trials:
     """Join the scores of all trials."""
     input:
-        parts=trial_runs(),
         due=flow.due("join_trials", step="join"),
+        parts=trial_runs(),
     output:
         tables=study_tables("trials"),
     log:

@@ -164,7 +164,7 @@ def test_ids_never_change_in_silence(project):
     write_config(
         project, study(tokenizers__t={"flavor": "sp_bpe", "corpus": "c", "options": {"x": 1}})
     )
-    assert "warning" not in tokgate(project, "run", status=1).stdout
+    assert not re.search("ids|has changed,", tokgate(project, "run", status=1).stdout)
     write_config(project, study())
     printed = tokgate(project, "run").stdout
     new = package.load(project / "results/tokenizers/t")

@@ -112,3 +112,17 @@ def test_no_module_defines_a_name_twice():
         assignments = (n for n in ast.parse(path.read_bytes()).body if isinstance(n, ast.Assign))
         names = [t.id for node in assignments for t in node.targets if isinstance(t, ast.Name)]
         assert len(names) == len(set(names)), module
+
+
+def test_the_top_level_has_the_layout_of_a_snakemake_workflow():
+    assert (ROOT / "Snakefile").is_file()
+    for folder in "workflow", "rules", "envs", "config", "tests", "results":
+        assert any((ROOT / folder).iterdir())
+    included = re.findall(r'^include: "(.*)"', (ROOT / "Snakefile").read_text(), re.M)
+    assert sorted(ROOT / name for name in included) == sorted(ROOT.glob("rules/*"))
+
+
+def test_only_the_host_module_reads_snakemakes_workflow_and_no_private_part_of_it():
+    reading = {n for n, path in MODULES.items() if re.search(r"workflow\.\w", path.read_text())}
+    assert reading - {"cli.app"} == {"flow.host"}  # the command `run` is in cli/workflow.py
+    assert not re.search(r"workflow\.(_|dag\b)", MODULES["flow.host"].read_text())

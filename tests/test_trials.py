@@ -29,6 +29,7 @@ from tokgate.settings.stages import Contrast, Training
 from tokgate.tokenizer.base import BosEos
 from tokgate.trial.batches import IGNORE_INDEX, scoring_windows, training_examples
 from tokgate.trial.documents import Documents, encoded, holdouts, schedule, truncated_for_scoring
+from tokgate.trial.gpus import free_gpu
 
 BOTH, END = BosEos([1], [2]), BosEos([], [2])
 SMALL = {"width": 32, "layers": 1, "context": 32, "steps": 60}
@@ -218,6 +219,14 @@ def test_refusals(changes, message):
 def test_without_torch_the_extra_is_named(tmp_path, text):
     with pytest.raises(package.TokgateError, match=r"tokgate\[trial\]"):
         plan_of(new_project(tmp_path, text, small_config() | {"trials": {"t": {}}}))
+
+
+def test_trials_that_run_at_once_get_different_gpus(tmp_path):
+    with free_gpu(["a", "b"], tmp_path) as first:
+        with free_gpu(["a", "b"], tmp_path) as second:
+            assert (first, second) == (0, 1)
+        with free_gpu(["a", "b"], tmp_path) as third:
+            assert third == 1
 
 
 @pytest.mark.peers

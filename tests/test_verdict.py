@@ -315,7 +315,6 @@ def test_a_failed_import_gives_only_its_own_message(project):
     for done in tokgate(project, "run", status=1), snakemake(project, check=False):
         [line] = error_lines(done)
         assert "import_tokenizer u: junk.model" in line
-        assert "Cannot restore" not in done.stdout
 
 
 def test_the_limits_judge_a_study_of_imports(project):

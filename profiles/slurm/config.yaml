@@ -8,3 +8,6 @@ latency-wait: 60
 # default-resources:
 #   slurm_account: my_account
 #   slurm_partition: my_partition
+# set-resources:  # a trial asks for a GPU, unless it sets `gpu: false`
+#   trial:
+#     slurm_partition: my_gpu_partition

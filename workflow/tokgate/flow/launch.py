@@ -4,11 +4,13 @@ import math
 import mimetypes
 import os
 import sys
+import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
+from snakemake.exceptions import IncompleteCheckpointException
 from snakemake.io import ancient, local
 
 from tokgate.config.project import bundled
@@ -161,6 +163,11 @@ def _refusing_bad_input(host: Host, outcome: Outcome) -> Iterator[None]:
                 host.origin.record()
         outcome.is_told = True
         sys.exit(ERROR + describe(error))
+    except IncompleteCheckpointException:
+        raise
+    except Exception:  # Snakemake would drop the job, and take its old outputs for sources
+        outcome.is_told = True
+        sys.exit(traceback.format_exc())
 
 
 def _choose_python(uses_conda: bool) -> VersionOf:

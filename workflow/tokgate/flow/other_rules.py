@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from tokgate.config.study import Study
+from tokgate.errors import TokgateError
 from tokgate.flow.host import Host
 from tokgate.settings.source import Source
 from tokgate.text.files import expected_paths
@@ -38,7 +39,10 @@ class OtherRules:
         found, listings = dict[str, set[str]](), Listings()
         for source, languages in self._study.text_read(self._study.datasets):
             own = found.setdefault(source.key, set())
-            own.update(source.after)
+            for path in source.after:
+                own.update(made := self.among([path]))
+                if not (made or Path(path).expanduser().exists()):
+                    raise TokgateError(f"after: {path} does not exist, and no rule makes it")
             if self._host.other_rules and (listing := listings(source.location)).is_on_disk:
                 present = [file.path for file in listing.on_disk_or_none()]
                 own.update(self.among({*present, *expected_paths(source, languages)}))

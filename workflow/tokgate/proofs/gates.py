@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tokgate.errors import EXPECTED, TokgateError, describe
+from tokgate.errors import EXPECTED, TokgateError, abbreviated, describe
 from tokgate.proofs.plan import Plan
 from tokgate.proofs.proof import Job
 from tokgate.proofs.results import Results
@@ -45,8 +45,8 @@ def checked_plan(results: Results, plan: Plan, gate: Job) -> list[tuple[str, str
 
     study = Study.model_validate(gate.params["study"])
     planned = [(name, plan.job(name).fingerprint) for name in plan.upstream(gate.result)]
-    for reason in outdated_jobs(results, planned, study):
-        raise TokgateError(f"the gate cannot be judged, because {reason}; run again")
+    if reasons := [*dict.fromkeys(outdated_jobs(results, planned, study))]:
+        raise TokgateError(f"the gate cannot be judged, because {abbreviated(reasons)}; run again")
     for result, files in leftovers(results, study).items():
         for path in *files, results.proof_path(result):
             path.unlink(missing_ok=True)

@@ -28,11 +28,12 @@ def trial(
     table: Path,
 ) -> None:
     """Train and score one model."""
-    from tokgate.trial.running import run_trial
+    from tokgate.trial.running import own_device, run_trial
 
     saved = work.cache / "trials" / trial / tokenizer / str(seed)
     given = _trial_inputs(meta, packed, eval, domains, languages, scored)
-    rows = run_trial(*given, training, [study_seed, "trial", seed], saved / f"{work.key}.pt")
+    with own_device(training.gpu, work.cache / "gpus"):
+        rows = run_trial(*given, training, [study_seed, "trial", seed], saved / f"{work.key}.pt")
     labels = {"trial": trial, "tokenizer": tokenizer, "seed": seed}
     write_table(table, "trials", [labels | row for row in rows])
     shutil.rmtree(saved, ignore_errors=True)

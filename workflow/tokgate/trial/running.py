@@ -1,6 +1,7 @@
 """Running a trial for one tokenizer and one seed, from packed shards to rows of trials.parquet."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -13,7 +14,23 @@ from tokgate.storage.tables import Row
 from tokgate.tokenizer.base import Tokenizer
 from tokgate.trial import loop
 from tokgate.trial.documents import Texts, TrialData, schedule
+from tokgate.trial.gpus import free_gpu
 from tokgate.trial.loop import initial_weights
+
+
+@contextmanager
+def own_device(wants_gpu: bool, locks: Path) -> Iterator[None]:
+    """Make a GPU that no other trial uses the current one, if one is wanted and there are any."""
+    if wants_gpu and (count := torch.cuda.device_count()):
+        names = [str(torch.cuda.get_device_properties(index).uuid) for index in range(count)]
+        with free_gpu(names, locks) as index, torch.cuda.device(index):
+            yield
+        return
+    if wants_gpu:
+        log.warning(
+            "torch found no GPU, so the trial runs on the CPU; set `gpu: false` to silence this"
+        )
+    yield
 
 
 def run_trial(
@@ -47,10 +64,6 @@ def run_trial(
 
     torch.set_num_threads(settings.threads)
     device = "cuda" if settings.gpu and torch.cuda.is_available() else "cpu"
-    if settings.gpu and device == "cpu":
-        log.warning(
-            "torch found no GPU, so the trial runs on the CPU; set `gpu: false` to silence this"
-        )
     drawn = initial_weights(settings, tokenizer.vocab_size, int(digest(seed), 16) % 2**63)
     weights = {name: tensor.to(device) for name, tensor in drawn.items()}
     seen = loop.train(
