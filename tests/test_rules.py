@@ -136,7 +136,7 @@ MAKERS = """
     rule crawl:
         input: "data/train/en.txt"
         output: touch("crawled")
-        shell: "rm -rf pool; mkdir -p pool/en; split -l300 --additional-suffix=.txt {input} pool/en/"
+        shell: "rm -rf pool; mkdir -p pool/en; split -l300 {input} pool/en/"
 
     rule train_model:
         input: "results/gate.passed"
@@ -147,7 +147,7 @@ MAKERS = """
 
 @BOTH_WAYS
 def test_one_run_makes_the_text_and_trains_after_the_gate(tmp_path, text, how):
-    pool = {"text": {"path": "pool/{lang}/*.txt", "after": "crawled"}, "languages": ["en"]}
+    pool = {"text": {"path": "pool/{lang}/*", "after": "crawled"}, "languages": ["en"]}
     datasets = {"whole": pool, "grows": pool | {"part_bytes": "9kB"}, "two": pool | {"parts": 2}}
     new_project(tmp_path, text, study(text={"path": "clean/{lang}.txt"}, datasets=datasets))
     run = with_own_rules(tmp_path, MAKERS, how)

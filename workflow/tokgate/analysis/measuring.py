@@ -92,13 +92,13 @@ def convergence(tokenizer: Tokenizer) -> list[Row]:
     if not trace.num_rows:
         return []
     points = np.unique(np.geomspace(1, trace.num_rows, POINTS).round().astype(np.int64)) - 1
-    wide = trace.to_pandas(use_threads=False).iloc[points].set_index("merge")
-    lengths = wide.filter(regex="^length_").rename(
-        columns=lambda name: name.removeprefix("length_")
-    )
-    long = lengths.rename_axis(columns="language").stack().rename("length").reset_index()
-    rows: list[Row] = long.to_dict("records")
-    return rows
+    columns = {name: trace[name].to_pylist() for name in trace.column_names}
+    return [
+        {"merge": columns["merge"][at], "language": name.removeprefix("length_"), "length": own[at]}
+        for at in points
+        for name, own in columns.items()
+        if name.startswith("length_")
+    ]
 
 
 def corpus_leaks(manifest: Iterable[Row]) -> list[Row]:

@@ -24,7 +24,10 @@ def main() -> NoReturn:
         with suppress(KeyboardInterrupt):  # interrupted before the job has opened its log
             from tokgate.flow.runner import run_job
 
-            sys.exit(run_job(arguments[1:]))
+            status = run_job(arguments[1:])
+            atexit._run_exitfuncs()
+            sys.stdout.flush()
+            os._exit(status)  # taking the libraries apart would be a tenth of a small job
         sys.exit(130)
     from tokgate.cli.app import run
 
@@ -50,6 +53,8 @@ def start_lean() -> None:
     gc.set_threshold(500_000)
     # Skip the garbage collection at exit, which takes 0.45 s once numba is loaded.
     atexit.register(gc.freeze)
+    # pydantic would read the metadata of every installed package, to look for plugins.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     # Nothing uses OpenBLAS, whose idle threads would spin for 0.1 s of CPU time on two cores.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Allocate and free 16 MiB, after which glibc keeps smaller blocks for reuse. Otherwise each

@@ -89,7 +89,8 @@ class Flow:
 
     def after(self, sources: Iterable[Source] | None, *files: str | Path | None) -> list[Any]:
         """Return the files of these sources, and of `files`, that the user's own rules make."""
-        found = self._others.before(sources or ()) + self._others.among(filter(None, files))
+        with _refusing_bad_input(self._host, self.outcome):
+            found = self._others.before(sources or ()) + self._others.among(filter(None, files))
         return [*map(local, found)]  # a module's prefix does not apply to the config's paths
 
     def parts(self, dataset: str) -> dict[str, list[Entry]]:

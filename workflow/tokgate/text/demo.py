@@ -4,6 +4,7 @@ import html
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cache
 from importlib.metadata import PackageNotFoundError, distribution
 from pathlib import Path
 
@@ -114,6 +115,7 @@ def _catalogues() -> Iterator[Path]:
         yield from sorted(p for p in root.rglob("LC_MESSAGES/*.po") if p.stem != "plonefrontpage")
 
 
+@cache  # each English segment comes back in every language
 def _plain(text: str) -> str:
     text = " ".join(html.unescape(_NOT_TEXT.sub("", text)).split())
     return text if any(map(str.isalpha, text)) else ""
