@@ -6,6 +6,7 @@ tokenizer's folder.
 
 import argparse
 import contextlib
+import sys
 import tempfile
 from collections.abc import Iterator
 from itertools import cycle
@@ -13,12 +14,10 @@ from pathlib import Path
 
 import yaml
 
-from timing import TOKGATE, run
-from tokgate.proofs.origin import Origin
-from tokgate.proofs.proof import Jobs
-from tokgate.proofs.proving import run_and_prove
-from tokgate.runtime.libraries import library_version
-from tokgate.steps import graph
+from timing import TOKGATE, Command, released, run
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from projects import run_here
 
 FILES_IN_A_FOLDER = 100
 
@@ -46,17 +45,9 @@ def write_files(lines: Iterator[bytes], numbers: range, size: int) -> None:
         path.write_bytes(data)
 
 
-def show(name: str, *arguments: str) -> None:
-    usage = run([*TOKGATE, *arguments], 2)
+def show(name: str, *arguments: str, command: Command = TOKGATE) -> None:
+    usage = run([*command, *arguments], 2)
     print(f"{name:<48}{usage.wall:8.1f}{usage.cpu:8.1f}", flush=True)
-
-
-def build_in_this_process() -> None:
-    """This saves starting a Python for each of thousands of jobs."""
-    jobs = Jobs(Origin().load(), library_version, Path("results"))
-    for node in jobs.upstream(graph.gate.node()):
-        run_and_prove(Path("results"), jobs.spec(node), threads=1)
-    Origin().record()
 
 
 def main() -> None:
@@ -67,6 +58,7 @@ def main() -> None:
     parser.add_argument("--parts", type=int, nargs="+", required=True)
     parser.add_argument("--part-bytes", type=int, default=200_000)
     parser.add_argument("--numbered", action="store_true", help="use `parts`, not `part_bytes`")
+    parser.add_argument("--beside", metavar="COMMIT", help="plan with this commit too")
     given = parser.parse_args()
     files, tokenizer = sorted(given.corpus.glob("*.txt")), given.tokenizer.resolve()
     lines = cycle([line for path in files for line in path.read_bytes().splitlines()])
@@ -77,8 +69,13 @@ def main() -> None:
             write_study(tokenizer, {"parts": parts} if given.numbered else {"part_bytes": size})
             write_files(lines, range(parts), size)
             if given.what == "overhead":
-                show(f"{parts} parts: planning the first run", "run", gate, "--dry-run", "--quiet")
-                build_in_this_process()
+                planning = ["run", gate, "--dry-run", "--quiet"]
+                old = given.beside and released(given.beside, Path(scratch, "old"))
+                for _ in range(3):
+                    show(f"{parts} parts: planning the first run", *planning)
+                    if old:
+                        show(f"  the same with {given.beside}", *planning, command=old)
+                run_here(Path.cwd(), gate)  # which saves starting a Python for each job
                 show(f"{parts} parts: a run with nothing to do", "run", gate)
                 show(f"{parts} parts: tokgate gate", "gate")
             else:

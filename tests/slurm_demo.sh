@@ -56,7 +56,7 @@ cp -r config "$work/local"
 
 # One part is killed, and has to run again by itself.
 (
-    until victim=$(pgrep --newest --full 'tokgate job .*/part/.*/00001.log'); do sleep 0.1; done
+    until victim=$(pgrep --newest --full 'tokgate job part .*/00001.log'); do sleep 0.1; done
     kill -KILL "$victim"
     touch "$work/killed"
 ) &

@@ -11,7 +11,12 @@ from tokgate.cli.reference import reference
 from tokgate.version import __version__
 from trainers import ROOT
 
-PAGES = [ROOT / "README.md", ROOT / "config/README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CHANGELOG.md",
+    ROOT / "config/README.md",
+    *sorted(ROOT.glob("docs/*.md")),
+]
 
 
 def prose(page):
