@@ -51,7 +51,7 @@ done
 
 cd "$work/cluster"
 tokgate init
-echo "datasets: {big: {parts: 4, holdout: 0.05, tokenizers: [bpe_destarved]}}" >> config/config.yaml
+sed -i "/^datasets:/a\\  big: {parts: 4, holdout: 0.05, tokenizers: [bpe_destarved]}" config/config.yaml
 cp -r config "$work/local"
 
 # One part is killed, and has to run again by itself.

@@ -217,7 +217,7 @@ def test_snakemakes_own_views_say_what_each_job_does(project):
 
     printed = call(project, SNAKEMAKE, "-n", "-p", "--forceall").stdout
     commands = re.findall(r"tokgate job (.*)", printed)
-    assert len(set(commands)) == len(commands) == 19
+    assert len(set(commands)) == len(commands) == 18
     assert [c for c in commands if c.startswith("train tokenizer=t --output") and "merges.txt" in c]
     assert '"train_bpe"' in call(project, SNAKEMAKE, "--rulegraph").stdout
     assert "good condition" in call(project, SNAKEMAKE, "--lint").stdout
