@@ -2,12 +2,12 @@
 
 import inspect
 import re
+import runpy
 
 import pytest
 import yaml
 
 from tokgate.cli.app import COMMANDS, build_app, run
-from tokgate.cli.reference import reference
 from tokgate.version import __version__
 from trainers import ROOT
 
@@ -17,6 +17,7 @@ PAGES = [
     ROOT / "config/README.md",
     *sorted(ROOT.glob("docs/*.md")),
 ]
+reference = runpy.run_path(str(ROOT / "docs/reference.py"))["reference"]
 
 
 def prose(page):
@@ -48,7 +49,7 @@ def test_the_index_lists_every_page():
 
 def test_the_command_reference_is_current():
     stored = (ROOT / "docs/commands.md").read_text()
-    assert stored == reference(), "run `python -m tokgate.cli.reference > docs/commands.md`"
+    assert stored == reference(), "run `python docs/reference.py > docs/commands.md`"
 
 
 @pytest.mark.parametrize("name", COMMANDS)
