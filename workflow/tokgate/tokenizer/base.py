@@ -411,19 +411,13 @@ class Tokenizer(ABC):
         from tokgate.tokenizer.chat.layout import ChatFormat  # imported late: it loads Jinja
 
         side = SideFiles(self.stored)
-        tokens = {role: self.special_names[i] for role, i in self.roles.items() if i is not None}
+        markers = {role: self.special_names[i] for role, i in self.roles.items() if i is not None}
         is_transformers_folder = TOKENIZER_CONFIG in self.stored.files or side.model_class
         # transformers defines only the tokens that the folder declares, and guesses none.
-        declared = side.tokens if is_transformers_folder else tokens
+        declared = side.tokens if is_transformers_folder else markers
         variables = {f"{role}_token": text for role, text in declared.items() if text}
-        return ChatFormat(
-            side.chat_templates,
-            variables,
-            self.roles,
-            self.special_names,
-            _splitter(frozenset(self.special_tokens)),
-            self.stored.origin,
-        )
+        splitter = _splitter(frozenset(self.special_tokens))
+        return ChatFormat(side.chat_templates, variables, markers, splitter, self.stored.origin)
 
     def encode_parts(self, layouts: Sequence["Layout"], compiled: bool) -> list[list[list[int]]]:
         """Return the ids of each conversation's plain texts, which lie between special tokens."""

@@ -7,12 +7,10 @@ The default layout writes a system message S, a user message U and a reply A as:
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate
 from typing import Any
 
 from tokgate.errors import TokgateError
-from tokgate.tokenizer.stored import Roles
-
-Part = tuple[int | str, bool]  # a special id or some text, and whether the assistant produces it
 
 _REFUSAL = "message text holds the special token"
 
@@ -58,20 +56,20 @@ CHATML = """\
 {%- endif %}"""
 
 
-def chat_parts(
-    messages: Sequence[Mapping[str, Any]], roles: Roles, add_generation_prompt: bool
-) -> list[Part]:
-    """Lay out checked messages by default, as a list of special token ids and texts."""
+def default_layout(
+    messages: Sequence[Mapping[str, Any]], markers: Mapping[str, str], add_generation_prompt: bool
+) -> tuple[list[str], list[tuple[int, int]]]:
+    """Return the parts and spans of a `Layout`. `markers` gives the token for each role."""
 
-    def marker(role: str) -> int:
-        if (index := roles[role]) is None:
+    def marker(role: str) -> str:
+        if role not in markers:
             raise TokgateError(
                 f"this tokenizer has no chat template, and no <{role}> token for the default "
                 "layout; train or extend it with `chat_template: chatml`"
             )
-        return index
+        return markers[role]
 
-    parts: list[Part] = [(marker("bos"), False)]
+    parts, produced = ["", marker("bos"), ""], []
     for number, message in enumerate(messages):
         role, text = message["role"], message["content"]
         if role not in ("system", "user", "assistant"):
@@ -79,14 +77,16 @@ def chat_parts(
         if role == "system":
             if number:
                 raise TokgateError(f"message {number}: a system message must come first")
-            parts += [(text, False), (marker(role), False)]
+            parts = ["", marker("bos"), text, marker(role), ""]
         elif role == "user":
-            parts += [(marker(role), False), (text, False)]
+            parts += [marker(role), text]
         else:
-            parts += [(marker(role), False), (text, True), (marker("eos"), True)]
+            produced += [len(parts) + 1, len(parts) + 2]  # the text and the EOS token
+            parts += [marker(role), text, marker("eos"), ""]
     if add_generation_prompt:
-        parts.append((marker("assistant"), False))
-    return parts
+        parts += [marker("assistant"), ""]
+    starts = [0, *accumulate(map(len, parts))]
+    return parts, [(starts[at], starts[at + 1]) for at in produced]
 
 
 def is_default_layout(template: str) -> bool:

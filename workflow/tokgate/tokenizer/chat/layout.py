@@ -8,10 +8,9 @@ from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 from tokgate.errors import TokgateError
-from tokgate.tokenizer.chat.builtin import chat_parts, is_default_layout
+from tokgate.tokenizer.chat.builtin import default_layout, is_default_layout
 from tokgate.tokenizer.chat.messages import Message
 from tokgate.tokenizer.chat.sandbox import Span, Template, UnusableTemplate
-from tokgate.tokenizer.stored import Roles
 
 Tools = list[Message] | None
 
@@ -33,15 +32,15 @@ class ChatFormat:
     """A tokenizer's way of writing conversations: its own template, or tokgate's default layout.
 
     `templates` has a source for each name, of which transformers uses `default` and `tool_use`.
-    `tokens` has the variables that name special tokens, such as `bos_token`.
+    `tokens` has the variables that name special tokens, such as `bos_token`. `markers` has
+    the token for each role in the default layout.
     """
 
     def __init__(
         self,
         templates: Mapping[str, str],
         tokens: Mapping[str, str],
-        roles: Roles,
-        special_names: Mapping[int, str],
+        markers: Mapping[str, str],
         splitter: re.Pattern[str],
         origin: str,
     ) -> None:
@@ -53,7 +52,7 @@ class ChatFormat:
         }
         if self._templates and "default" not in self._templates:
             raise UnusableTemplate(f"{origin} has several chat templates, but no default one")
-        self._tokens, self._roles, self._names = tokens, roles, special_names
+        self._tokens, self._markers = tokens, markers
         self._splitter = splitter
         self._written_shapes: set[object] = set()
         self._prefixes_give_masks = False
@@ -75,7 +74,12 @@ class ChatFormat:
         if not self._templates:
             if given := [key for key in other_texts if any(each.get(key) for each in messages)]:
                 raise TokgateError(f"tokgate's default chat layout does not write `{given[0]}`")
-            return self._default_layout(messages, tools, add_generation_prompt)
+            if tools or any("tool_calls" in message for message in messages):
+                raise TokgateError(
+                    "tokgate's default chat layout cannot write tools or tool calls; train or "
+                    "extend the tokenizer with `chat_template: chatml`"
+                )
+            return Layout(*default_layout(messages, self._markers, add_generation_prompt))
         template = self._templates.get("tool_use" if tools else "", self._templates["default"])
         variables: dict[str, Any] = {**self._tokens, "documents": None}
         if knows_the_date:
@@ -111,20 +115,6 @@ class ChatFormat:
 
             spans = self._spans(messages, text, render_start)
         return Layout(parts, spans, from_template=True)
-
-    def _default_layout(self, messages: list[Message], tools: Tools, prompt: bool) -> Layout:
-        if tools or any("tool_calls" in message for message in messages):
-            raise TokgateError(
-                "tokgate's default chat layout cannot write tools or tool calls; train or extend "
-                "the tokenizer with `chat_template: chatml`"
-            )
-        parts, spans, at = [""], [], 0
-        for part, from_assistant in chat_parts(messages, self._roles, prompt):
-            text = part if isinstance(part, str) else self._names[part]
-            parts[-1:] = [parts[-1] + text] if isinstance(part, str) else [parts[-1], text, ""]
-            spans += [(at, at + len(text))] * from_assistant
-            at += len(text)
-        return Layout(parts, spans)
 
     def _disguised(self, value: Any) -> Any:
         """Return a copy in which one character of each special token's string is changed.
