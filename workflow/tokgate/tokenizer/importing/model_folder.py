@@ -25,14 +25,30 @@ class ConvertedTokenizer(NamedTuple):
     document: dict[str, Any]
     warnings: list[str]
     markers: dict[str, str]  # the special tokens that a converted model file declares, by role
-    changes: str = ""  # a hash of what affects the ids besides the model file; empty if nothing
+    changes: str  # a hash of what affects the ids besides the model file; empty if nothing
 
 
 def read_document(stored: TokenizerFiles) -> ConvertedTokenizer:
     """Read or convert the model file, then apply the side files' settings and added tokens."""
     side = SideFiles(stored.declaring)
     is_json = stored.model_file == "tokenizer.json"
-    document, warnings, markers, _ = (_from_json if is_json else _converted)(stored, side)
+    markers = {}
+    if is_json:
+        document = _checked(stored.json(stored.model_file), stored.origin)
+        warnings = list(_rebuilt_steps(document, side, stored.origin))
+    elif stored.model_file == "vocab.json":
+        document, warnings = from_merges(stored, side)
+    elif stored.model_file == TEKKEN:
+        document, warnings = from_tekken(stored, side)
+    elif is_rank_file(stored.model):
+        document, warnings = from_ranks(stored, side)
+    else:
+        from tokgate.tokenizer.formats.spm import declared_markers, parse_model
+        from tokgate.tokenizer.importing.sentencepiece import from_model_folder
+
+        model = parse_model(stored.model, stored.origin)
+        document, warnings = from_model_folder(model, side, stored.origin)
+        markers = declared_markers(model)
     before = _shape(document) if is_json else None
     _apply_settings(document, side)
     document["added_tokens"] = side.added_tokens(document.get("added_tokens") or [])
@@ -64,26 +80,6 @@ def needs_conversion(stored: TokenizerFiles) -> bool:
     added = side.added_tokens([])
     has_class = side.model_class or (side.class_name == GENERIC and side.chooses_a_class)
     return bool(has_class) or any(t["content"] not in controls for t in added)
-
-
-def _from_json(stored: TokenizerFiles, side: SideFiles) -> ConvertedTokenizer:
-    document = _checked(stored.json(stored.model_file), stored.origin)
-    return ConvertedTokenizer(document, list(_rebuilt_steps(document, side, stored.origin)), {})
-
-
-def _converted(stored: TokenizerFiles, side: SideFiles) -> ConvertedTokenizer:
-    if stored.model_file == "vocab.json":
-        return ConvertedTokenizer(*from_merges(stored, side), {})
-    if stored.model_file == TEKKEN:
-        return ConvertedTokenizer(*from_tekken(stored, side), {})
-    if is_rank_file(stored.model):
-        return ConvertedTokenizer(*from_ranks(stored, side), {})
-    from tokgate.tokenizer.formats.spm import declared_markers, parse_model
-    from tokgate.tokenizer.importing.sentencepiece import from_model_folder
-
-    model = parse_model(stored.model, stored.origin)
-    converted = from_model_folder(model, side, stored.origin)
-    return ConvertedTokenizer(*converted, declared_markers(model))
 
 
 def _checked(document: dict[str, Any], origin: str) -> dict[str, Any]:
