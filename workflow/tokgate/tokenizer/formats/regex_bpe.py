@@ -4,20 +4,19 @@ from functools import lru_cache
 from typing import Annotated
 
 import regex
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
 from tokgate.errors import TokgateError
-from tokgate.settings.fields import Model, validate
+from tokgate.settings.fields import validate
 from tokgate.tokenizer.base import Encoded, Tokenizer
 from tokgate.tokenizer.formats.byte_level import COVERING_PATTERNS, merge_by_rank
+from tokgate.tokenizer.importing.side_files import Lenient
 from tokgate.tokenizer.stored import TokenId, TokenizerFiles
 
 CACHED_WORDS = 2**16
 
 
-class _File(Model):
-    model_config = ConfigDict(extra="ignore")
-
+class _File(Lenient):
     vocab: dict[TokenId, list[Annotated[int, Field(ge=0, le=255)]]]
     inv_merges: dict[TokenId, tuple[TokenId, TokenId]]
     special_tokens: dict[str, TokenId] = {}

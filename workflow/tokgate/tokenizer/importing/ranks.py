@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 import regex
-from pydantic import Base64Bytes, ConfigDict, Field
+from pydantic import Base64Bytes, Field
 
 from tokgate.errors import TokgateError
 from tokgate.settings.fields import Model, validate
@@ -24,7 +24,7 @@ from tokgate.tokenizer.formats.components import (
     steps,
     template_processor,
 )
-from tokgate.tokenizer.importing.side_files import SideFiles
+from tokgate.tokenizer.importing.side_files import Lenient, SideFiles
 from tokgate.tokenizer.importing.tokenizer_classes import TokenizerClass
 from tokgate.tokenizer.roles import ROLE_PIECES
 from tokgate.tokenizer.stored import MAX_IDS, TEKKEN, TokenId, TokenizerFiles
@@ -46,27 +46,23 @@ class _RankSettings(Model):
     name: str | None = None
 
 
-class _TekkenPart(Model):
-    model_config = ConfigDict(extra="ignore")
-
-
-class _TekkenConfig(_TekkenPart):
+class _TekkenConfig(Lenient):
     pattern: str
     default_vocab_size: TokenId
     default_num_special_tokens: TokenId
 
 
-class _TekkenPiece(_TekkenPart):
+class _TekkenPiece(Lenient):
     rank: TokenId
     token_bytes: Base64Bytes
 
 
-class _TekkenSpecial(_TekkenPart):
+class _TekkenSpecial(Lenient):
     rank: TokenId
     token_str: str
 
 
-class _Tekken(_TekkenPart):
+class _Tekken(Lenient):
     config: _TekkenConfig
     vocab: list[_TekkenPiece]
     special_tokens: list[_TekkenSpecial] | None = None

@@ -28,11 +28,13 @@ from tokgate.tokenizer.stored import (
 NAMED_ROLES = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")  # in the order they are added
 
 
-class _Lenient(Model):
+class Lenient(Model):
+    """Part of another program's file, which may have keys that tokgate does not read."""
+
     model_config = ConfigDict(extra="ignore")
 
 
-class _Token(_Lenient):
+class _Token(Lenient):
     content: str
     single_word: bool = False
     lstrip: bool = False
@@ -50,7 +52,7 @@ class _Token(_Lenient):
 _Named = Annotated[_Token, BeforeValidator(lambda v: {"content": v} if isinstance(v, str) else v)]
 
 
-class _Config(_Lenient):
+class _Config(Lenient):
     tokenizer_class: str | None = None
     added_tokens_decoder: dict[TokenId, _Token] | None = None
     additional_special_tokens: list[_Named] | None = None
@@ -58,7 +60,7 @@ class _Config(_Lenient):
     extra_ids: Annotated[int, Field(ge=0, le=2**16)] = 100  # T5's sentinels
 
 
-class _Template(_Lenient):
+class _Template(Lenient):
     name: str
     template: str
 
