@@ -5,7 +5,7 @@ import re
 import shutil
 import subprocess
 from functools import cached_property
-from itertools import chain, pairwise
+from itertools import accumulate, pairwise
 from mmap import ACCESS_READ, mmap
 from pathlib import Path
 
@@ -54,12 +54,11 @@ class LlamaCpp:
         separator, separator_id = self._separator
         ids = json.loads(self._run(separator.join(texts), "--ids", "--no-bos"))
         cuts = [-1, *(at for at, index in enumerate(ids) if index == separator_id), len(ids)]
-        ends = [0]  # where each text ends, as an index into `cuts`
-        for text in texts:
-            ends.append(ends[-1] + text.count(separator) + 1)
+        # Where each text ends, as an index into `cuts`.
+        ends = [0, *accumulate(text.count(separator) + 1 for text in texts)]
         if ends[-1] != len(cuts) - 1:  # a separator became part of a longer special token
-            halves = texts[: len(texts) // 2], texts[len(texts) // 2 :]
-            return list(chain.from_iterable(map(self.encode, halves)))
+            half = len(texts) // 2
+            return self.encode(texts[:half]) + self.encode(texts[half:])
         return [ids[cuts[first] + 1 : cuts[last]] for first, last in pairwise(ends)]
 
     def prompt_frame(self) -> list[int]:

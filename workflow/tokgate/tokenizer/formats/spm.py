@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from copy import deepcopy
 from functools import cached_property
 from typing import Any
 
@@ -53,14 +54,9 @@ def declared_markers(model: Any) -> dict[str, str]:
     return {role: text for role, text in named.items() if text in controls}
 
 
-def copy_model(model: Any) -> Any:
-    """Return a deep copy of a `ModelProto`."""
-    return ModelProto.FromString(model.SerializeToString())
-
-
 def appended(model: Any, pieces: Mapping[str, float], kind: int = NORMAL) -> Any:
     """Return a copy of the model with `pieces`, a map from text to score, added at the end."""
-    extended = copy_model(model)
+    extended = deepcopy(model)
     for piece, score in pieces.items():
         extended.pieces.add(piece=piece, score=score, type=kind)
     extended.trainer_spec.vocab_size = len(extended.pieces)

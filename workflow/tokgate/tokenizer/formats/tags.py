@@ -7,6 +7,7 @@ and all other tags are special tokens.
 import re
 from collections import Counter
 from collections.abc import Iterable
+from functools import cache
 from math import ceil
 from typing import Any
 
@@ -36,7 +37,7 @@ class TagTokenizer(Tokenizer):
         pieces = [WHITESPACE_TAGS.get(token, token).encode() for token in tokens]
         specials = {tag: index for tag, index in self._tags.items() if tag not in WHITESPACE_TAGS}
         super().__init__(stored, pieces, specials)
-        self._tries: dict[frozenset[str], Trie] = {}
+        self.trie = cache(self._new_trie)
         self._spellings = {
             True: _table(tokens),
             False: _table([_HUMAN.get(token, token) for token in tokens]),
@@ -49,16 +50,12 @@ class TagTokenizer(Tokenizer):
         spaces = self._tags.keys() & WHITESPACE_TAGS.keys() & set(choice)
         return super().allowed(set(choice) - spaces) | spaces
 
-    def trie(self, allowed: frozenset[str]) -> Trie:
-        """Return the cached trie that matches ordinary tokens, whitespace and `allowed` tags."""
-        if allowed not in self._tries:
-            spellings = {token: i for i, token in enumerate(self.tokens) if token not in self._tags}
-            spellings |= {
-                WHITESPACE_TAGS[t]: i for t, i in self._tags.items() if t in WHITESPACE_TAGS
-            }
-            spellings |= {tag: self._tags[tag] for tag in allowed}
-            self._tries[allowed] = _build_trie(spellings, self.unk_token_id)
-        return self._tries[allowed]
+    def _new_trie(self, allowed: frozenset[str]) -> Trie:
+        """Return the trie that matches ordinary tokens, whitespace and `allowed` tags."""
+        spellings = {token: i for i, token in enumerate(self.tokens) if token not in self._tags}
+        spellings |= {WHITESPACE_TAGS[t]: i for t, i in self._tags.items() if t in WHITESPACE_TAGS}
+        spellings |= {tag: self._tags[tag] for tag in allowed}
+        return _build_trie(spellings, self.unk_token_id)
 
     def encode_bytes(self, data: bytes, stop: int, trie: Trie) -> tuple[Bytes, int]:
         """Return the ids of the tokens that start before byte `stop`, and where the last ends."""

@@ -2,6 +2,7 @@
 
 import base64
 import re
+from copy import deepcopy
 from typing import Any
 
 from tokgate.errors import TokgateError
@@ -23,7 +24,6 @@ from tokgate.tokenizer.formats.spm import (
     UNUSED,
     USER_DEFINED,
     appended,
-    copy_model,
     fragment_processor,
     model_type,
 )
@@ -126,7 +126,7 @@ def _numbered_by_class(model: Any, side: SideFiles) -> Any:
     if numbering != "fairseq":
         return model
     tokens = side.tokens
-    moved = copy_model(model)
+    moved = deepcopy(model)
     del moved.pieces[:]
     for role in "bos", "pad", "eos", "unk":
         moved.pieces.add(piece=tokens[role], type=UNKNOWN if role == "unk" else CONTROL)

@@ -1,6 +1,7 @@
 """Tokenize words as a Unigram base would, if some candidate pieces were appended to it."""
 
 from collections.abc import Collection
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,6 @@ from tokgate.tokenizer.formats.spm import (
     SPACE_MARK,
     UNKNOWN,
     appended,
-    copy_model,
     fragment_processor,
     unigram_vocabulary,
 )
@@ -39,7 +39,7 @@ class Segmenter:
 
         Every call of the other methods builds a model, which is faster with fewer pieces.
         """
-        self._model = model = copy_model(base.model)
+        self._model = model = deepcopy(base.model)
         model.ClearField("pieces")
         model.pieces.extend(
             p for p in base.model.pieces if p.type != NORMAL or alphabet.issuperset(p.piece)
