@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from tokgate.errors import TokgateError
 from tokgate.numerics.seeding import permutation
@@ -33,7 +33,7 @@ from tokgate.train.extension.harvest import harvest
 from tokgate.train.extension.json_bases import (
     extend_byte_level,
     new_piece_rows,
-    new_size,
+    pieces_to_add,
     too_few_pieces,
     with_document,
 )
@@ -45,13 +45,6 @@ from tokgate.train.spm import TRAINER, model_files
 from tokgate.version import TOKGATE_TRAINER
 
 HELD_OUT_ONE_IN = 10
-
-
-class Extended(NamedTuple):
-    """The result of extending a tokenizer.json."""
-
-    tokenizer: JsonTokenizer
-    model: Any  # the same tokenizer as a SentencePiece `ModelProto`; None for byte-level BPE
 
 
 def extend(
@@ -107,8 +100,11 @@ def extend_json(
     protect: Sequence[TextFile],
     seed: int,
     threads: int,
-) -> Extended:
-    """Extend a tokenizer.json of any supported kind, keeping the base's transformers settings."""
+) -> tuple[JsonTokenizer, Any]:
+    """Extend a tokenizer.json of any supported kind, keeping the base's transformers settings.
+
+    The result also comes as a SentencePiece `ModelProto`, which is None for byte-level BPE.
+    """
     plain = [token["content"] for token in base.document["added_tokens"] if not token["special"]]
     if ordinary := [name for name in settings.added_specials if name in plain]:
         raise TokgateError(
@@ -120,7 +116,7 @@ def extend_json(
         stand_in = as_sentencepiece(base)
         model = _extend_model(stand_in, settings, text, protect, seed, threads, whole_texts=True)
         document = with_new_pieces(base.document, model, base.vocab_size)
-    return Extended(with_document(base, document, "the new tokenizer"), model)
+    return with_document(base, document, "the new tokenizer"), model
 
 
 def _changes_spaces(base: JsonTokenizer, settings: Extension) -> bool:
@@ -157,7 +153,7 @@ def _extend_model(
     """
     size = len(model.pieces)
     specials = _new_specials(model, settings.added_specials)
-    target = new_size(settings, size, len(specials))
+    wanted = pieces_to_add(settings, size, len(specials))
     if settings.split != "keep":
         raise TokgateError(
             f"`split: {settings.split}` is only for byte-level BPE; this base tokenizer does not "
@@ -175,7 +171,7 @@ def _extend_model(
             "`characters: compete` needs a Unigram base with byte fallback, so that characters "
             "without a piece can still be encoded"
         )
-    budget = target - size - len(specials)
+    budget = wanted - len(specials)
     model = appended(model, dict.fromkeys(specials, 0.0), CONTROL)
     if settings.keep_spaces:
         model.normalizer_spec.remove_extra_whitespaces = False
@@ -190,9 +186,7 @@ def _extend_model(
             raise no_text(protect)
         pieces = _continue(base, text, protected, budget, compete, seed, threads)
     if len(pieces) < budget:
-        raise too_few_pieces(
-            settings, size, len(pieces) + len(specials), target - size, bool(protect)
-        )
+        raise too_few_pieces(settings, size, len(pieces) + len(specials), wanted, bool(protect))
     return appended(model, pieces)
 
 

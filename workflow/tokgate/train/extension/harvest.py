@@ -63,25 +63,22 @@ def harvest(
 def _train_candidate(
     base: Base, settings: Extension, files: Sequence[TextFile], size: int, seed: int
 ) -> Any:
+    spec = base.model.normalizer_spec
+    normalizer = SentencePieceNormalizer(
+        model_proto=base.model.SerializeToString(),
+        add_dummy_prefix=spec.add_dummy_prefix,
+        escape_whitespaces=spec.escape_whitespaces,
+        remove_extra_whitespaces=spec.remove_extra_whitespaces,
+    )
     options = {key: getattr(base.model.trainer_spec, key) for key in _INHERITED} | {
         "model_type": settings.model_type or model_type(base.model),
         "vocab_size": max(size, 4),
         "hard_vocab_limit": False,
         "character_coverage": settings.character_coverage,
         "num_threads": 16,  # fixed, because SentencePiece's result depends on it
-        "normalizer": _normalizer(base.model),
+        "normalizer": normalizer,
     }
     return run_trainer(files, seed, options)
-
-
-def _normalizer(model: Any) -> Any:
-    spec = model.normalizer_spec
-    return SentencePieceNormalizer(
-        model_proto=model.SerializeToString(),
-        add_dummy_prefix=spec.add_dummy_prefix,
-        escape_whitespaces=spec.escape_whitespaces,
-        remove_extra_whitespaces=spec.remove_extra_whitespaces,
-    )
 
 
 def _log_probabilities(candidate: Any, files: Sequence[TextFile]) -> Scored:

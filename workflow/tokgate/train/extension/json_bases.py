@@ -33,8 +33,6 @@ from tokgate.train.extension.new_text import NewText
 from tokgate.train.extension.protection import require_same_ids
 from tokgate.train.extension.resplitting import resplit
 
-Files = dict[str, bytes]
-
 
 def extend_byte_level(
     base: JsonTokenizer,
@@ -59,7 +57,7 @@ def extend_byte_level(
         raise TokgateError(
             f"special_tokens: {ordinary[0]!r} is already an ordinary piece of the base tokenizer"
         )
-    wanted = new_size(settings, base.vocab_size, len(specials)) - base.vocab_size
+    wanted = pieces_to_add(settings, base.vocab_size, len(specials))
     document = resplit(base.document, settings.split, origin)
     if document is not base.document:
         try:
@@ -112,8 +110,8 @@ def with_merges(
     return document | {"added_tokens": added, "model": model | {"vocab": vocab, "merges": merged}}
 
 
-def files_with(base: JsonTokenizer, document: dict[str, Any]) -> Files:
-    """Return the files of a tokenizer with this tokenizer.json and the base's other settings."""
+def with_document(base: JsonTokenizer, document: dict[str, Any], origin: str) -> JsonTokenizer:
+    """Return the tokenizer that has this tokenizer.json and the base's other settings."""
     specials = [t["content"] for t in document["added_tokens"] if t["special"]]
     new = [text for text in specials if text not in base.special_tokens]
     mapping = {key: i for key, i in json.loads(base.mapping_file()).items() if i is not None}
@@ -130,12 +128,8 @@ def files_with(base: JsonTokenizer, document: dict[str, Any]) -> Files:
             config["pad_token"] = "<pad>"
         config["added_tokens_decoder"] = listed_tokens(document)
         files[TOKENIZER_CONFIG] = readable_json(config)
-    return files | {"tokenizer.json": json.dumps(document, ensure_ascii=False).encode()}
-
-
-def with_document(base: JsonTokenizer, document: dict[str, Any], origin: str) -> JsonTokenizer:
-    """Return the tokenizer that has this tokenizer.json and the base's other settings."""
-    return JsonTokenizer(TokenizerFiles(files_with(base, document), "tokenizer.json", origin))
+    files["tokenizer.json"] = json.dumps(document, ensure_ascii=False).encode()
+    return JsonTokenizer(TokenizerFiles(files, "tokenizer.json", origin))
 
 
 def _spellings(base: JsonTokenizer, new: JsonTokenizer, first: int) -> Mapping[int, list[int]]:
@@ -161,10 +155,10 @@ def new_piece_rows(base: JsonTokenizer, new: JsonTokenizer, first: int, name: st
     ]
 
 
-def new_size(settings: Extension, size: int, specials: int) -> int:
-    """Return the vocabulary size after extending a base of `size` pieces.
+def pieces_to_add(settings: Extension, size: int, specials: int) -> int:
+    """Return the number of pieces to add to a base of `size` pieces.
 
-    The new special tokens, of which there are `specials`, count towards that size.
+    The new special tokens, of which there are `specials`, count towards that number.
     """
     target = settings.vocab_size or size + (settings.add or 0)
     if target <= size:
@@ -177,7 +171,7 @@ def new_size(settings: Extension, size: int, specials: int) -> int:
             f"{specials} new special tokens do not fit in {target - size} new pieces; add more "
             "pieces"
         )
-    return target
+    return target - size
 
 
 def too_few_pieces(
