@@ -23,18 +23,14 @@ from tokgate.tokenizer.streaming import decode_stream, encode_stream
 
 
 def _write(
-    blocks: Iterable[bytes | memoryview], output: Path | None, inputs: Iterable[Path | None]
+    blocks: Iterable[bytes | memoryview], output: Path | None, tokenizer: str, input: Path | None
 ) -> None:
     if output is None:
         sys.stdout.buffer.writelines(blocks)
         return
+    inputs = [*files_read(tokenizer), input or Path("/dev/stdin")]  # these must not be overwritten
     with claimed([output], inputs), atomic_file(output) as scratch, scratch.open("wb") as file:
         file.writelines(blocks)
-
-
-def _read(tokenizer: str, input: Path | None) -> list[Path]:
-    """Return the files that a command reads, so that its output cannot overwrite them."""
-    return [*files_read(tokenizer), input or Path("/dev/stdin")]
 
 
 def encode(
@@ -68,11 +64,7 @@ def encode(
     blocks, choice = map(str.encode, text), allowed(allowed_special)
     stretches = (ids for _, ids in encode_stream(loaded, blocks, choice, thread_count(threads)))
     if output:
-        _write(
-            (ids.astype(narrow, copy=False).data for ids in stretches),
-            output,
-            _read(tokenizer, input),
-        )
+        _write((ids.astype(narrow, copy=False).data for ids in stretches), output, tokenizer, input)
         return
     gap = ""
     for ids in filter(len, stretches):
@@ -102,8 +94,4 @@ def decode(
     blocks = (
         read_ids(input, ids_dtype(loaded, dtype)) if input else [parse_ids(sys.stdin.buffer.read())]
     )
-    _write(
-        decode_stream(loaded, blocks, verbatim, thread_count(threads)),
-        output,
-        _read(tokenizer, input),
-    )
+    _write(decode_stream(loaded, blocks, verbatim, thread_count(threads)), output, tokenizer, input)

@@ -318,9 +318,6 @@ class Tokenizer(ABC):
             raise TokgateError(
                 f"id {wrong} is out of range: ids run from 0 to {self.vocab_size - 1}"
             )
-        return self._in_use(numbers)
-
-    def _in_use(self, numbers: list[int]) -> list[int]:
         if self._unused and (unused := self._unused.intersection(numbers)):
             raise TokgateError(f"id {min(unused)} is not in the vocabulary")
         return numbers
