@@ -1,7 +1,6 @@
 """Adapting a pretrained model: writing its new folder, and verifying it against the original."""
 
 import glob
-import json
 import math
 import shutil
 from collections.abc import Sequence
@@ -216,11 +215,10 @@ def _write_tokenizer(
         path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()
     )
     record |= {"files": {name: file_sha256(folder / name) for name in names}}
-    files = change.new.import_metadata_files(flavor="adapt", trainer=TOKGATE_TRAINER, **record)
-    meta = json.loads(files[META])
     model_type = checkpoint.configs[MODEL_CONFIG].get("model_type")
-    meta["model_config"] = {"model_type": model_type} if isinstance(model_type, str) else {}
-    (folder / META).write_bytes(readable_json(meta))
+    record["model_config"] = {"model_type": model_type} if isinstance(model_type, str) else {}
+    files = change.new.metadata_files(flavor="adapt", trainer=TOKGATE_TRAINER, **record)
+    (folder / META).write_bytes(files[META])
 
 
 def verify_weights(old: Checkpoint, folder: Path, kept: Sequence[int], size: int) -> None:
