@@ -34,13 +34,12 @@ class PieceTextTokenizer(Tokenizer):
         if not loaded or not tokenizer.vocab_size():
             raise TokgateError(f"{stored.origin}: piece-tokenizer cannot read this model")
         raw = [tokenizer.id_to_piece_bytes(index) for index in range(tokenizer.vocab_size())]
-        byte_pieces = {
-            i: match[1] for i, p in enumerate(raw) if (match := _BYTE_PIECE.fullmatch(p))
-        }
-        self._fallback = frozenset(byte_pieces)
         pieces = [piece.replace("▁".encode(), b" ") for piece in raw]
-        for index, digits in byte_pieces.items():
-            pieces[index] = bytes.fromhex(digits.decode())
+        self._fallback = set()
+        for index, piece in enumerate(raw):
+            if byte := _BYTE_PIECE.fullmatch(piece):
+                pieces[index] = bytes.fromhex(byte[1].decode())
+                self._fallback.add(index)
         specials = {raw[int(i)].decode(): int(i) for i in _SPECIAL_ROW.findall(stored.model)}
         super().__init__(stored, pieces, specials)
 
