@@ -111,26 +111,6 @@ def _is_forbidden(text: Text, heaps: Heaps, choice: MergeLoopState, index: int) 
 
 
 @kernel
-def ban_pair(text: Text, index: int) -> None:
-    """Exclude a pair from merging, in every group."""
-    ban(text, index)
-
-
-@inner
-def _merge_pair(text: Text, heaps: Heaps, index: int) -> int:
-    """Merge a pair in every group, push the new pairs onto the heaps, and return DONE.
-
-    If `text.pairs` might overflow, change nothing and return NEEDS_ROOM.
-    """
-    if not room_for(text, index):
-        return NEEDS_ROOM
-    first_new = text.used[PAIRS_USED]
-    merge(text, index)
-    push_pairs(text, heaps, first_new)
-    return DONE
-
-
-@kernel
 def learn_merges(text: Text, heaps: Heaps, choice: MergeLoopState, until: int) -> int:
     """Learn merges until there are `until` in total, and return a status.
 
@@ -164,12 +144,15 @@ def learn_merges(text: Text, heaps: Heaps, choice: MergeLoopState, until: int) -
         elif len(choice.consent) and choice.consent[1] != index:
             choice.consent[0] = index
             return NEEDS_CONSENT
+        elif not room_for(text, index):
+            return NEEDS_ROOM
         else:
             pair, row = text.pairs[index], choice.merges[made]
             row[LEFT], row[RIGHT], row[COUNT] = pair["left"], pair["right"], pair["count"]
             row[LANGUAGE] = language
-            if _merge_pair(text, heaps, index) == NEEDS_ROOM:
-                return NEEDS_ROOM
+            first_new = text.used[PAIRS_USED]
+            merge(text, index)
+            push_pairs(text, heaps, first_new)
             if language != NO_LANGUAGE:
                 choice.won[language] += 1
             for each in range(len(choice.measured)):

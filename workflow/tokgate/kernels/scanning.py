@@ -46,7 +46,7 @@ def scan(
     `data` must be valid UTF-8. Its last byte, a newline or NUL, is taken as the terminator of every
     text in it. `table` is the result of `class_table`.
     """
-    _classify(data, table, kinds)
+    classify(data, table, kinds)
     found = at = 0
     while at < len(data):
         newline = at
@@ -65,12 +65,6 @@ def scan(
             found += 1
         at = newline + 1
     return found
-
-
-@kernel
-def classify(data: Bytes, table: Bytes, kinds: Bytes) -> None:
-    """Write into `kinds`, for each byte of UTF-8 `data`, the class flags of its character."""
-    _classify(data, table, kinds)
 
 
 @inlined
@@ -120,8 +114,9 @@ def character_at(data: Bytes, at: int) -> tuple[int, int]:
     return code, width
 
 
-@inlined
-def _classify(data: Bytes, table: Bytes, kinds: Bytes) -> None:
+@kernel
+def classify(data: Bytes, table: Bytes, kinds: Bytes) -> None:
+    """Write into `kinds`, for each byte of UTF-8 `data`, the class flags of its character."""
     at, one, two, three = unsigned(0), unsigned(1), unsigned(2), unsigned(3)
     while at < unsigned(len(data)):
         lead = data[at]

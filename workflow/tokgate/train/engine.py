@@ -24,10 +24,9 @@ from tokgate.kernels.merge_loop import (
     NEEDS_CONSENT,
     NEEDS_ROOM,
     MergeLoopState,
-    ban_pair,
     learn_merges,
 )
-from tokgate.kernels.pairs import LINK, PAIR, TOKENS, WEIGHT, Int64s, Text, link_cells
+from tokgate.kernels.pairs import LINK, PAIR, TOKENS, WEIGHT, Int64s, Text, ban, link_cells
 from tokgate.runtime.progress import Progress
 from tokgate.train.words import Words, resized
 
@@ -134,7 +133,7 @@ class Engine:
                     choice.consent[1] = index
                     yield left, right
                 else:
-                    ban_pair(self._text, index)
+                    ban(self._text, index)
 
     def _state(self, parity: Parity, forbidden: Sequence[bytes], asks: bool) -> MergeLoopState:
         languages = len(parity.measured)
