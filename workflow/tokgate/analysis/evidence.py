@@ -24,7 +24,7 @@ from tokgate.numerics.statistics import (
     mean_with_t_interval,
 )
 from tokgate.settings.stages import DEFAULT_SEED, Contrast, replicate_name
-from tokgate.storage.tables import Row, Tables
+from tokgate.storage.tables import Row, Tables, grouped
 
 INTERVAL_NOTE = "the interval covers the choice of eval sentences, not the corpus sample"
 REPLICATED_NOTE = "the interval covers both the choice of eval sentences and the corpus sample"
@@ -181,10 +181,7 @@ class Evidence:
 
     @cached_property
     def _leaks(self) -> dict[str, list[Row]]:
-        found: dict[str, list[Row]] = {}
-        for row in self.tables.get("leaks", []):
-            found.setdefault(row["tokenizer"], []).append(row)
-        return found
+        return grouped(self.tables.get("leaks", []), "tokenizer")
 
     @cached_property
     def _bases(self) -> dict[str, str]:

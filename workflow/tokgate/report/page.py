@@ -39,11 +39,6 @@ def write_page(paths: Iterable[Path], page: Path) -> None:
     """
     tables: Tables = {kind: [] for kind in SCHEMAS}
     tables |= {path.stem: read_table(path) for path in paths if path.stem in SCHEMAS}
-    write_atomic(page, render(tables).encode())
-
-
-def render(tables: Tables) -> str:
-    """Return the report's HTML. `tables` must have every kind of table, even if it is empty."""
     environment = Environment(
         loader=PackageLoader("tokgate.report"),
         autoescape=True,
@@ -58,7 +53,7 @@ def render(tables: Tables) -> str:
     evidence, tables = stored_evidence(tables), by_family(tables)
     fertility, gate = tables["fertility"], tables["gate"]
     first = [row for row in fertility if row["tokenizer"] == fertility[0]["tokenizer"]]
-    return environment.get_template("page.html").render(
+    html = environment.get_template("page.html").render(
         tables,
         advice=advice(tables["choice"]),
         closing_notes=closing_notes(tables),
@@ -69,7 +64,6 @@ def render(tables: Tables) -> str:
         scale=RatioScale.of([row for row in gate if row["check"] == "token_ratio"]),
         trial_words=trials,
         evidence=evidence,
-        tables=tables,
         checks=CHECKS,
         failed=failures(gate),
         judged=checked(gate).total(),
@@ -82,6 +76,7 @@ def render(tables: Tables) -> str:
         cells={(row["tokenizer"], row["language"]): row for row in fertility},
         scripts=_script_grid(tables["allocation"]),
     )
+    write_atomic(page, html.encode())
 
 
 def _flavors(summary: Sequence[Row]) -> dict[str, tuple[str, list[str]]]:

@@ -55,10 +55,9 @@ def findings(rows: list[Row], evidence: Evidence) -> list[list[str]]:
     says whether the tokenizer that the token counts favour also made the best model.
     """
     trial = TrialLosses(evidence, rows)
-    lossless = {own["tokenizer"] for own in summary(rows) if own["lossless"]}
-    ranked = sorted(
-        filter(lossless.__contains__, trial.tokenizers), key=lambda n: trial.loss(n).value
-    )
+    lossy = {row["tokenizer"] for row in rows if not row["lossless"]}
+    ranked = [name for name in trial.tokenizers if name not in lossy]
+    ranked.sort(key=lambda name: trial.loss(name).value)
     groups = [ranked]
     if trial.is_bigram:
         sizes = of_equal_size([evidence.summary[name] for name in ranked])

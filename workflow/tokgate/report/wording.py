@@ -193,10 +193,8 @@ def coverage_lines(gate: Sequence[Row]) -> list[str]:
     """Return lines that count the judged rows of each check, and then say what was not checked."""
     counts = ", ".join(f"{check} ({count})" for check, count in checked(gate).items())
     lines = [f"Checks run: {counts or 'none'}.", *not_checked_lines(gate)]
-    exceptions: dict[str, list[str]] = {}
-    for row in gate:
-        if row["check"] == "runtime" and row["passed"] and row.get("caveats"):
-            exceptions.setdefault(row["note"], []).append(row["tokenizer"])
-    for note, names in exceptions.items():
+    excepted = (r for r in gate if r["check"] == "runtime" and r["passed"] and r.get("caveats"))
+    for note, rows in grouped(excepted, "note").items():
+        names = [row["tokenizer"] for row in rows]
         lines.append(f"Known exception for {abbreviated(names, MAX_NAMES)} in {note}.")
     return lines
