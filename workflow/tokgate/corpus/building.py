@@ -148,15 +148,10 @@ def corpus_path(folder: Path, language: str, documents: bool) -> Path:
 
 def corpus_file(folder: Path, language: str) -> TextFile:
     """Return the `TextFile` for one language of an existing corpus, in whichever format it has."""
-    whole = corpus_path(folder, language, documents=True).exists()
-    return replace(
-        local_file(
-            corpus_path(folder, language, whole),
-            Reading(format="jsonl" if whole else "text"),
-            language,
-        ),
-        whole=whole,
-    )
+    path = corpus_path(folder, language, documents=True)
+    if path.exists():
+        return replace(local_file(path, Reading(format="jsonl"), language), whole=True)
+    return local_file(corpus_path(folder, language, False), Reading(format="text"), language)
 
 
 def as_records(documents: Iterable[bytes]) -> Iterable[bytes]:

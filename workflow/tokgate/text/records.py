@@ -143,16 +143,15 @@ def _csv_lines(file: TextFile, delimiter: str) -> Iterator[str]:
     Some programs write TSV with quoting and others without, and a file does not say which it uses.
     """
     in_doubt = delimiter == "\t" and file.reading.quoting is None
-    for batch in _lines(file):
-        for line, text in zip(batch.lines, batch.texts, strict=True):
-            if in_doubt and (text.startswith('"') or '\t"' in text):
-                in_doubt = False
-                log.warning(
-                    f"{file.line(line)}: a cell begins with a quote, so its quotes are removed "
-                    f"and it may swallow the following lines; {_NO_QUOTING}, and otherwise set it "
-                    "to standard"
-                )
-            yield text + "\n"
+    for line, text in numbered_lines(file):
+        if in_doubt and (text.startswith('"') or '\t"' in text):
+            in_doubt = False
+            log.warning(
+                f"{file.line(line)}: a cell begins with a quote, so its quotes are removed "
+                f"and it may swallow the following lines; {_NO_QUOTING}, and otherwise set it "
+                "to standard"
+            )
+        yield text + "\n"
 
 
 def _csv_rows(file: TextFile) -> Iterator[RawRow]:

@@ -25,14 +25,13 @@ def tokenize_words(model: dict[str, Any], groups: Sequence[Words], origin: str) 
             encoder = BpeEncoder(document, merges, NAMED_SPLITS["none"])
 
     def compiled(words: Words) -> Encoded | None:
+        if not (encoder and encoder.is_within_limits):
+            return None
         ends = words.bounds[1:]
         batch = Utf8Batch(
             np.insert(words.symbols, ends, END[0]).tobytes(), ends + np.arange(len(ends))
         )
-        is_usable = encoder and encoder.is_within_limits
-        if encoder and is_usable and not batch.containing(encoder.left_to_library).any():
-            return encoder.encode(batch)
-        return None
+        return None if batch.containing(encoder.left_to_library).any() else encoder.encode(batch)
 
     def with_library(words: Words) -> Encoded:
         backend = JoiningBackend(document, max(model["vocab"].values()) + 1, origin)
