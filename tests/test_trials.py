@@ -218,7 +218,7 @@ def test_refusals(changes, message):
 @pytest.mark.skipif(importlib.util.find_spec("torch") is not None, reason="needs torch missing")
 def test_without_torch_the_extra_is_named(tmp_path, text):
     with pytest.raises(package.TokgateError, match=r"tokgate\[trial\]"):
-        plan_of(new_project(tmp_path, text, small_config() | {"trials": {"t": {}}}))
+        plan_of(new_project(tmp_path, text, small_config() | {"trials": {"t": {}}}), "gate")
 
 
 def test_trials_that_run_at_once_get_different_gpus(tmp_path):
