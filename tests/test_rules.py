@@ -27,6 +27,7 @@ from projects import (
     write_config,
 )
 from sampletext import read_lines, sentences, write_lines
+from tokgate.flow.forking import BENCHMARKED
 from tokgate.steps import STEPS
 from trainers import ROOT
 
@@ -269,6 +270,17 @@ def test_a_run_that_is_locked_out_changes_no_result(project):
     before = hashes(project)
     assert "cannot be locked" in snakemake(project, check=False).stdout
     assert hashes(project) == before
+
+
+def test_only_the_rules_without_a_benchmark_are_forked():
+    rules = "".join(path.read_text() for path in ROOT.glob("rules/*.smk"))
+    benchmarked = re.findall(r'benchmark:\n(?:.+\n)+? +flow.command\("(\w+)"', rules)
+    assert set(benchmarked) == set(BENCHMARKED)
+
+
+def test_jobs_run_without_the_fork_server_too(project, tmp_path):
+    (too_long := tmp_path / ("x" * 120)).mkdir()
+    assert "gate" in rebuilt(project, "--forcerun", "gate", TMPDIR=str(too_long))
 
 
 def test_a_home_that_cannot_be_written_is_named(project):

@@ -12,23 +12,14 @@ import sys
 from contextlib import suppress
 from typing import NoReturn
 
-from tokgate.runtime.threads import only_our_threads
-
 
 def main() -> NoReturn:
     """Run the command in `sys.argv`, and exit with its status."""
     arguments = sys.argv[1:]
+    if arguments[:1] in (["job"], ["job-server"]):  # internal commands, which skip the parser
+        _run_job(arguments)
     if arguments[:1] != ["run"]:  # Snakemake runs in the process of `run`, so leave that one alone
         start_lean()
-    if arguments[:1] == ["job"]:  # the internal command for workflow jobs, which skips the parser
-        with suppress(KeyboardInterrupt):  # interrupted before the job has opened its log
-            from tokgate.flow.runner import run_job
-
-            status = run_job(arguments[1:])
-            atexit._run_exitfuncs()
-            sys.stdout.flush()
-            os._exit(status)  # taking the libraries apart would be a tenth of a small job
-        sys.exit(130)
     from tokgate.cli.app import run
 
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -42,12 +33,30 @@ def main() -> NoReturn:
     sys.exit(status)
 
 
+def _run_job(arguments: list[str]) -> NoReturn:
+    from tokgate.flow import forking
+
+    status = 130
+    with suppress(KeyboardInterrupt):  # interrupted before the job has opened its log
+        if (forked := forking.hand_over(arguments[1:])) is not None:
+            os._exit(forked)
+        start_lean()
+        from tokgate.flow.runner import run_job
+
+        status = run_job(arguments[1:]) if arguments[0] == "job" else forking.serve(run_job)
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    os._exit(status)  # taking the libraries apart would be a tenth of a small job
+
+
 def start_lean() -> None:
     """Tune this process's thread pools, garbage collector and allocator for a command.
 
     These suit a command, but must not be made on import. The figure beside each one is its effect
     in the benchmarks of docs/performance.md.
     """
+    from tokgate.runtime.threads import only_our_threads
+
     only_our_threads.set()
     # Commands create many objects but few cycles. Packing takes about 9% longer without this.
     gc.set_threshold(500_000)

@@ -22,6 +22,7 @@ class Host:
         self.is_main_process: bool = workflow.is_main_process  # and not a job on a cluster's node
         self.is_module: bool = not modifier.is_main_snakefile()
         methods = workflow.deployment_settings.deployment_method
+        self.deploys_software = bool(methods)
         self.uses_conda = any(method.name == "CONDA" for method in methods)
         results = Path(modifier.path_modifier.replace_prefix("results/", "output"))
         if modifier.skip_configfile:  # the module was given a config

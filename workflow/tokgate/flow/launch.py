@@ -83,6 +83,8 @@ class Flow:
                 with _refusing_bad_input(self._host, self.outcome):
                     self.outcome.begin()
                     is_due = self._planner.plan(self._rules.job(rule, wildcards))
+                    if is_due and self._host.runs_jobs and not self._host.deploys_software:
+                        self.outcome.start_fork_server()
             return local(str(STAMP) if is_due else ancient(str(STAMP)))
 
         return stamp

@@ -11,6 +11,7 @@ from contextlib import chdir
 from pathlib import Path
 from typing import Any, ClassVar
 
+from tokgate.flow import forking
 from tokgate.flow.planner import STAMP, Planner
 from tokgate.flow.runner import ERROR, RUN_FOLDER
 from tokgate.proofs.verdicts import verdict_on
@@ -34,6 +35,7 @@ class Outcome:
         if not cls.latest or cls.latest._workflow is not workflow:
             if is_main_process:
                 os.environ[RUN_FOLDER] = str(STAMP.with_name(os.urandom(8).hex()))
+                os.environ.pop(forking.ADDRESS, None)  # that of a run around this one
             cls.latest = cls(workflow)
         return cls.latest
 
@@ -51,6 +53,11 @@ class Outcome:
             self.folder.mkdir(parents=True)
             STAMP.write_text(self.folder.name)  # Snakemake ignores a new date on the same bytes
             atexit.register(self._at_exit)
+
+    def start_fork_server(self) -> None:
+        """Start the server that small jobs are forked from, unless it is running."""
+        if forking.ADDRESS not in os.environ:
+            forking.start_server()
 
     def explain(self) -> None:
         """Say why results are rebuilt, once all jobs are planned."""
