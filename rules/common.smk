@@ -149,9 +149,14 @@ def files_named_by(wildcards):
     return flow.after([], *settings.named_files().values(), *settings.template_files().values())
 
 
-def if_set(key, path):
-    """An input function that gives this path if the dataset sets the key, and otherwise nothing."""
-    return lambda wildcards: [] if getattr(datasets[wildcards.dataset], key) is None else path
+def text_of_part(wildcards):
+    """The inputs that depend on a part's dataset. With one function for them, planning is faster."""
+    name, dataset = wildcards.dataset, datasets[wildcards.dataset]
+    return dict(
+        staged=[] if dataset.divided_by else f"results/staged/{name}/staged.parquet",
+        plan=f"results/plans/{name}.json" if dataset.parts else [],
+        blocklist=[] if dataset.decontaminate is None else f"results/blocklists/{name}.parquet",
+    )
 
 
 def receipts(wildcards):

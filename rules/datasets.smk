@@ -90,13 +90,9 @@ rule blocklist:
 rule part:
     """Pack one part of a dataset into shards, and check that they decode back."""
     input:
+        unpack(text_of_part),
         due=flow.due("part"),
         meta=META,
-        staged=lambda w: (
-            [] if datasets[w.dataset].divided_by else "results/staged/{dataset}/staged.parquet"
-        ),
-        plan=if_set("parts", "results/plans/{dataset}.json"),
-        blocklist=if_set("decontaminate", "results/blocklists/{dataset}.parquet"),
     output:
         receipt=update("results/parts/{dataset}/{tokenizer}/{part}.json"),
     params:

@@ -7,11 +7,14 @@ them, and `tokgate run` after every few.
 import os
 import shutil
 from collections import Counter
+from pathlib import Path
 from random import Random
 
 import pytest
 
 from projects import (
+    SNAKEMAKE,
+    call,
     edited,
     hashes,
     jobs_started,
@@ -46,6 +49,24 @@ SETTINGS = {
     "gate__max_parity": 0.5,  # the gate fails
 }
 SOURCES = ["train/en.txt", "train/zh.txt", "dev/ar.txt", "eval/ar.txt", "blobs/1.txt", "far/2.txt"]
+
+
+OWN_RULES = f"""
+module study:
+    snakefile: {SNAKEMAKE[-1]!r}
+
+use rule * from study as tokgate_*
+
+rule clean:
+    input: "raw.txt"
+    output: "data/train/zh.txt"
+    shell: "cp {{input}} {{output}}"
+
+rule train:
+    input: "results/gate.passed", "results/tokenizers/t/sp.model", "results/packed/sample/t/zh"
+    output: "model"
+    shell: "cat {{input[1]}} {{input[2]}}/*.bin > {{output}}"
+"""
 
 
 def base_config(folder):
@@ -212,6 +233,28 @@ class History:
         ), self
         return rule
 
+    def run_own_rules(self):
+        """One of them may have to make a source again, and the other trains after the gate."""
+        source, raw = self.folder / "data/train/zh.txt", self.folder / "raw.txt"
+        lines = (self.clean.text / "train/zh.txt").read_bytes().splitlines(keepends=True)
+        if is_edited := not raw.exists() or self.random.random() < 0.6:
+            raw.write_bytes(b"".join(lines[: self.random.choice([700, 900])]))
+        (self.folder / "own.smk").write_text(OWN_RULES)
+        flags = ["model", "-s", "own.smk", "-j2", "--scheduler", "greedy", "--rerun-incomplete"]
+        done = call(self.folder, SNAKEMAKE[:3], *flags, check=False)
+        self.story.append(done.stdout[-1500:])
+        self.answers["own rules trained"] += done.returncode == 0
+        assert (done.returncode == 0) == (GATE in self.expected()), self
+        if done.returncode == 0:
+            assert not is_edited or source.read_bytes() == raw.read_bytes(), self
+            assert self.ask("gate", GATE).returncode == 0, self
+            read = ["results/tokenizers/t/sp.model", "results/packed/sample/t/zh/*.bin"]
+            files = [path for pattern in read for path in sorted(self.folder.glob(pattern))]
+            assert (self.folder / "model").read_bytes() == b"".join(map(Path.read_bytes, files)), (
+                self
+            )
+        return is_edited
+
     def kill_a_run(self):
         edit = self.random.choice([self.edit_config, self.edit_source])()
         jobs, delay = self.random.randint(1, 8), self.random.uniform(0, 0.9)
@@ -224,6 +267,7 @@ class History:
         moves = [self.edit_config, self.edit_source, self.delete_result, self.alter_result] * 2
         moves += [self.kill_a_run, self.restore_old_results, self.delete_snakemakes_records]
         moves += [self.edit_links, self.edit_during_a_run] * 2 + [self.grow_or_shrink] * 5
+        moves += [self.run_own_rules] * 4
         move = self.random.choice([*moves, self.run_in_part, self.undo_edits])
         self.story.append(f"{move.__name__}: {move()}")
 

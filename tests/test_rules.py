@@ -242,15 +242,15 @@ def test_a_storage_provider_is_refused_by_the_flags_name(project):
 @pytest.mark.parametrize(
     ("right", "wrong", "message"),
     [
-        ("blocklist=if_set", "blocklst=if_set", "the step part takes no `blocklst`"),
-        ("blocklist=if_set", "# blocklist=if_set", "the step part needs `blocklist`"),
+        ("blocklist=[]", "blocklst=[]", "the step part takes no `blocklst`"),
+        ("blocklist=[]", "# blocklist=[]", "the step part needs `blocklist`"),
         ("seed=study.seed,\n        files", "sede=study.seed,\n        files", "takes no `sede`"),
     ],
 )
 def test_a_misspelt_input_or_param_is_an_error(project, right, wrong, message):
     shutil.copy(ROOT / "Snakefile", project)
-    rules = shutil.copytree(ROOT / "rules", project / "rules") / "datasets.smk"
-    assert right in rules.read_text()
+    copied = shutil.copytree(ROOT / "rules", project / "rules").iterdir()
+    [rules] = [path for path in copied if right in path.read_text()]
     rules.write_text(rules.read_text().replace(right, wrong))
     assert message in call(project, SNAKEMAKE[:3], "-n", check=False).stdout
 

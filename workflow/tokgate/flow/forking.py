@@ -10,7 +10,6 @@ import gc
 import marshal
 import os
 import select
-import signal
 import socket
 import sys
 from collections.abc import Callable
@@ -33,12 +32,13 @@ def start_server() -> None:
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     os.environ[ADDRESS] = f"{folder}/jobs"
     ours, theirs = socket.socketpair()
-    atexit.register(ours.close)
     with suppress(OSError), socket.socket(socket.AF_UNIX) as listener, theirs:
         listener.bind(os.environ[ADDRESS])  # this fails if the path is too long
         listener.listen(socket.SOMAXCONN)
         command = [sys.executable, "-P", "-m", "tokgate", "job-server"]
-        subprocess.Popen(command, stdin=listener.fileno(), stdout=theirs.fileno())
+        server = subprocess.Popen(command, stdin=listener.fileno(), stdout=theirs.fileno())
+        atexit.register(server.wait)  # so that the forks' CPU time counts as the run's
+    atexit.register(ours.close)
 
 
 def hand_over(arguments: list[str]) -> int | None:
@@ -62,13 +62,18 @@ def serve(run_job: Callable[[list[str]], int]) -> int:
     for module in PRELOADED.split():
         import_module(f"tokgate.{module}")
     gc.freeze()
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that the forks need no waiting for
     listener = socket.socket(fileno=os.dup(0))
     while 1 not in select.select([listener.fileno(), 1], [], [])[0]:
         with listener.accept()[0] as client:
             if not os.fork():
                 listener.close()
                 return _run_for(client, run_job)
+        with suppress(ChildProcessError):
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+    with suppress(ChildProcessError):
+        while True:
+            os.wait()
     return 0
 
 
@@ -80,7 +85,6 @@ def _run_for(client: socket.socket, run_job: Callable[[list[str]], int]) -> int:
             client.recv(1)
         os._exit(1)
 
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     for number, stream in enumerate(socket.recv_fds(client, 1, 3)[1]):
         os.dup2(stream, number)
         os.close(stream)

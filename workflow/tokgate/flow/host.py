@@ -18,7 +18,7 @@ class Host:
 
     def __init__(self, workflow: Any, config: dict[str, Any]) -> None:
         self._workflow, modifier = workflow, workflow.modifier
-        self._rules_folder = Path(workflow.snakefile).parent
+        self._rules_folder = Path(str(workflow.current_basedir))
         self.is_main_process: bool = workflow.is_main_process  # and not a job on a cluster's node
         self.is_module: bool = not modifier.is_main_snakefile()
         methods = workflow.deployment_settings.deployment_method
@@ -97,8 +97,8 @@ class Host:
 
     @cached_property
     def other_rules(self) -> list[Any]:
-        """The workflow's rules that are not tokgate's."""
-        rules = self._workflow.rules
+        """The workflow's rules that make files, apart from tokgate's."""
+        rules = (rule for rule in self._workflow.rules if rule.output)
         return [rule for rule in rules if Path(rule.snakefile).parent != self._rules_folder]
 
     def is_made_by_another_rule(self, path: str) -> bool:

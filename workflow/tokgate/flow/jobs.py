@@ -30,7 +30,7 @@ class RuleReader:
     def job(self, rule: str, wildcards: Any) -> Job:
         """Return a rule's job for these wildcards."""
         step, values = step_named(self.steps[rule]), dict(wildcards.items())
-        inputs, outputs, params = self._directives(rule)
+        unpacked, inputs, outputs, params = self._directives(rule)
 
         def evaluated(named: dict[str, Any]) -> dict[str, Any]:
             return {name: one(wildcards) if callable(one) else one for name, one in named.items()}
@@ -38,8 +38,10 @@ class RuleReader:
         def path(pattern: str) -> str:
             return str(pattern).removeprefix(self._root).format_map(values)
 
-        inputs, outputs = mapped(path, evaluated(inputs)), mapped(path, outputs)
+        inputs = evaluated(inputs) | {k: v for each in unpacked for k, v in each(wildcards).items()}
+        inputs, outputs = mapped(path, inputs), mapped(path, outputs)
         params = mapped(_as_json, evaluated(params))
+        step.require_arguments([*inputs, *params], [*outputs, *values])
         hints = {name: params.pop(name) for name in step.hints}
         libraries = step.libraries
         if step.trains or step.encodes:
@@ -63,16 +65,15 @@ class RuleReader:
             hints=hints,
         )
 
-    def _read(self, name: str) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
-        """Return a rule's inputs, outputs and params, which must be those that its step takes."""
+    def _read(self, name: str) -> tuple[list[Any], dict[str, Any], dict[str, Any], dict[str, Any]]:
+        """Return a rule's `unpack` functions, and its named inputs, outputs and params."""
         rule = getattr(self._rules, name)
         inputs, outputs, params = (dict(d.items()) for d in (rule.input, rule.output, rule.params))
-        if len(flat(inputs)) + len(params) != len(rule.input) + len(rule.params):
-            raise TypeError(f"the rule {name} has an input or a param without a name")
+        if len(params) != len(rule.params):
+            raise TypeError(f"the rule {name} has a param without a name")
+        unpacked = rule.input[: len(rule.input) - len(flat(inputs))]
         inputs = {key: one for key, one in inputs.items() if key not in ORDERING_INPUTS}
-        wildcards = re.findall(r"{(\w+)}", flat(outputs)[0])
-        step_named(self.steps[name]).require_arguments([*inputs, *params], [*outputs, *wildcards])
-        return inputs, outputs, params
+        return list(unpacked), inputs, outputs, params
 
     @cached_property
     def _makers(self) -> list[tuple[re.Pattern[str], str]]:

@@ -1,5 +1,6 @@
 """`Flow`, the Snakefile's side of the package: it loads the study, and serves the rules."""
 
+import gc
 import math
 import mimetypes
 import os
@@ -55,6 +56,8 @@ class Flow:
     def __init__(self, host: Host, outcome: Outcome, rules: Any, checkpoints: Any) -> None:
         if not log.handlers:
             show_messages()
+        if not host.is_module:  # planning makes many objects and few cycles
+            gc.set_threshold(100_000)
         if host.is_main_process and host.origin.falls_back_to_demo:
             log.warning(
                 f"there is no {DEFAULT_CONFIG} here and no --configfile was given, so the demo "

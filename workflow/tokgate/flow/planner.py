@@ -38,7 +38,7 @@ class Planner:
     def __init__(self, host: Host, study: Study, others: OtherRules, plan: Path) -> None:
         self.host, self.root, self.results = host, host.origin.results, Results(host.origin.results)
         self.is_due: dict[str, bool] = {}  # by the results of the jobs planned so far
-        self._study, self._others, self._plan = study, others, Plan(plan, self.root)
+        self._study, self._others, self._plan = study, others, Plan(plan, self.root, is_new=True)
         self._config = digest(study.model_dump(mode="json"))
         self._preflight = Preflight(study, self.root, self.results.listings, others.make)
         self._checked: set[str | None] = set()  # the datasets, and None for the study
@@ -144,7 +144,7 @@ class Planner:
 
     def explain(self) -> None:
         """Say why results that exist are rebuilt. A dry run also warns of ids that may change."""
-        plan, causes = Plan(self._plan.file, self.root), dict[str, str]()
+        plan, causes = self._plan, dict[str, str]()
         for result, line in plan.lines.items() if any(self.is_due.values()) else ():
             is_first = not any(map(self.is_due.get, line["job"]["needs"]))
             if line["reason"] and is_first and (self.root / result).exists():
@@ -152,14 +152,14 @@ class Planner:
         for reason, result in [*causes.items()][:MAX_CAUSES]:
             log.info("rerunning %s: %s", plan.job(result).name, reason)
         if self.host.is_dry_run:
-            self._warn_of_ids(plan)
+            self._warn_of_ids()
 
-    def _warn_of_ids(self, plan: Plan) -> None:
+    def _warn_of_ids(self) -> None:
         at_risk = dict[str, list[str]]()
         for name, settings in self._study.tokenizers.items():
             result = f"tokenizers/{name}"
             is_kept = settings.imported and is_copy_of(settings.named_files(), self.root / result)
-            if (cause := plan.cause(result)) and not is_kept and has_shards(self.root, name):
+            if (cause := self._plan.cause(result)) and not is_kept and has_shards(self.root, name):
                 at_risk.setdefault(cause, []).append(name)
         for cause, names in at_risk.items():
             log.warning(

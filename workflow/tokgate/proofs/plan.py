@@ -19,15 +19,17 @@ class Plan:
     hold when the run began, and whether it `is_forced`.
     """
 
-    def __init__(self, file: Path, root: Path) -> None:
+    def __init__(self, file: Path, root: Path, *, is_new: bool = False) -> None:
         self.file, self.root = file, root
+        if is_new:
+            self.lines = {}
 
     def add(self, job: Job, config: str, reason: str | None, is_forced: bool) -> None:
         """Append a job."""
         facts = {"root": str(self.root), "config": config, "reason": reason, "is_forced": is_forced}
-        line = [str(self.root / flat(job.outputs)[0]), facts | {"job": job.model_dump()}]
+        self.lines[job.result] = line = facts | {"job": job.model_dump()}
         with self.file.open("a") as file:
-            file.write(f"\n{json.dumps(line)}")
+            file.write("\n" + json.dumps([f"{self.root}/{flat(job.outputs)[0]}", line]))
 
     @staticmethod
     def line_of(file: Path, output: Path) -> dict[str, Any]:
