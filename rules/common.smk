@@ -58,7 +58,7 @@ def records(text):
     return [f"results/{flow.listings(source).record}" for source in text or []]
 
 
-def listings(text):
+def records_to_read(text):
     """The records that a reader needs. A plain path can be read without one."""
     return records(source for source in text or [] if flow.listings(source).needs_record)
 
@@ -111,23 +111,23 @@ def maker_of_file(wildcards):
     return PACKED.format(dataset=dataset, tokenizer=tokenizer)
 
 
-def required(wildcards):
+def requirements_of(wildcards):
     """What a tokenizer's flavor reads in training."""
     return tokenizers[wildcards.tokenizer].requirements
 
 
 def corpus_of(wildcards):
-    name = required(wildcards).corpus
+    name = requirements_of(wildcards).corpus
     return f"results/corpora/{name}/manifest.parquet" if name else []
 
 
 def dev_of(wildcards):
-    is_read = required(wildcards).dev and "dev" in study.splits
+    is_read = requirements_of(wildcards).dev and "dev" in study.splits
     return "results/parallel/dev.parquet" if is_read else []
 
 
 def base_of(wildcards):
-    name = required(wildcards).base
+    name = requirements_of(wildcards).base
     return META.format(tokenizer=name) if name else []
 
 
@@ -136,11 +136,11 @@ def settings_of(wildcards):
 
 
 def seed_of(wildcards):
-    return study.seed if required(wildcards).seed else None
+    return study.seed if requirements_of(wildcards).seed else None
 
 
 def languages_of(wildcards):
-    return study.languages if required(wildcards).language_order else None
+    return study.languages if requirements_of(wildcards).language_order else None
 
 
 def files_named_by(wildcards):
@@ -152,11 +152,12 @@ def files_named_by(wildcards):
 def text_of_part(wildcards):
     """The inputs that depend on a part's dataset. With one function for them, planning is faster."""
     name, dataset = wildcards.dataset, datasets[wildcards.dataset]
-    return dict(
-        staged=[] if dataset.divided_by else f"results/staged/{name}/staged.parquet",
-        plan=f"results/plans/{name}.json" if dataset.parts else [],
-        blocklist=[] if dataset.decontaminate is None else f"results/blocklists/{name}.parquet",
-    )
+    found = {} if dataset.divided_by else dict(staged=f"results/staged/{name}/staged.parquet")
+    if dataset.parts:
+        found.update(plan=f"results/plans/{name}.json")
+    if dataset.decontaminate is not None:
+        found.update(blocklist=f"results/blocklists/{name}.parquet")
+    return found
 
 
 def receipts(wildcards):

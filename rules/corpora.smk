@@ -23,7 +23,7 @@ rule corpus:
     """Sample each language's share of a corpus, without the held-out text."""
     input:
         due=flow.due("corpus"),
-        records=listings(study.text),
+        records=records_to_read(study.text),
         held_out=HELD_OUT,
         domains=DOMAINS,
         premiums=lambda w: (

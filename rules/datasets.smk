@@ -7,7 +7,7 @@ rule stage:
     """Sample a dataset's documents once, for all its tokenizers."""
     input:
         due=flow.due("stage"),
-        records=lambda w: listings(datasets[w.dataset].all_text),
+        records=lambda w: records_to_read(datasets[w.dataset].all_text),
         after=lambda w: flow.after(datasets[w.dataset].all_text),
     output:
         table=update("results/staged/{dataset}/staged.parquet"),
@@ -59,7 +59,8 @@ rule plan:
 checkpoint list_dataset:
     """Wait until a dataset's files are made or listed, so that `part_bytes` can divide them."""
     input:
-        records=lambda w: listings(datasets[w.dataset].all_text),
+        due=lambda w: flow.due_unless_present(flow.after(datasets[w.dataset].all_text)),
+        records=lambda w: records_to_read(datasets[w.dataset].all_text),
         after=lambda w: flow.after(datasets[w.dataset].all_text),
     output:
         flag=touch("results/plans/{dataset}.listed"),
@@ -69,7 +70,7 @@ rule blocklist:
     """Collect the held-out and benchmark text that a dataset must not contain."""
     input:
         due=flow.due("blocklist"),
-        records=lambda w: listings(datasets[w.dataset].decontaminate),
+        records=lambda w: records_to_read(datasets[w.dataset].decontaminate),
         held_out=HELD_OUT,
         after=lambda w: flow.after(datasets[w.dataset].decontaminate),
     output:

@@ -43,7 +43,7 @@ rule gate:
 
 
 rule pack:
-    """Pack every dataset, and judge the shards and the tokenizers that packed them."""
+    """Judge the shards of every dataset, gated or not, and the tokenizers that packed them."""
     input:
         due=flow.due("pack"),
         gate="results/gate.parquet",

@@ -8,7 +8,7 @@ rule measure_tokenizer:
         meta=META,
         corpus=corpus_of,
         base=base_of,
-        dev=lambda w: dev_of(w) if required(w).dev == "all" else [],
+        dev=lambda w: dev_of(w) if requirements_of(w).dev == "all" else [],
         eval="results/parallel/eval.parquet",
         domains=DOMAINS,
         held_out=lambda w: HELD_OUT if settings_of(w).imported else [],
@@ -29,7 +29,7 @@ rule measure_tokenizer:
 
 
 rule join_measurements:
-    """Join the tokenizers' measurements into fertility.parquet and its fellows."""
+    """Join the tokenizers' measurements into fertility.parquet and the other tables."""
     input:
         due=flow.due("join_measurements", step="join"),
         parts=[

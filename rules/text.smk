@@ -57,7 +57,7 @@ rule parallel:
     """Copy the dev or eval text, and check that its languages align."""
     input:
         due=flow.due("parallel"),
-        records=lambda w: listings(study.splits[w.split]),
+        records=lambda w: records_to_read(study.splits[w.split]),
         eval=lambda w: (
             "results/parallel/eval.parquet"
             if w.split == "dev" and study.parallel.decontaminate
@@ -102,7 +102,7 @@ rule domain:
     """Copy held-out text that is not parallel."""
     input:
         due=flow.due("domain"),
-        records=lambda w: listings(study.domains[w.domain]),
+        records=lambda w: records_to_read(study.domains[w.domain]),
         after=lambda w: flow.after(study.domains[w.domain]),
     output:
         table=update("results/domains/{domain}.parquet"),

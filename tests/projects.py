@@ -207,7 +207,7 @@ include: {snakefile!r}
 
 onstart:  # the jobs are left to the test
     shutil.copy(flow.outcome.folder / "plan.jsonl", ".snakemake/plan.jsonl")
-    flow.outcome.is_told = True
+    flow.outcome.is_concluded = True
     sys.exit(0)
 """
 

@@ -17,7 +17,7 @@ import pytest
 from projects import edited, every_step_config, new_project, run_here, tiny_config
 from sampletext import write_lines
 from tokgate.flavors.registry import FLAVORS
-from tokgate.proofs.proof import given
+from tokgate.proofs.proof import without_absent
 from tokgate.proofs.results import Results
 from tokgate.steps import STEPS, step_named
 from tokgate.storage.serialization import digest, readable_json
@@ -68,7 +68,9 @@ def measure(folder, specs, name_of, digits=9):
         name: {
             "version": {"step": own[0].version}
             | {key: each for key, each in own[0].component_versions.items() if key != "rules"},
-            "read": digest([[given(spec.params), *map(written.get, spec.needs)] for spec in own]),
+            "read": digest(
+                [[without_absent(spec.params), *map(written.get, spec.needs)] for spec in own]
+            ),
             "wrote": digest([written[spec.result] for spec in own]),
         }
         for name, own in groups.items()

@@ -72,7 +72,7 @@ def test_a_failed_gate_exits_1_each_time_and_leaves_its_table(project, how):
     run = with_own_rules(project, "", how)
     run("results/gate.passed")
     write_config(project, study(gate__max_parity=0.5))
-    for target in GATE, GATE, "results/gate.passed":
+    for target in GATE, GATE, "results/report.html", "results/gate.passed":
         done = run(target, check=False)
         assert (done.returncode, "FAILED parity" in done.stdout) == (1, True), done.stdout
         assert False in [row["passed"] for row in rows(project, "gate")]
@@ -163,6 +163,28 @@ def test_one_run_makes_the_text_and_trains_after_the_gate(tmp_path, text, how):
     tokgate(tmp_path, "gate")
 
 
+def test_generated_text_of_a_divided_dataset_is_made_again_or_its_fault_is_named(project):
+    big = {"text": {"path": "clean/{lang}.txt"}, "part_bytes": "90kB", "gate": False}
+    write_config(project, study(datasets__big=big))
+    run, target = with_own_rules(project, MAKERS), "results/packed/big/t/en"
+    run(target)
+    (project / "clean/ar.txt").unlink()
+    run(target)
+    assert (project / "clean/ar.txt").exists()
+    (project / "clean/ar.txt").unlink()
+    write_config(project, study(datasets__big=big | {"part_bytes": 1}))
+    assert "into over 100,000 parts" in run(target, check=False).stdout
+    run = with_own_rules(project, MAKERS.replace('"clean/{lang}.txt"', 'temp("clean/{lang}.txt")'))
+    assert "is marked temp()" in run(target, check=False).stdout
+
+
+def test_the_flag_of_a_gate_that_has_no_proof_goes_with_the_first_job(project):
+    snakemake(project, "results/gate.passed")
+    shutil.rmtree(project / "results/proofs")
+    snakemake(project, "premiums")
+    assert not (project / "results/gate.passed").exists()
+
+
 def test_a_file_to_wait_for_that_nothing_makes_is_named(project):
     write_config(project, study(text__after="cleaned"))
     [line] = error_lines(snakemake(project, check=False))
@@ -195,7 +217,12 @@ def test_a_new_pyarrow_neither_retrains_nor_repacks(project, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "flags", [["--forcerun", "train_bpe"], ["results/tokenizers/t/merges.txt", "--force"]]
+    "flags",
+    [
+        ["--forcerun", "train_bpe"],
+        ["results/tokenizers/t/merges.txt", "--force"],
+        ["results/tokenizers/t", "--force"],
+    ],
 )
 def test_a_forced_job_really_runs_and_the_same_bytes_end_there(project, flags):
     assert {job for job in rebuilt(project, *flags) if "/" in job} == {"train/t"}
@@ -242,8 +269,8 @@ def test_a_storage_provider_is_refused_by_the_flags_name(project):
 @pytest.mark.parametrize(
     ("right", "wrong", "message"),
     [
-        ("blocklist=[]", "blocklst=[]", "the step part takes no `blocklst`"),
-        ("blocklist=[]", "# blocklist=[]", "the step part needs `blocklist`"),
+        ("(blocklist=", "(blocklst=", "the step part takes no `blocklst`"),
+        ("urls=flow", "# urls=flow", "the step part needs `urls`"),
         ("seed=study.seed,\n        files", "sede=study.seed,\n        files", "takes no `sede`"),
     ],
 )

@@ -73,7 +73,7 @@ def test_the_file_servers_refusal_is_retried_and_the_hubs_is_explained(hub):
 
 
 @pytest.mark.parametrize("headers", [{"Retry-After": "120"}, {"RateLimit": '"api";r=0;t=120'}])
-def test_a_listing_waits_as_it_is_told(hub, headers):
+def test_a_listing_waits_as_it_is_concluded(hub, headers):
     faults = [(429, headers)] * 3
     hub.fault = lambda path: faults.pop() if faults and path == "tree" else None
     assert hub.read("{lang}.txt") == [{"en": ["one"]}, [121] * 3]

@@ -79,11 +79,12 @@ class Host:
         """Return whether the command line names one of these files, or the rule that makes it."""
         return self._is_named(self._workflow.dag_settings.targets, files)
 
-    def is_forced(self, files: Iterable[Path]) -> bool:
-        """Return whether --forceall, --forcerun or --force applies to the job with these files."""
+    def is_forced(self, result: Path, files: Iterable[Path]) -> bool:
+        """Return whether --forceall, --forcerun or --force applies to the job with this result."""
         settings = self._workflow.dag_settings
         names = [*settings.forcerun, *(settings.targets if settings.forcetargets else ())]
-        return settings.forceall or self._is_named(names, files)
+        is_inside = any(Path(name).absolute().is_relative_to(result.absolute()) for name in names)
+        return settings.forceall or is_inside or self._is_named(names, files)
 
     def _is_named(self, names: Iterable[str], files: Iterable[Path]) -> bool:
         if not names:
@@ -103,7 +104,12 @@ class Host:
 
     def is_made_by_another_rule(self, path: str) -> bool:
         """Return whether a rule of the user's own makes this file."""
-        return any(rule.is_producer(path) for rule in self.other_rules)
+        outputs = [each for rule in self.other_rules for each in rule.output if each.match(path)]
+        if any(each.flags.get("temp") for each in outputs):
+            raise TokgateError(
+                f"{path} is marked temp(), but the gate has to find it after the run"
+            )
+        return bool(outputs)
 
     def unknown_rules_with_resources(self) -> list[str]:
         """Return the names in --set-resources and --set-threads that Snakemake would ignore."""

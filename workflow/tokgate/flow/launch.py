@@ -88,9 +88,14 @@ class Flow:
                     is_due = self._planner.plan(self._rules.job(rule, wildcards))
                     if is_due and self._host.runs_jobs and not self._host.deploys_software:
                         self.outcome.start_fork_server()
-            return local(str(STAMP) if is_due else ancient(str(STAMP)))
+            return _stamp(is_due)
 
         return stamp
+
+    def due_unless_present(self, files: Iterable[str]) -> Any:
+        """Return an input that starts a job if a file is missing, which Snakemake overlooks."""
+        self.outcome.begin()
+        return _stamp(not all(Path(file).exists() for file in files))
 
     def after(self, sources: Iterable[Source] | None, *files: str | Path | None) -> list[Any]:
         """Return the files of these sources, and of `files`, that the user's own rules make."""
@@ -120,9 +125,10 @@ class Flow:
         return self._planner.pinned_urls(wildcards.dataset, files) if files else {}
 
     def expect(self, path: str) -> None:
-        """Note a file that no job promises, so that a run that needs it fails without it."""
-        if self._host.is_main_process and self._host.runs_jobs:
-            self.outcome.expected.append((self._host.origin.results / path).absolute())
+        """Note a file that no job promises, so that a run fails without it if it is a target."""
+        file = self._host.origin.results / path
+        if self._host.runs_jobs and self._host.is_target([file]):
+            self.outcome.expected.append(file.absolute())
 
     def command(self, step: str) -> str:
         """Return the shell command that runs a step. The job finds its arguments in the plan."""
@@ -154,6 +160,10 @@ class Flow:
         return threads
 
 
+def _stamp(is_due: bool) -> Any:
+    return local(str(STAMP) if is_due else ancient(str(STAMP)))
+
+
 @contextmanager
 def _refusing_bad_input(host: Host, outcome: Outcome) -> Iterator[None]:
     """End the run with a one-line error, where Snakemake would print a traceback.
@@ -167,13 +177,15 @@ def _refusing_bad_input(host: Host, outcome: Outcome) -> Iterator[None]:
         if host.is_main_process and not host.is_dry_run and host.origin.results.is_dir():
             with suppress(OSError):  # the error may be that the results cannot be written
                 host.origin.record()
-        outcome.is_told = True
-        sys.exit(ERROR + describe(error))
+        outcome.is_concluded = True
+        print(ERROR + describe(error), file=sys.stderr)  # after a checkpoint, `exit` would lose it
+        sys.exit(1)
     except IncompleteCheckpointException:
         raise
     except Exception:  # Snakemake would drop the job, and take its old outputs for sources
-        outcome.is_told = True
-        sys.exit(traceback.format_exc())
+        outcome.is_concluded = True
+        traceback.print_exc()
+        sys.exit(1)
 
 
 def _choose_python(uses_conda: bool) -> VersionOf:

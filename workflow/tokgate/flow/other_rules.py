@@ -30,7 +30,7 @@ class OtherRules:
         """Return the files that have to be built before these sources are read."""
         return sorted({path for source in sources for path in self._by_source.get(source.key, ())})
 
-    def make(self, source: Source) -> bool:
+    def is_generated(self, source: Source) -> bool:
         """Return whether a source has to wait for another rule."""
         return bool(self._by_source.get(source.key))
 
@@ -44,6 +44,6 @@ class OtherRules:
                 if not (made or Path(path).expanduser().exists()):
                     raise TokgateError(f"after: {path} does not exist, and no rule makes it")
             if self._host.other_rules and (listing := listings(source.location)).is_on_disk:
-                present = [file.path for file in listing.on_disk_or_none()]
+                present = [file.path for file in listing.on_disk_if_any()]
                 own.update(self.among({*present, *expected_paths(source, languages)}))
         return found

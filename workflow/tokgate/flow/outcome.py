@@ -14,6 +14,7 @@ from typing import Any, ClassVar
 from tokgate.flow import forking
 from tokgate.flow.planner import STAMP, Planner
 from tokgate.flow.runner import ERROR, RUN_FOLDER
+from tokgate.proofs.gates import GATES
 from tokgate.proofs.verdicts import verdict_on
 from tokgate.report.terminal import print_verdict
 
@@ -27,7 +28,7 @@ class Outcome:
     """
 
     latest: ClassVar["Outcome | None"] = None
-    is_told_by_the_caller: ClassVar[bool] = False  # `tokgate run` ends a run itself
+    caller_concludes: ClassVar[bool] = False  # `tokgate run` ends a run itself
 
     @classmethod
     def of(cls, workflow: object, is_main_process: bool) -> "Outcome":
@@ -43,7 +44,7 @@ class Outcome:
         self.folder = Path(os.environ[RUN_FOLDER]).absolute()
         self.planners: list[Planner] = []
         self.expected: list[Path] = []  # files that must exist after a run that succeeds
-        self.is_told = False
+        self.is_concluded = False
         self._workflow, self._project, self._has_begun = workflow, Path.cwd(), False
 
     def begin(self) -> None:
@@ -67,12 +68,12 @@ class Outcome:
 
     def finish(self, succeeded: bool) -> None:
         """End a plain Snakemake run, with status 1 if a gate has not passed."""
-        if not self.is_told_by_the_caller and not self.conclude(succeeded) and succeeded:
+        if not self.caller_concludes and not self.conclude(succeeded) and succeeded:
             sys.exit(1)
 
     def _at_exit(self) -> None:
         """End a run that had no `onsuccess`: that of a module, or one with nothing to do."""
-        is_well = self.is_told or self.conclude(None)
+        is_well = self.is_concluded or self.conclude(None)
         if all(planner.host.runs_locally for planner in self.planners):  # or jobs may be queued
             shutil.rmtree(self.folder, ignore_errors=True)
         if not is_well:  # Python ignores `sys.exit` here
@@ -85,7 +86,7 @@ class Outcome:
 
         If it is not known whether the run `succeeded`, only a verdict that is no pass is printed.
         """
-        self.is_told = True
+        self.is_concluded = True
         with chdir(self._project):
             if not any(planner.host.runs_jobs for planner in self.planners if self._has_begun):
                 if any(planner.host.is_dry_run for planner in self.planners):
@@ -111,22 +112,15 @@ class Outcome:
         return succeeded is not False and not missing and all(each.passed for each in verdicts)
 
     def _requested_gates(self) -> Iterator[Path]:
-        """A gate that only `pack` needs is reported by `pack`, and a module's only as a target."""
+        """Yield the gates of this run. One that only `pack` needs is reported by `pack`."""
         started = {job["output"] for job in self._jobs()}
         for planner in self.planners:
-            host, planned = planner.host, planner.is_due
-            for name in "gate.parquet", "pack_gate.parquet":
-                gate = planner.root / name
-                is_named = host.is_target([gate, gate.with_suffix(".passed")])
-                is_for_pack = name == "gate.parquet" and "pack_gate.parquet" in planned
-                is_implied = "report.html" in planned or not is_for_pack
-                is_reached = str(gate) in started or not host.stops_early
-                if (
-                    name in planned
-                    and is_reached
-                    and (is_named or (is_implied and not host.is_module))
-                ):
-                    yield gate.absolute()
+            host, gates = planner.host, [name for name in GATES if name in planner.is_due]
+            study_gate = [planner.root / name for name in GATES["gate.parquet"]]
+            is_wanted = "report.html" in planner.is_due or host.is_target(study_gate)
+            for name in gates if is_wanted else gates[-1:]:
+                if str(planner.root / name) in started or not host.stops_early:
+                    yield (planner.root / name).absolute()
 
     def _jobs(self) -> Iterator[dict[str, Any]]:
         """Yield what each job has reported, as `runner.py` writes it."""

@@ -14,7 +14,7 @@ from tokgate.flow.other_rules import OtherRules
 from tokgate.flow.preflight import Preflight
 from tokgate.flow.resources import usable_memory_mb
 from tokgate.freezing.replacing import REPLACED, has_shards, is_copy_of
-from tokgate.proofs.gates import WITHDRAWN, leftovers
+from tokgate.proofs.gates import GATES, leftovers
 from tokgate.proofs.plan import Plan
 from tokgate.proofs.proof import Job, flat
 from tokgate.proofs.results import Results
@@ -40,7 +40,7 @@ class Planner:
         self.is_due: dict[str, bool] = {}  # by the results of the jobs planned so far
         self._study, self._others, self._plan = study, others, Plan(plan, self.root, is_new=True)
         self._config = digest(study.model_dump(mode="json"))
-        self._preflight = Preflight(study, self.root, self.results.listings, others.make)
+        self._preflight = Preflight(study, self.root, self.results.listings, others.is_generated)
         self._checked: set[str | None] = set()  # the datasets, and None for the study
         self._divisions: dict[str, dict[str, list[Entry]]] = {}
         self._urls: dict[str, dict[str, str]] = {}
@@ -53,22 +53,23 @@ class Planner:
         reason = next(reasons_to_rebuild(self.results, job), None)
         if job.result == "gate.parquet":
             self._preflight.warn_of_abandoned_shards()
-        if job.result in WITHDRAWN:
+        if job.result in GATES:
             reason = reason or self._reason_to_judge_again(job.result)
-        is_forced = self.host.is_forced(outputs)
-        if reason or is_forced:
+        is_forced = self.host.is_forced(self.root / job.result, outputs)
+        is_due = bool(reason) or is_forced
+        if is_due or (self.host.only_touches and not self.host.is_module):
             self._refuse_early(job)
         if self.host.runs_jobs:
             if not self.is_due:
                 self._begin()
             # Snakemake would take an output with a future date, or too coarse a one, for current.
-            for path in (path for path in outputs if reason and path.exists()):
+            for path in (path for path in outputs if is_due and path.exists()):
                 if path.stat().st_mtime >= STAMP.stat().st_mtime:
                     os.utime(path, (STAMP.stat().st_mtime - 2,) * 2)
         self._plan.add(job, self._config, reason, is_forced)
         self.results.hashes.save(at_most_every=SECONDS_BETWEEN_SAVES)
-        self.is_due[job.result] = bool(reason)
-        return bool(reason)
+        self.is_due[job.result] = is_due
+        return is_due
 
     def _begin(self) -> None:
         self.host.origin.record()

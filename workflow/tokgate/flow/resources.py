@@ -111,7 +111,7 @@ class Estimates:
     def _bytes_on_disk(
         self, text: Sequence[Source], languages: Collection[str] | None = None
     ) -> int:
-        files = (file for source in text for file in self._listings(source).on_disk_or_none())
+        files = (file for source in text for file in self._listings(source).on_disk_if_any())
         return sum(file.size for file in files if not languages or file.language in languages)
 
 

@@ -27,14 +27,14 @@ from tokgate.runtime.progress import log
 def run_workflow(arguments: Sequence[str]) -> bool:
     """Run Snakemake, and return whether it succeeded and each gate among the targets passed."""
     _require_cache_folder()
-    Outcome.latest, Outcome.is_told_by_the_caller = None, True
+    Outcome.latest, Outcome.caller_concludes = None, True
     try:
         parser, options = _parse(arguments)
         succeeded: bool = cli.args_to_api(options, parser)
     except (ApiError, WorkflowError, cli.CliException) as error:
         raise TokgateError(str(error)) from None
     finally:
-        Outcome.is_told_by_the_caller = False
+        Outcome.caller_concludes = False
     outcome = cast(Outcome | None, Outcome.latest)  # which the Snakefile has set
     if not succeeded and not (outcome and outcome.has_job_errors()):
         print(*dict.fromkeys(display.LogHandler.errors), sep="\n", file=sys.stderr)

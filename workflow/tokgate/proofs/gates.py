@@ -17,7 +17,7 @@ if TYPE_CHECKING:  # every job imports this module, and only the gates' jobs nee
     from tokgate.config.study import Study
 
 # Each gate's result, and the files that must go when it no longer holds.
-WITHDRAWN = {
+GATES = {
     "gate.parquet": ("gate.passed", "gate.parquet", "choice.parquet", "report.html"),
     "pack_gate.parquet": ("pack_gate.passed", "pack_gate.parquet"),
 }
@@ -28,14 +28,16 @@ def withdraw(results: Results, job: Job, config: str) -> None:
 
     `config` is the hash of the run's config. A gate that was judged on another one goes too.
     """
-    for gate, files in WITHDRAWN.items():
+    for gate, files in GATES.items():
         proof = results.proof(gate) if (results.root / gate).exists() else None
         is_outdated = proof and (
             job.result in dict(proof.plan) or digest(proof.job.params.get("study")) != config
         )
         for name in files if is_outdated or job.result == gate else ():
             (results.root / name).unlink(missing_ok=True)
-    if job.result in WITHDRAWN:  # or another job would take its new table for the outdated one
+        if not proof:
+            (results.root / gate).with_suffix(".passed").unlink(missing_ok=True)
+    if job.result in GATES:  # or another job would take its new table for the outdated one
         results.proof_path(job.result).unlink(missing_ok=True)
 
 

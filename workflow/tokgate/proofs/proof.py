@@ -48,7 +48,9 @@ class Job(Model):
     @property
     def fingerprint(self) -> str:
         """A hash of what the config and the rules ask of the job."""
-        return digest([self.step, self.wildcards, given(self.params), given(self.inputs)])
+        return digest(
+            [self.step, self.wildcards, without_absent(self.params), without_absent(self.inputs)]
+        )
 
     def arguments(self, root: Path) -> dict[str, Any]:
         """Return what the step's functions may ask for, with paths that begin at `root`."""
@@ -78,7 +80,7 @@ class Proof(Model):
         return hashlib.sha256(canonical(shaping).encode()).hexdigest()
 
 
-def given(named: Mapping[str, Any]) -> dict[str, Any]:
+def without_absent(named: Mapping[str, Any]) -> dict[str, Any]:
     """Leave out the inputs or params that a job goes without, so that adding one reruns nothing."""
     return {name: one for name, one in named.items() if one is not False and one not in (None, [])}
 

@@ -31,7 +31,7 @@ def run_and_prove(plan: Plan, job: Job, config: str, is_forced: bool, threads: i
         job=job.model_copy(update={"hints": {}}),
         sources=before.describe(before.sources_of(job)),
         inputs={each.job.result: before.fingerprint(each, job) for each in needed},
-        plan=gates.checked_plan(before, plan, job) if job.result in gates.WITHDRAWN else [],
+        plan=gates.checked_plan(before, plan, job) if job.result in gates.GATES else [],
         former_key=earlier.former_key if earlier else None,
     )
     proof.key = proof.computed_key()

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tokgate.errors import abbreviated
-from tokgate.proofs.proof import Job, Proof, flat, given
+from tokgate.proofs.proof import Job, Proof, flat, without_absent
 from tokgate.proofs.results import Results
 from tokgate.steps import step_named
 from tokgate.steps.step import call
@@ -39,7 +39,7 @@ def _job_difference(path: Path, proof: Proof, new: Job) -> str | None:
     old = proof.job
     if old.step == new.step and old.version != new.version:
         return f"{path} was built by another version of tokgate"
-    if keys := differences(given(old.params), given(new.params)):
+    if keys := differences(without_absent(old.params), without_absent(new.params)):
         keys = [key.removeprefix("study.") for key in keys]
         return f"the settings of {path} have changed: {abbreviated(keys)}"
     if old.component_versions != new.component_versions:
@@ -48,7 +48,10 @@ def _job_difference(path: Path, proof: Proof, new: Job) -> str | None:
         if old.libraries.get(name) != version:
             return f"the version of {name} changed from {old.libraries.get(name)} to {version}"
     has_outputs = proof.files.keys() >= set(flat(new.outputs))
-    if (old.step, given(old.inputs)) != (new.step, given(new.inputs)) or not has_outputs:
+    if (old.step, without_absent(old.inputs)) != (
+        new.step,
+        without_absent(new.inputs),
+    ) or not has_outputs:
         return f"the config now gives {path} different inputs or outputs"
     return None
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tokgate.analysis.gate import Verdict
 from tokgate.errors import EXPECTED, abbreviated, describe
-from tokgate.proofs.gates import WITHDRAWN, leftovers, outdated_jobs
+from tokgate.proofs.gates import GATES, leftovers, outdated_jobs
 from tokgate.proofs.origin import RECORD, Origin
 from tokgate.proofs.results import Results
 from tokgate.proofs.staleness import differences, unproven
@@ -51,7 +51,7 @@ def outdated(gate: Path, deep: bool = False) -> list[str]:
 
 
 def _has_records(gate: Path) -> bool:
-    records = [gate.with_name("proofs"), gate.parent / RECORD] if gate.name in WITHDRAWN else []
+    records = [gate.with_name("proofs"), gate.parent / RECORD] if gate.name in GATES else []
     return any(map(Path.exists, records))
 
 

@@ -13,9 +13,7 @@ from tokgate.steps.step import OptionalPath, Workspace, step
 from tokgate.storage.tables import read_table, write_table
 from tokgate.text.files import by_language
 from tokgate.text.listing import Listings
-from tokgate.text.parallel import (
-    load_parallel,
-)
+from tokgate.text.parallel import load_parallel
 
 
 @step(version=1)

@@ -21,7 +21,7 @@ def hashed_text(
 ) -> dict[str, Path]:
     """Find the files that a step hashes, in these languages or in all. A record covers the rest."""
     found = (listing for listing in map(listings, text) if not listing.needs_record)
-    files = [file for listing in found for file in listing.on_disk_or_none()]
+    files = [file for listing in found for file in listing.on_disk_if_any()]
     return {f.path: Path(f.path) for f in files if languages is None or f.language in languages}
 
 

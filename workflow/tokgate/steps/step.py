@@ -12,7 +12,7 @@ from pydantic import BeforeValidator, TypeAdapter
 
 from tokgate.text.listing import Listings
 
-# An input that a job may go without, in which case the rule gives it as an empty list.
+# An input that a job may go without, in which case the rule leaves it out, or gives [].
 OptionalPath = Annotated[Path | None, BeforeValidator(lambda value: value or None)]
 
 Function = Callable[..., list[Path] | None]
@@ -70,7 +70,8 @@ class Step:
 
     def require_arguments(self, needed: Collection[str], optional: Collection[str]) -> None:
         """Raise `TypeError` unless the function takes all the `needed` names, and gets its own."""
-        taken = [*_parameters(self.function)][1:]
+        taken = dict([*_parameters(self.function).items()][1:])
+        optional = [*optional, *(name for name in taken if taken[name].annotation is OptionalPath)]
         if unknown := [name for name in needed if name not in taken]:
             raise TypeError(f"the step {self.function.__name__} takes no `{unknown[0]}`")
         if missing := [name for name in taken if name not in needed and name not in optional]:
@@ -89,7 +90,7 @@ def step(**facts: Any) -> Callable[[Function], Step]:
 def call(function: Callable[..., Any], first: object, arguments: Mapping[str, Any]) -> Any:
     """Call a function of a step with the arguments that it names, converted to their types."""
     _, *named = _parameters(function).values()
-    typed = {p.name: _adapter(p.annotation).validate_python(arguments[p.name]) for p in named}
+    typed = {p.name: _adapter(p.annotation).validate_python(arguments.get(p.name)) for p in named}
     return function(first, **typed)
 
 

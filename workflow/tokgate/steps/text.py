@@ -12,14 +12,8 @@ from tokgate.storage.serialization import readable_json
 from tokgate.storage.tables import read_table, write_table
 from tokgate.text.documents import read_domain
 from tokgate.text.files import local_file
-from tokgate.text.listing import FileUrlListing, Listings
-from tokgate.text.parallel import (
-    align,
-    decontaminated,
-    mismatches,
-    read_articles,
-    read_sides,
-)
+from tokgate.text.listing import Listings, UrlListing
+from tokgate.text.parallel import align, decontaminated, mismatches, read_articles, read_sides
 from tokgate.text.sampling import LANGUAGES_FETCHED_AT_ONCE
 
 
@@ -32,12 +26,12 @@ def demo(work: Workspace, credits: Path) -> None:
 
 
 def _watched_files(listings: Listings, location: Source) -> dict[str, Path]:
-    return {f"file://{f.path}": Path(f.path) for f in listings(location).on_disk_or_none()}
+    return {f"file://{f.path}": Path(f.path) for f in listings(location).on_disk_if_any()}
 
 
 def _listing_fault(listings: Listings, location: Source) -> str | None:
     """Compare a `file://` listing with the disk. Its paths are absolute, so a move outdates it."""
-    if not (listing := listings(location)).on_disk_or_none():
+    if not (listing := listings(location)).on_disk_if_any():
         return None
     both = listing.recorded_files(), listing.current_files()
     old, new = ({(Path(file.path), file.version) for file in files} for files in both)
@@ -48,7 +42,7 @@ def _listing_fault(listings: Listings, location: Source) -> str | None:
 def list_remote(work: Workspace, location: Source, listing: Path) -> None:
     """Write a URL's listing. A remote one that has no proof is kept, as it pins a revision."""
     source = work.listings(location)
-    assert isinstance(source, FileUrlListing)
+    assert isinstance(source, UrlListing)
     if work.has_no_proof and not source.is_on_disk:
         with suppress(FileNotFoundError, ValueError, TypeError):
             if source.read_record().get("path") == location.path:

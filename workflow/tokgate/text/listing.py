@@ -42,7 +42,7 @@ class Listing:
         """The files that are on the disk now. It is an error if a path there matches none."""
         return local_files(self.source) if self.is_on_disk else []
 
-    def on_disk_or_none(self) -> list[TextFile]:
+    def on_disk_if_any(self) -> list[TextFile]:
         """Return the files on the disk, for a caller that leaves errors to the jobs."""
         with suppress(TokgateError):
             return self.on_disk
@@ -69,15 +69,15 @@ class Listing:
 
     def languages(self, split: str, may_fetch: bool) -> set[str] | None:
         """Return the languages that have text, or None if only the network could tell."""
-        return {file.language for file in self.on_disk_or_none() if file.size}
+        return {file.language for file in self.on_disk_if_any() if file.size}
 
     def read_record(self) -> dict[str, Any]:
         """Return the contents of the record."""
         return dict(json.loads((self._root / self.record).read_bytes()))
 
 
-class FileUrlListing(Listing):
-    """The files at a `file://` URL. They may be too large to hash, so their dates are compared."""
+class UrlListing(Listing):
+    """The files at a URL. This class serves `file://`, whose files are compared by date and size."""
 
     needs_record = True
 
@@ -105,7 +105,7 @@ class FileUrlListing(Listing):
         return check_reading_options(self.source, files)
 
 
-class RemoteListing(FileUrlListing):
+class RemoteListing(UrlListing):
     """The files at any other URL. They are listed once, and the record pins them."""
 
     is_on_disk = False
@@ -164,7 +164,7 @@ class Listings:
 
     def __call__(self, source: Source) -> Listing:
         if (key := source.model_dump_json()) not in self._known:
-            by_url = FileUrlListing if source.disk_path else RemoteListing
+            by_url = UrlListing if source.disk_path else RemoteListing
             kind = DemoListing if source.builtin else by_url if source.is_url else Listing
             self._known[key] = kind(source, self._root)
         return self._known[key]
