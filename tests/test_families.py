@@ -160,7 +160,10 @@ def test_a_study_of_families(tmp_path, text):
     assert "is out of date" in tokgate(tmp_path, "tables", status=1).stdout
     new = ["fair@500.r3", "fair@700.r3", "fair@600", "fair@600.r2", "fair@600.r3"]
     jobs = {job for job in planned(tmp_path) if "/" in job}
-    assert jobs == {"corpus/mix.r3", *(f"{rule}/{n}" for rule in ("train", "measure") for n in new)}
+    assert jobs == {
+        "corpus/mix.r3",
+        *(f"{rule}/{n}" for rule in ("train", "measure_tokenizer") for n in new),
+    }
 
 
 def test_add_makes_a_family_of_fair_extensions(tmp_path, text):

@@ -275,6 +275,7 @@ def test_a_storage_provider_is_refused_by_the_flags_name(project):
     ],
 )
 def test_a_misspelt_input_or_param_is_an_error(project, right, wrong, message):
+    write_config(project, study(datasets__sample__decontaminate=True))
     shutil.copy(ROOT / "Snakefile", project)
     copied = shutil.copytree(ROOT / "rules", project / "rules").iterdir()
     [rules] = [path for path in copied if right in path.read_text()]

@@ -77,7 +77,7 @@ class Listing:
 
 
 class UrlListing(Listing):
-    """The files at a URL. This class serves `file://`, whose files are compared by date and size."""
+    """The files at a URL. This class serves `file://`, whose files' dates and sizes count."""
 
     needs_record = True
 
