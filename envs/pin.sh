@@ -9,7 +9,7 @@ pin() {
 }
 pin envs/requirements.txt --extra demo "$@"
 pin envs/requirements-dev.txt --extra demo --extra http --extra piece --extra slurm \
-    --extra generic --extra gguf --group dev --constraints envs/requirements.txt "$@"
+    --extra generic --extra gguf --extra s3 --group dev --constraints envs/requirements.txt "$@"
 pin envs/requirements-peers.txt --extra piece --extra gguf --group peers "$@"
 uv pip compile --quiet --python-version 3.11 --no-header --no-annotate \
     --group bench --output-file envs/requirements-bench.txt "$@"
