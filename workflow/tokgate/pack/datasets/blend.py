@@ -6,6 +6,7 @@ from pathlib import Path
 from tokgate.errors import TokgateError, abbreviated
 from tokgate.pack.formats.manifest import VALIDATION, read_manifest
 from tokgate.pack.formats.megatron import Blend, Entry, blend_warnings, write_blend_files
+from tokgate.pack.formats.snapshot import BLEND_SNAPSHOT, Snapshot
 from tokgate.runtime.progress import log
 from tokgate.storage.tables import Row, labels_of
 
@@ -51,6 +52,8 @@ def write_blend(
             log.warning(f"{folder}: the blend repeats the text of {language} {epochs:,.1f} times")
         row = labels_of(language) | {"weight": share, "tokens_available": available[language]}
         rows.append(row | {"tokens_drawn": drawn, "epochs": epochs})
+    epochs_of = {language: row["epochs"] for language, row in zip(shares, rows, strict=True)}
+    Snapshot(manifests=[*manifests.items()], epochs=epochs_of).write(folder / BLEND_SNAPSHOT)
     return rows
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from tokgate.pack.formats.manifest import read_manifest
 from tokgate.pack.formats.shard_files import document_lengths
-from tokgate.pack.reading.shards import Shards
+from tokgate.pack.reading.shards import Shards, read_shards
 from tokgate.storage.tables import Row
 from tokgate.tokenizer.base import Tokenizer
 
@@ -23,7 +23,7 @@ def chat_summary(tokenizer: Tokenizer, folder: Path) -> Row:
         return {}
     lengths = np.concatenate([document_lengths(folder, manifest, s) for s in manifest.shards])
     median, high, longest = np.quantile(lengths, [0.5, 0.95, 1], method="inverted_cdf").tolist()
-    shards = Shards(folder)
+    shards = read_shards(folder)
     return {
         "trained_share": manifest.trained_share,
         "median_tokens": int(median),

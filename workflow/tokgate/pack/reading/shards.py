@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokgate.pack.formats.manifest import read_manifest
-from tokgate.pack.formats.shard_files import check_sizes, map_shard, read_tokens
+from tokgate.pack.formats.manifest import Manifest, read_manifest
+from tokgate.pack.formats.shard_files import map_shard, read_tokens
+from tokgate.pack.reading.opened import OpenSplit
 from tokgate.tokenizer.base import Encoded
 
 OPEN_SHARDS = 256  # each holds a file descriptor
@@ -23,18 +24,18 @@ class Shards:
     """The documents of a shard folder, as a memory-mapped sequence. `read_shards` returns one.
 
     `shards[i]` is a NumPy array of one document's token ids, including any BOS and EOS tokens. The
-    object can be pickled, for example to pass it to data loader workers.
+    object can be pickled, for example to pass it to data loader workers. It gives the documents
+    that were there when it was opened, or raises `TokgateError`.
     """
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._manifest = manifest = read_manifest(folder)
-        for shard in manifest.shards:
-            check_sizes(folder, manifest, shard)
+    def __init__(self, folder: Path, manifest: Manifest) -> None:
+        self._split = OpenSplit(folder, manifest)
         self._firsts = [0, *accumulate(shard.documents for shard in manifest.shards)]
-        self._mapped = lru_cache(OPEN_SHARDS)(
-            lambda number: map_shard(folder, manifest, manifest.shards[number])
-        )
+        self._mapped = lru_cache(OPEN_SHARDS)(self._map)
+
+    def _map(self, number: int) -> tuple[NDArray[Any], NDArray[np.int64]]:
+        with self._split.reading(number) as shard:
+            return map_shard(*shard)
 
     def __len__(self) -> int:
         return self._firsts[-1]
@@ -46,8 +47,8 @@ class Shards:
     def mask(self, index: int) -> NDArray[np.bool_]:
         """Return whether each token of a document is trained on. In text, every token is."""
         number, start, stop = self._locate(index)
-        shard = self._manifest.shards[number]
-        return read_tokens(self._folder, self._manifest, shard, start, stop)[1]
+        with self._split.reading(number) as shard:
+            return read_tokens(*shard, start, stop)[1]
 
     def _locate(self, index: int) -> tuple[int, int, int]:
         if not -len(self) <= index < len(self):
@@ -61,8 +62,8 @@ class Shards:
     def __iter__(self) -> Iterator[NDArray[np.integer[Any]]]:
         return map(self.__getitem__, range(len(self)))
 
-    def __reduce__(self) -> tuple[type["Shards"], tuple[Path]]:
-        return Shards, (self._folder,)
+    def __reduce__(self) -> tuple[type["Shards"], tuple[Path, Manifest]]:
+        return Shards, (self._split.folder, self._split.manifest)
 
 
 def blocks_of_documents(folders: Iterable[Path]) -> Iterator[Encoded]:
@@ -94,4 +95,4 @@ def read_shards(folder: str | os.PathLike[str]) -> Shards:
 
     To read the held-out documents, open its `val` subfolder.
     """
-    return Shards(Path(folder).absolute())
+    return Shards(Path(folder).absolute(), read_manifest(Path(folder)))

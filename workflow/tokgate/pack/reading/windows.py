@@ -14,15 +14,14 @@ from numpy.typing import NDArray
 
 from tokgate.errors import TokgateError
 from tokgate.numerics.seeding import Shuffle
-from tokgate.pack.formats.manifest import MANIFEST, Manifest, read_manifest
 from tokgate.pack.formats.shard_files import (
-    check_sizes,
     document_lengths,
     document_starts,
     read_tokens,
 )
+from tokgate.pack.formats.snapshot import Snapshot, read_snapshot
+from tokgate.pack.reading.opened import OpenSplit, take_snapshot
 from tokgate.runtime.progress import log
-from tokgate.storage.serialization import digest
 
 Window = dict[str, NDArray[np.int64]]
 
@@ -36,8 +35,8 @@ class _Text:
 
     left_out, kept_share = 0, 1.0
 
-    def __init__(self, folder: Path, manifest: Manifest, length: int) -> None:
-        self._folder, self._manifest, self._length = folder, manifest, length
+    def __init__(self, split: OpenSplit, length: int) -> None:
+        self._split, self._length, manifest = split, length, split.manifest
         self._firsts = [0, *accumulate(shard.tokens for shard in manifest.shards)]
 
     def __len__(self) -> int:
@@ -47,11 +46,11 @@ class _Text:
         at, ids, is_first = index * self._length, [], np.zeros(self._length, np.bool_)
         while (done := at - index * self._length) < self._length:
             number = bisect_right(self._firsts, at) - 1
-            place = self._folder, self._manifest, self._manifest.shards[number]
             start = at - self._firsts[number]
-            stop = min(start + self._length - done, place[2].tokens)
-            ids.append(read_tokens(*place, start, stop)[0])
-            is_first[document_starts(*place, start, stop) - start + done] = True
+            with self._split.reading(number) as place:
+                stop = min(start + self._length - done, place[2].tokens)
+                ids.append(read_tokens(*place, start, stop)[0])
+                is_first[document_starts(*place, start, stop) - start + done] = True
             at += stop - start
         joined = np.concatenate(ids, dtype=np.int64)
         return _window(joined, joined.copy(), is_first)
@@ -60,8 +59,8 @@ class _Text:
 class _Chat:
     """One language's conversations, packed whole into windows."""
 
-    def __init__(self, folder: Path, manifest: Manifest, length: int) -> None:
-        self._folder, self._manifest, self._length = folder, manifest, length
+    def __init__(self, split: OpenSplit, length: int) -> None:
+        self._split, self._length, manifest = split, length, split.manifest
         self._blocks: list[list[int]] = [[]]  # the numbers of each block's shards
         held = 0
         for number, shard in enumerate(manifest.shards):
@@ -81,7 +80,8 @@ class _Chat:
         """Return a row of (shard, start, length) for each conversation, and the windows' cuts."""
         rows = [np.empty((0, 3), np.int64)]
         for number in self._blocks[block]:
-            lengths = document_lengths(self._folder, self._manifest, self._manifest.shards[number])
+            with self._split.reading(number) as place:
+                lengths = document_lengths(*place)
             starts = np.cumsum(lengths) - lengths
             rows.append(np.column_stack([np.full(len(lengths), number), starts, lengths]))
         found = np.concatenate(rows)
@@ -99,8 +99,8 @@ class _Chat:
         ids, labels = np.zeros(self._length, np.int64), np.full(self._length, NO_LOSS)
         is_first, at = np.zeros(self._length + 1, np.bool_), 0
         for number, start, size in [*conversations[next_high:high], *conversations[low:next_low]]:
-            place = self._folder, self._manifest, self._manifest.shards[number]
-            ids[at : at + size], mask = read_tokens(*place, start, start + size)
+            with self._split.reading(number) as place:
+                ids[at : at + size], mask = read_tokens(*place, start, start + size)
             # A conversation's first token would be predicted from the conversation before it.
             labels[at + 1 : at + size] = np.where(mask, ids[at : at + size], NO_LOSS)[1:]
             at += size
@@ -135,28 +135,21 @@ class Windows(Sequence[Window]):
     `left_out` is the number of conversations that are longer than a window.
     """
 
-    def __init__(
-        self, folder: Path, length: int, seed: int, earlier_contents: object = None
-    ) -> None:
-        self._arguments = folder, length, seed
+    def __init__(self, folder: Path, length: int, seed: int, snapshot: Snapshot) -> None:
+        self._arguments, self._seed = (folder, length, seed, snapshot), seed
         self._languages: list[_Text | _Chat] = []
-        self._firsts, self._contents = [0], []
-        for place, epochs in _epochs(folder).items():
-            manifest = read_manifest(place)
-            for shard in manifest.shards:
-                check_sizes(place, manifest, shard)
-            windows = (_Chat if manifest.chat else _Text)(place, manifest, length)
+        self._firsts = [0]
+        for name, manifest in snapshot.manifests:
+            place, epochs = folder / name, snapshot.epochs.get(name)
+            windows = (_Chat if manifest.chat else _Text)(OpenSplit(place, manifest), length)
             if not len(windows):
                 cause = "every conversation is longer" if manifest.chat else "it has fewer tokens"
                 raise TokgateError(f"{place} has no window of {length:,} tokens: {cause}")
             passes = 1 if epochs is None else epochs / windows.kept_share  # to keep its weight
             self._languages.append(windows)
             self._firsts.append(self._firsts[-1] + max(round(passes * len(windows)), 1))
-            self._contents.append((epochs, digest([shard.hashes for shard in manifest.shards])))
         self.left_out = sum(windows.left_out for windows in self._languages)
         self._order = Shuffle([seed, "windows"], len(self))
-        if earlier_contents is not None and earlier_contents != self._contents:
-            raise TokgateError(f"{folder} has been packed again since its windows were opened")
 
     def __len__(self) -> int:
         return self._firsts[-1]
@@ -170,29 +163,18 @@ class Windows(Sequence[Window]):
         number = bisect_right(self._firsts, drawn) - 1
         windows = self._languages[number]
         epoch, place = divmod(drawn - self._firsts[number], len(windows))
-        return windows[Shuffle([self._arguments[2], number, epoch], len(windows))[place]]
+        return windows[Shuffle([self._seed, number, epoch], len(windows))[place]]
 
     def __reduce__(self) -> tuple[type["Windows"], tuple[Any, ...]]:
-        return Windows, (*self._arguments, self._contents)
+        return Windows, self._arguments
 
 
-def _epochs(folder: Path) -> dict[Path, float | None]:
-    """Return the folders of shards to read, each with its epochs if it is in a blend."""
-    if (folder / MANIFEST).is_file():
-        return {folder: None}
-    from tokgate.storage.tables import folder_of, read_table  # imported late: it loads pyarrow
-
-    for name in "blend.parquet", "packed.parquet":
-        if (folder / name).is_file():
-            rows = read_table(folder / name)
-            return {folder / folder_of(row): row.get("epochs") for row in rows}
-    raise TokgateError(
-        f"{folder} is neither a folder of shards, with a {MANIFEST}, nor a finished dataset's, "
-        "such as results/packed/DATASET/TOKENIZER"
-    )
-
-
-def read_windows(folder: str | os.PathLike[str], length: int, seed: int = 0) -> Windows:
+def read_windows(
+    folder: str | os.PathLike[str],
+    length: int,
+    seed: int = 0,
+    snapshot: str | os.PathLike[str] | None = None,
+) -> Windows:
     """Open shards as a sequence of training examples of `length` tokens each.
 
     `folder` is one language's shards, or a dataset's folder, whose blend is then followed. Each
@@ -201,10 +183,17 @@ def read_windows(folder: str | os.PathLike[str], length: int, seed: int = 0) -> 
 
     Text is cut into windows. Conversations are packed whole and padded, and one that is longer than
     a window is left out with a warning. The same index always gives the same window.
+
+    `snapshot` is a file that records the shards and the blend. It is written if it does not exist,
+    and followed if it does, so a run that resumes reads the same data after the dataset has grown.
     """
     if operator.index(length) < 2:
         raise TokgateError(f"length: a window needs at least 2 tokens, not {length}")
-    windows = Windows(Path(folder).absolute(), operator.index(length), operator.index(seed))
+    place, record = Path(folder).absolute(), Path(snapshot) if snapshot else None
+    contents = read_snapshot(record) if record and record.exists() else take_snapshot(place)
+    windows = Windows(place, operator.index(length), operator.index(seed), contents)
+    if record and not record.exists():
+        contents.write(record)
     if windows.left_out:
         log.warning(
             f"{folder}: {windows.left_out:,} conversations have more than {length:,} tokens, and "
