@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import posixpath
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -39,9 +40,9 @@ class Planner:
         self.host, self.root, self.results = host, host.origin.results, Results(host.origin.results)
         self.is_due: dict[str, bool] = {}  # by the results of the jobs planned so far
         self._study, self._others, self._plan = study, others, Plan(plan, self.root, is_new=True)
-        self._config = digest(study.model_dump(mode="json"))
+        self._facts = {"config": digest(study.model_dump(mode="json")), "stated": study.stated}
         self._preflight = Preflight(study, self.root, self.results.listings, others.is_generated)
-        self._checked: set[str | None] = set()  # the datasets, and None for the study
+        self._checked: set[str | None] = set()  # the datasets and packs, and None for the study
         self._divisions: dict[str, dict[str, list[Entry]]] = {}
         self._urls: dict[str, dict[str, str]] = {}
 
@@ -66,7 +67,7 @@ class Planner:
             for path in (path for path in outputs if is_due and path.exists()):
                 if path.stat().st_mtime >= STAMP.stat().st_mtime:
                     os.utime(path, (STAMP.stat().st_mtime - 2,) * 2)
-        self._plan.add(job, self._config, reason, is_forced)
+        self._plan.add(job, reason=reason, is_forced=is_forced, **self._facts)
         self.results.hashes.save(at_most_every=SECONDS_BETWEEN_SAVES)
         self.is_due[job.result] = is_due
         return is_due
@@ -112,6 +113,10 @@ class Planner:
         if (dataset := job.wildcards.get("dataset")) and dataset not in self._checked:
             self._checked.add(dataset)
             self._preflight.check_dataset(dataset)
+        if job.step == "part" and (pack := posixpath.dirname(job.result)) not in self._checked:
+            self._checked.add(pack)
+            names = job.wildcards["dataset"], job.wildcards["tokenizer"]
+            self._preflight.check_packing(*names, may_fetch=self.host.runs_jobs)
 
     def _require_torch(self) -> None:
         if any(trial.model == "decoder" for trial in self._study.trials.values()):

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
+from tokgate.errors import EXPECTED, describe
 from tokgate.runtime.progress import log
 from tokgate.settings.source import Reading, Source
 from tokgate.steps.sources import hashed_text, text_files
@@ -30,20 +31,20 @@ def _watched_files(listings: Listings, location: Source) -> dict[str, Path]:
 
 
 def _listing_fault(listings: Listings, location: Source) -> str | None:
-    """Compare a `file://` listing with the disk. Its paths are absolute, so a move outdates it."""
-    if not (listing := listings(location)).on_disk_if_any():
-        return None
-    both = listing.recorded_files(), listing.current_files()
-    old, new = ({(Path(file.path), file.version) for file in files} for files in both)
-    return None if old == new else f"the listing of {location.path} has other files than the disk"
+    listing = listings(location)
+    assert isinstance(listing, UrlListing)
+    try:
+        return f"the files at {location.path} have changed" if listing.is_outdated() else None
+    except EXPECTED as error:
+        return f"{location.path} could not be listed: {describe(error)}"
 
 
 @step(version=1, sources=_watched_files, extra_staleness_check=_listing_fault)
 def list_remote(work: Workspace, location: Source, listing: Path) -> None:
-    """Write a URL's listing. A remote one that has no proof is kept, as it pins a revision."""
+    """Write a URL's listing. One that pins a revision is kept even if it has no proof."""
     source = work.listings(location)
     assert isinstance(source, UrlListing)
-    if work.has_no_proof and not source.is_on_disk:
+    if work.has_no_proof and source.is_pinned:
         with suppress(FileNotFoundError, ValueError, TypeError):
             if source.read_record().get("path") == location.path:
                 return

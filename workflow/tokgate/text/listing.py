@@ -5,6 +5,7 @@ file under `results/` that says what it held when the workflow last looked.
 """
 
 import json
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -28,6 +29,7 @@ class Listing:
 
     needs_record = False  # whether a job can find the files only once the record is written
     is_on_disk = True  # whether the files can be found before any job has run
+    is_pinned = False  # whether its first record stands, whatever happens to the files
 
     def __init__(self, source: Source, root: Path) -> None:
         self.source, self._root = source, root
@@ -100,13 +102,19 @@ class UrlListing(Listing):
     def current_files(self) -> list[TextFile]:
         return self._files_in(self.new_record())
 
+    def is_outdated(self) -> bool:
+        """Return whether the record has other files. Its paths are absolute, so a move counts."""
+        both = (self.recorded_files(), self.current_files()) if self.on_disk_if_any() else ([], [])
+        old, new = ({(Path(file.path), file.version) for file in files} for files in both)
+        return old != new
+
     def _files_in(self, record: Mapping[str, Any]) -> list[TextFile]:
         files = [TextFile(reading=self.source, watched=True, **each) for each in record["files"]]
         return check_reading_options(self.source, files)
 
 
 class RemoteListing(UrlListing):
-    """The files at any other URL. They are listed once, and the record pins them."""
+    """The files in an object store, which are listed again whenever they are checked."""
 
     is_on_disk = False
 
@@ -115,12 +123,15 @@ class RemoteListing(UrlListing):
 
         return list_remote(self.source)
 
+    def is_outdated(self) -> bool:
+        return not self.is_pinned and self.recorded_files() != self.current_files()
+
     def files_to_divide(self) -> list[TextFile]:
         # A new commit on the Hugging Face Hub must not repack the files that it left alone.
         return [replace(file, path=without_revision(file.path)) for file in self.recorded_files()]
 
     def languages(self, split: str, may_fetch: bool) -> set[str] | None:
-        is_listed = (self._root / self.record).exists()
+        is_listed = self.is_pinned and (self._root / self.record).exists()
         if not (is_listed or may_fetch):
             return None
         try:
@@ -130,6 +141,12 @@ class RemoteListing(UrlListing):
         except (ValueError, KeyError, TypeError):  # the record is damaged, and about to be rebuilt
             return None
         return {file.language for file in files if file.size}
+
+
+class PinnedListing(RemoteListing):
+    """The files of a repository on the Hugging Face Hub or of a web server, listed only once."""
+
+    is_pinned = True
 
 
 class DemoListing(Listing):
@@ -164,7 +181,9 @@ class Listings:
 
     def __call__(self, source: Source) -> Listing:
         if (key := source.model_dump_json()) not in self._known:
-            by_url = UrlListing if source.disk_path else RemoteListing
+            is_pinned = re.match("https?://|hf://(?!buckets/)", source.path or "")
+            remote = PinnedListing if is_pinned else RemoteListing
+            by_url = UrlListing if source.disk_path else remote
             kind = DemoListing if source.builtin else by_url if source.is_url else Listing
             self._known[key] = kind(source, self._root)
         return self._known[key]

@@ -29,6 +29,7 @@ def list_remote(source: Source) -> dict[str, Any]:
 
     def listing() -> dict[str, Any]:
         system, pattern = fsspec.url_to_fs(url)
+        system.invalidate_cache()
         revision = None
         if url.startswith("hf://") and not url.startswith("hf://buckets/"):
             pattern, revision = _pinned(system, pattern)
@@ -74,7 +75,8 @@ def _version(entry: dict[str, Any], revision: str | None) -> str:
     """Return a value that changes with a file's contents, and if possible with nothing else."""
     if revision:  # some mirrors of the Hugging Face Hub give zeros for every file's Git hash
         return str(entry["blob_id"]) if (entry.get("blob_id") or "").strip("0") else revision
-    return str(next((entry[k] for k in ("ETag", "etag", "md5Hash", "mtime") if k in entry), ""))
+    keys = "ETag", "etag", "md5Hash", "xet_hash", "mtime", "created"
+    return str(next((entry[key] for key in keys if key in entry), ""))
 
 
 class RemoteFile(io.RawIOBase):
