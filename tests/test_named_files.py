@@ -7,7 +7,7 @@ import pytest
 
 from projects import edited, new_project, planned, snakemake, tiny_config, write_config
 from sampletext import read_lines, write_lines
-from tokgate.flavors.extend import protected_files
+from tokgate.train.external import matching_files
 
 pytestmark = pytest.mark.slow
 
@@ -38,7 +38,7 @@ def test_a_protected_folder_includes_linked_ones_and_no_hidden_files(tmp_path):
     for name in "keep/a.txt", "keep/.b.txt", "keep/.git/c", "other/d.txt":
         write_lines(tmp_path / name, ["text"])
     (tmp_path / "keep/more").symlink_to("../other")
-    found = protected_files(str(tmp_path / "keep"))
+    found = matching_files(str(tmp_path / "keep"))
     assert found == [tmp_path / "keep/a.txt", tmp_path / "keep/more/d.txt"]
 
 

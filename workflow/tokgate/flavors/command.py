@@ -1,17 +1,27 @@
 """The `command` flavor, which runs your own trainer."""
 
+import os
 import tempfile
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from tokgate.errors import TokgateError
-from tokgate.flavors.flavor import Files, Requirements, Trained, TrainingInputs
+from tokgate.flavors.flavor import (
+    Context,
+    Files,
+    LanguagesIn,
+    Requirements,
+    Trained,
+    TrainingInputs,
+)
 from tokgate.flavors.imported import Import
 from tokgate.runtime.costs import ResourceModel
+from tokgate.settings.fields import listed, omit_if_default
+from tokgate.text.files import file_version
 from tokgate.tokenizer.loading import open_stored, read_folder
-from tokgate.train.external import run_program, trainer_files
+from tokgate.train.external import matching_files, run_program, trainer_files
 
 PLACEHOLDERS = ("{inputs}", "{output}", "{vocab_size}")
 
@@ -27,6 +37,11 @@ class Command(Trained):
 
     flavor: Literal["command"]
     command: Annotated[list[str], Field(min_length=1)]
+    watch: Annotated[
+        list[str],
+        BeforeValidator(listed, json_schema_input_type=str | list[str]),
+        omit_if_default([]),
+    ] = []
 
     @model_validator(mode="after")
     def _valid_command(self) -> Self:
@@ -57,7 +72,23 @@ class Command(Trained):
         return None
 
     def named_files(self) -> dict[str, Path]:
-        return trainer_files(self.command)
+        watched = (path for pattern in self.watch for path in matching_files(pattern))
+        return trainer_files(self.command) | {str(path): path for path in watched}
+
+    def files_in_flags(self) -> dict[str, Path]:
+        values = (word.partition("=")[2] for word in self.command)
+        return {value: Path(value) for value in values if os.path.isfile(value)}  # noqa: PTH113
+
+    def unwatched(self) -> str:
+        return "any module or file that its command uses, but that neither it nor `watch` names"
+
+    def check_files(self, context: Context, languages_in: LanguagesIn, folder: Path | None) -> None:
+        for pattern in self.watch:
+            if not matching_files(pattern):
+                raise TokgateError(f"{context.key}.watch: no local file matches {pattern}")
+
+    def _flagged_versions(self) -> set[tuple[str, str]]:
+        return {(name, file_version(path.stat())) for name, path in self.files_in_flags().items()}
 
     def train(self, inputs: TrainingInputs, threads: int) -> Files:
         with tempfile.TemporaryDirectory() as output:
@@ -65,7 +96,9 @@ class Command(Trained):
             values["{vocab_size}"] = [str(self.size())]
             words = [value for word in self.command for value in values.get(word, [word])]
             name = f"the command of {inputs.name}"
+            before = self._flagged_versions()
             last_output = run_program(words, name)
+            written = sorted(file for file, _ in self._flagged_versions() - before)
             try:
                 tokenizer = open_stored(read_folder(Path(output), "its {output} folder"))
             except TokgateError as error:
@@ -78,5 +111,6 @@ class Command(Trained):
                 f"including special tokens{last_output}"
             )
         trainer = {"name": " ".join(self.command), "version": "unknown"}
-        metadata = tokenizer.import_metadata_files(trainer=trainer, **self.record())
+        facts = {"written_files": written} if written else {}
+        metadata = tokenizer.import_metadata_files(trainer=trainer, **self.record(), **facts)
         return {**tokenizer.stored.files, **metadata}

@@ -1,6 +1,5 @@
 """The `extend` flavor, which adds tokens to another tokenizer of the study."""
 
-import glob
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,8 +14,9 @@ from tokgate.runtime.costs import ResourceModel
 from tokgate.settings.extension import Extension
 from tokgate.settings.fields import Name, NameSet, listed, omit_if_default, require_known
 from tokgate.settings.source import Reading
-from tokgate.text.files import TextFile, local_file, local_paths, require_found
+from tokgate.text.files import TextFile, local_file, require_found
 from tokgate.train.extension.new_text import NewText
+from tokgate.train.external import matching_files
 
 
 class Extend(Extension, Flavor):
@@ -79,7 +79,7 @@ class Extend(Extension, Flavor):
 
     def check_files(self, context: Context, languages_in: LanguagesIn, folder: Path | None) -> None:
         for pattern in self.protect or []:
-            if not protected_files(pattern):
+            if not matching_files(pattern):
                 raise TokgateError(f"{context.key}.protect: no local file matches {pattern}")
         if self.parity and self.languages:
             require_found(
@@ -111,7 +111,7 @@ class Extend(Extension, Flavor):
             )
 
     def _protected_paths(self) -> list[Path]:
-        return [path for pattern in self.protect or [] for path in protected_files(pattern)]
+        return [path for pattern in self.protect or [] for path in matching_files(pattern)]
 
     def _protected(
         self, inputs: TrainingInputs, added: list[str], scratch: Path
@@ -130,13 +130,3 @@ class Extend(Extension, Flavor):
             (scratch / "dev.txt").write_bytes("".join(inputs.dev[inputs.anchor]).encode())
             files.append(local_file(scratch / "dev.txt", Reading()))
         return files
-
-
-def protected_files(pattern: str) -> list[Path]:
-    """Return the files that match a `protect` entry. A folder stands for all the files under it."""
-    folder = Path(pattern).expanduser()
-    if not folder.is_dir():
-        return [*map(Path, local_paths(pattern))]
-    # Unlike Path.rglob, this follows links to folders and skips hidden files.
-    inside = glob.glob("**/*", root_dir=folder, recursive=True)  # noqa: PTH207
-    return sorted(folder / name for name in inside if (folder / name).is_file())

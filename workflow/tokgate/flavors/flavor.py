@@ -171,6 +171,18 @@ class Flavor(Model):
         """Return the existing local files that the settings refer to, keyed by path as named."""
         return {}
 
+    def files_in_flags(self) -> dict[str, Path]:
+        """Return the files that are inputs, unless meta.json's `written_files` has them."""
+        return {}
+
+    def is_reference(self) -> bool:
+        """Return whether this is somebody else's tokenizer, and not one that a study has frozen."""
+        return False
+
+    def unwatched(self) -> str | None:
+        """Say what the tokenizer depends on that could change without tokgate noticing."""
+        return None
+
     def resolve(self, context: Context) -> None:
         """Fill in inherited defaults, and raise `ValueError` if the settings do not fit."""
 

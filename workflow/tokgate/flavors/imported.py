@@ -14,6 +14,7 @@ from tokgate.flavors.flavor import (
     check_origin,
 )
 from tokgate.runtime.costs import ResourceModel
+from tokgate.storage.outputs import FROZEN
 from tokgate.tokenizer.loading import files_read, load
 from tokgate.tokenizer.stored import RECORD_FILES
 
@@ -39,6 +40,12 @@ class Import(Flavor):
 
     def named_files(self) -> dict[str, Path]:
         return {str(path): path for path in files_read(self.path)}
+
+    def is_reference(self) -> bool:
+        return not (Path(self.path).expanduser() / FROZEN).exists()
+
+    def unwatched(self) -> str | None:
+        return f"new commits of {self.path}" if self.path.startswith("hf://") else None
 
     def check_files(self, context: Context, languages_in: LanguagesIn, folder: Path | None) -> None:
         check_origin(f"{context.key}.path", self.path, folder)

@@ -1,5 +1,6 @@
 """Running external trainers: any `command`, or a parity-aware BPE `trainer` that writes merges."""
 
+import glob
 import io
 import os
 import re
@@ -9,13 +10,14 @@ import sys
 import tempfile
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT
 
 from tokgate.errors import TokgateError
 from tokgate.settings.source import Reading
 from tokgate.text.documents import all_training_blocks
-from tokgate.text.files import TextFile, local_file
+from tokgate.text.files import TextFile, local_file, local_paths
 from tokgate.text.records import read_records
 from tokgate.tokenizer.formats.byte_level import ALIASES, unalias
 
@@ -28,15 +30,28 @@ _INTERPRETER = re.compile(r"python[\d.]*|(ba|da|z)?sh|env|perl|ruby|node|java|Rs
 def trainer_files(command: list[str]) -> dict[str, Path]:
     """Return the files that a trainer's command names, keyed by the word that names each.
 
-    They are the program, which may be on PATH, and every argument that is a file. An interpreter
-    such as `python` is left out.
+    They are the program, which may be on PATH, every argument that is a file, and a module of
+    the working directory after `-m`. An interpreter such as `python` is left out.
     """
     # Unlike Path.is_file, this does not raise on a word that is too long for a path.
     found = {word: Path(word) for word in command[1:] if os.path.isfile(word)}  # noqa: PTH113
+    modules = (f"{name.replace('.', '/')}.py" for flag, name in pairwise(command) if flag == "-m")
+    found |= {name: Path(name) for name in modules if os.path.isfile(name)}  # noqa: PTH113
     if command and not _INTERPRETER.fullmatch(Path(command[0]).name):
         program = shutil.which(command[0])
         found |= {command[0]: Path(program)} if program else {}
     return found
+
+
+def matching_files(pattern: str) -> list[Path]:
+    """Return the files that match a pattern. A folder stands for all the files under it."""
+    folder = Path(pattern).expanduser()
+    if not folder.is_dir():
+        return [*map(Path, local_paths(pattern))]
+    # Unlike Path.rglob, this follows links to folders and skips hidden files.
+    inside = glob.glob("**/*", root_dir=folder, recursive=True)  # noqa: PTH207
+    paths = (folder / name for name in inside if "__pycache__" not in name)
+    return sorted(filter(Path.is_file, paths))
 
 
 def run_program(command: Sequence[str], name: str) -> str:
