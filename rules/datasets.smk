@@ -101,6 +101,7 @@ rule part:
         seed=study.seed,
         files=flow.files_of_part,
         urls=flow.urls_of_part,
+        tokenizer_name=name_for_nanotron,
     log:
         "results/logs/part/{dataset}/{tokenizer}/{part}.log",
     benchmark:
@@ -126,6 +127,7 @@ rule gather:
         rare=update(RARE_PIECES),
     params:
         packing=lambda w: datasets[w.dataset].packing,
+        is_blend=lambda w: datasets[w.dataset].is_blend,
     log:
         "results/logs/gather/{dataset}/{tokenizer}.log",
     localrule: True

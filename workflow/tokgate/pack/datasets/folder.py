@@ -28,13 +28,14 @@ def add_shard(prefix: Path, shard: Shard, folder: Path, place: Path) -> bool:
     (folder / place).mkdir(parents=True, exist_ok=True)
     for name, sha256 in shard.hashes.items():
         target = folder / place / name
-        if target.exists():
-            if file_sha256(target) == sha256:
-                continue
-            _remove_blend_and_export(folder)
+        if target.exists() and file_sha256(target) == sha256:
+            continue
+        if target.exists() or not shard.is_named_by_content:  # a reader may know that name
             language = place.parent if place.name == VALIDATION else place
             for split in language, place:
                 (folder / split / MANIFEST).unlink(missing_ok=True)
+        if target.exists():
+            _remove_blend_and_export(folder)
             forget_indices(target)
             replaced = True
         # Another part may be moving the same shard, and the cache may be on another file system.

@@ -7,7 +7,7 @@ shard.
 
 import shutil
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -22,7 +22,6 @@ from tokgate.pack.checking.roundtrip import RunningCheck, roundtrip
 from tokgate.pack.datasets.folder import add_shard, switch_manifests
 from tokgate.pack.formats.manifest import (
     MANIFEST,
-    NEWEST_VERSION,
     Manifest,
     content_name,
     read_manifest,
@@ -88,13 +87,14 @@ class Part:
     named_by_content: bool = False
     blocklist: Blocklist | None = None
     threads: int = 1
+    tokenizer_name: str | None = None  # for nanotron
 
-    def pack(self, folder: Path, work: Path) -> Receipt:
+    def pack(self, folder: Path, work: Path, approve: Callable[[Receipt], None]) -> Receipt:
         """Pack and verify the documents, and move the shards into the dataset's `folder`.
 
         The shards are built in `work`, where an interrupted call resumes. The name of `work` must
         change whenever the shards would. Other folders beside it are from earlier settings, and are
-        removed.
+        removed. `approve` sees the receipt before anything is moved, and may raise an error.
         """
         if not work.exists():
             shutil.rmtree(work.parent, ignore_errors=True)
@@ -104,13 +104,14 @@ class Part:
             if not (work / name / MANIFEST).exists():
                 check = RunningCheck(self.tokenizer)
                 arguments = self.settings, self.seed, work / name, self.threads, self.number
-                writer.pack(self.tokenizer, documents, name, *arguments, check)
+                writer.pack(self.tokenizer, documents, name, *arguments, check, self.tokenizer_name)
                 checked[name] = check.result(work / name)
         try:
             receipt = self._verify(work, kept, checked)
         except TokgateError:
             shutil.rmtree(work)
             raise
+        approve(receipt)
         if self.blocklist:
             for name, (train, *_) in receipt.manifests.items():
                 train.dropped = kept[name].dropped
@@ -145,8 +146,7 @@ class Part:
     def _publish(self, manifest: Manifest, built_in: Path, folder: Path, place: Path) -> None:
         """Move one split's shards into place, and give its manifest their final names."""
         if self.named_by_content or self.blocklist:
-            manifest.holdout_by = "text" if manifest.holds_out_by_text else "position"
-            manifest.format_version = NEWEST_VERSION
+            manifest.use_newest_format()
         replaced = False
         for shard in manifest.shards:
             prefix = built_in / shard.name
@@ -155,12 +155,6 @@ class Part:
             replaced |= add_shard(prefix, shard, folder, place)
         if replaced and manifest.format == "megatron" and not self.named_by_content:
             warn_of_cached_indices(folder)
-        if replaced and manifest.split == "val" and not manifest.holds_out_by_text:
-            log.warning(
-                f"{folder / place}: the holdout has been drawn again by position, so it may now "
-                "have documents that a model was trained on; `part_bytes` keeps each document in "
-                "its split when the text changes"
-            )
 
 
 def gather(
@@ -185,6 +179,7 @@ def gather(
                 "`decontaminate` drops all of it" if train.dropped else "its files contain no text"
             )
             raise TokgateError(f"language {name!r} is empty: {cause}")
+        writer.require_training_text(train, name)
         uses = Counter(shard.name for shard in train.shards)
         if len(uses) < len(train.shards):
             log.warning(

@@ -65,6 +65,11 @@ class Shard(Model):
         return int(self.name.rpartition("_")[2])
 
     @property
+    def is_named_by_content(self) -> bool:
+        """Whether a shard of this name always has the same contents."""
+        return self.name.count("_") == 2
+
+    @property
     def hashes(self) -> dict[str, str]:
         """The SHA-256 of each of the shard's files, by file name."""
         hashes = self.sha256, self.index_sha256, self.mask_sha256, self.metadata_sha256
@@ -124,6 +129,11 @@ class Manifest(Model):
     def file_names(self) -> list[str]:
         """The names of the split's files: the manifest itself, and the files of every shard."""
         return [MANIFEST, *(name for shard in self.shards for name in shard.hashes)]
+
+    def use_newest_format(self) -> None:
+        """Move to the newest format, which says how the holdout is chosen."""
+        by_text = self.holdout or self.holds_out_by_text  # without a holdout, the key is idle
+        self.holdout_by, self.format_version = "text" if by_text else "position", NEWEST_VERSION
 
     def add(self, later: "Manifest") -> None:
         """Append the shards of a later part, and add its totals to this manifest's."""

@@ -16,6 +16,12 @@ DATA_PATH, VALID_DATA_PATH = "data_path.txt", "valid_data_path.txt"
 DATA_ARGS, FLAGS = "data_args.json", "megatron_args.txt"
 BLEND_FILES = (FLAGS, DATA_ARGS, DATA_PATH, VALID_DATA_PATH)
 
+OBJECT_STORE_FLAGS = (
+    "--no-mmap-bin-files",
+    "--object-storage-cache-path megatron-cache/shard-indices",
+    "--data-cache-path megatron-cache/sample-indices",  # by default it would write beside a shard
+)
+
 MAX_PREFIXES = 32766  # Megatron indexes the shards of a blend with an int16
 FILES_PER_SHARD = 6  # the ids, the index and the cached sample indices, all memory-mapped
 USUAL_OPEN_FILES = 1024
@@ -40,6 +46,8 @@ def write_blend_files(
 ) -> None:
     """Write the blends, and the flags that pass them to Megatron, which sees `folder` as `root`."""
     files = {DATA_PATH: _lines(train)}
+    is_remote = "://" in root
+    root = str(folder) if is_remote else root  # only the shards can be read from an object store
     if valid:
         files[VALID_DATA_PATH] = _lines(valid)
         splits = {"train": _words(train), "valid": _words(valid), "test": None}
@@ -47,6 +55,8 @@ def write_blend_files(
         flags = [f"--per-split-data-args-path {root}/{DATA_ARGS}"]
     else:  # the default split would take a sliver of each shard, and hangs if that is empty
         flags = [f"--data-args-path {root}/{DATA_PATH}", "--split 100,0,0", "--eval-iters 0"]
+    if is_remote:
+        flags += OBJECT_STORE_FLAGS
     if has_export:
         flags += [
             "--tokenizer-type HuggingFaceTokenizer",

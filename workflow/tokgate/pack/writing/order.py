@@ -41,8 +41,8 @@ def split_documents(documents: Documents, manifest: Manifest) -> Iterator[SplitB
 def _draws(batch: Utf8Batch, seen: int, manifest: Manifest) -> NDArray[np.float64]:
     """Return a number in [0, 1) for each document, which is held out if that is below `holdout`.
 
-    Normally the number depends on the document's position. A part does not know how many documents
-    come before it, so a dataset in parts uses a hash of the text instead.
+    It comes from a hash of the text, so that equal documents share a split. Stored shards may have
+    drawn it by position instead, and still have to be verified.
     """
     if not manifest.holds_out_by_text:
         return uniform([manifest.seed, "holdout"], seen, len(batch))

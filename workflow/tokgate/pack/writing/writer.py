@@ -22,7 +22,6 @@ from tokgate.pack.formats.manifest import (
     HEADER_BYTES,
     IN_PARTS_VERSION,
     MANIFEST,
-    NEWEST_VERSION,
     SHARDS_PER_PART,
     VALIDATION,
     Manifest,
@@ -95,18 +94,20 @@ def pack(
     threads: int,
     part: int | None = None,
     watcher: Watcher | None = None,
+    tokenizer_name: str | None = None,
 ) -> None:
     """Tokenize documents, and write their shards and manifest to `folder`. They are read once.
 
     `source_key` is a JSON value that must change whenever the documents do, since an interrupted
     run is resumed only if it had the same key. `part` is the part's number, for a dataset in parts.
+    nanotron is told to load `tokenizer_name`, or else the tokenizer from where it was loaded here.
     """
     blank = blank_manifest(tokenizer, settings, seed)
     if part is not None:
         blank.format_version = IN_PARTS_VERSION
-    if settings.chat or settings.format == "nanotron":
-        blank.holdout_by = "text" if part is not None else "position"
-        blank.format_version = NEWEST_VERSION
+    if settings.chat or settings.format == "nanotron" or (settings.holdout and part is None):
+        blank.use_newest_format()
+    blank.tokenizer_name = blank.tokenizer_name and (tokenizer_name or blank.tokenizer_name)
     earlier = packed_files(folder)
     places = ["", f"{VALIDATION}/"] if settings.holdout else [""]
     names = MANIFEST, *shard_names("shard_*", settings.format)
@@ -125,6 +126,8 @@ def pack(
             manifest, receipts = blank.model_copy(update={"split": split}), scratch / key / split
             packers[split] = _Packer(manifest, settings, place, receipts, folder.name, part)
         _write_splits(tokenizer, split_documents(documents, blank), packers, threads, watcher)
+        if part is None and settings.holdout and packers["val"].manifest.documents:
+            require_training_text(packers["train"].manifest, folder.name)
     except TokgateError:  # bad input would fail again, so there is nothing to resume
         shutil.rmtree(scratch, ignore_errors=True)
         raise
@@ -134,6 +137,15 @@ def pack(
     shutil.rmtree(scratch / key)
     publish(scratch / "shards", folder, MANIFEST, earlier)
     shutil.rmtree(scratch)
+
+
+def require_training_text(train: Manifest, name: str) -> None:
+    """Raise `TokgateError` if the holdout has taken every document."""
+    if not train.documents:
+        raise TokgateError(
+            f"every document of {name} falls into the holdout, so none is left to train on; lower "
+            "`holdout`, or add text"
+        )
 
 
 def _write_splits(
