@@ -146,7 +146,8 @@ def languages_of(wildcards):
 def files_named_by(wildcards):
     """A tokenizer's own script, template or protected text, if your rules make any of them."""
     settings = settings_of(wildcards)
-    return flow.after([], *settings.named_files().values(), *settings.template_files().values())
+    files = settings.named_files() | settings.template_files()
+    return flow.after([], *files.values())
 
 
 def text_of_part(wildcards):
@@ -158,6 +159,16 @@ def text_of_part(wildcards):
     if dataset.decontaminate is not None:
         found.update(blocklist=f"results/blocklists/{name}.parquet")
     return found
+
+
+def name_for_nanotron(wildcards):
+    """Where training will find the tokenizer's export, which nanotron's shards have to name."""
+    dataset = datasets[wildcards.dataset]
+    if dataset.format != "nanotron":
+        return None
+    is_local = dataset.data_root and "://" not in dataset.data_root
+    root = dataset.data_root if is_local else f"{flow.results}/packed/{wildcards.dataset}"
+    return f"{root.rstrip('/')}/{wildcards.tokenizer}/transformers"
 
 
 def receipts(wildcards):

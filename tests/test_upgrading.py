@@ -2,6 +2,7 @@
 
 import compileall
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -13,11 +14,13 @@ from projects import (
     TOKGATE,
     call,
     edited,
+    error_lines,
     every_step_config,
     hashes,
     new_project,
     planned,
     rebuilt,
+    run_here,
     small_config,
     snakemake,
     tiny_config,
@@ -25,9 +28,10 @@ from projects import (
     write_config,
 )
 from real_tokenizers import spm_folder
-from sampletext import sentences, write_linked_pool
+from sampletext import read_lines, sentences, write_lines, write_linked_pool
 from stand_in_hub import Hub, jsonl_bytes
 from tokgate import read_shards
+from tokgate.pack.formats.manifest import read_manifest
 from tokgate.storage.tables import read_table
 from trainers import ROOT
 
@@ -60,7 +64,8 @@ def last_release(tmp_path_factory, text, trained):
     """A project that a55171f has built, with a job of nearly every step."""
     config = every_step_config(f"file://{text}/eval/no.txt", trained("bpe"))
     more = {"flavor": "extend", "base": "t", "corpus": "c", "add": 20}
-    config = edited(config, tokenizers__more=more, domains__demo=None)
+    config = edited(config, tokenizers__more=more, domains__demo=None, datasets__sample__holdout=0)
+    config = edited(config, corpora__c__decontaminate=True)
     folder = new_project(tmp_path_factory.mktemp("last"), text, config)
     release(tmp_path_factory.mktemp("released"), "a55171f")(folder, TOKGATE, "run", "all", "pack")
     return folder
@@ -87,10 +92,13 @@ def test_an_upgrade_rebuilds_only_what_was_wrong(tmp_path, tmp_path_factory, tex
     with_proofs(tmp_path, TOKGATE, "run", "pack", "results/gate.parquet", "--cores", 1)
     before, gate = hashes(tmp_path), gate_without_notes(tmp_path)
 
+    former = {"corpora__c__decontaminate": False, "parallel__decontaminate": False}
+    write_config(tmp_path, edited(tiny_config(), datasets=datasets, **former))
     steps = {job.split("/")[0] for job in planned(tmp_path, "results/gate.parquet")}
     assert steps.isdisjoint({"corpus", "train", "stage", "plan"})
     assert {job for job in planned(tmp_path) if job.startswith("part/")} == {"part/sample/t/00000"}
-    assert "Gate passed" in tokgate(tmp_path, "run", "pack").stdout
+    assert "packed/linked/t would get other" in tokgate(tmp_path, "run", "pack", status=1).stdout
+    assert "Gate passed" in tokgate(tmp_path, "run", "pack", "--forcerun", "part").stdout
     changed = dict(before.items() - hashes(tmp_path).items())
     changed = [name for name in changed if not name.endswith(".parquet")]  # they have more columns
     assert {name.split("/")[1] for name in changed if name.startswith("packed/")} == {"linked"}
@@ -105,6 +113,7 @@ def test_released_results_end_with_the_same_bytes(released, tmp_path, text):
         tokenizers__bpe={"flavor": "bpe", "corpus": "wide"},
         tokenizers__sp={"flavor": "sp_bpe", "corpus": "wide"},
         tokenizers__chars={"flavor": "tags", "corpus": "own"},
+        datasets__sample__holdout=0,
         datasets__sample__tokenizers=["uni", "ext", "pa", "bpe", "sp"],
     )
     new_project(tmp_path, text, config)
@@ -174,10 +183,11 @@ def test_the_last_releases_results_are_neither_retrained_nor_repacked(
         shutil.rmtree(tmp_path / ".snakemake")
     before = hashes(tmp_path)
     assert "built by another version" in tokgate(tmp_path, "gate", status=1).stdout
-    light = {"measure_tokenizer", "provenance", "gate", "pack", "report"}
+    light = {"measure_tokenizer", "provenance", "gate", "pack", "report", "gather", "blend"}
     # A module's host has all of Snakemake's triggers, which start every job.
     flags = ["--workflow-profile", "none", "--scheduler", "greedy"] if has_records else []
     steps = {job.split("/")[0] for job in rebuilt(tmp_path, "all", "pack", *flags)}
+    light |= {"parallel", "export"}  # the dev text is decontaminated now, and stays the same
     assert {step for step in steps if not step.startswith("join_")} <= light
     kept = {k: v for k, v in before.items() if k.startswith(("tokenizers/", "packed/", "corpora/"))}
     assert kept.items() < hashes(tmp_path).items()
@@ -191,3 +201,91 @@ def test_the_last_releases_proofs_let_equal_bytes_stop_a_cascade(tmp_path, last_
     jobs = rebuilt(tmp_path, "results/tokenizers/t/merges.txt")
     assert "corpus/c" in jobs
     assert "train/t" not in jobs
+
+
+def leaky_project(folder, text, **changes):
+    """Its corpus and its dev text have eval sentences, so both new defaults change its ids."""
+    config = edited(edited(tiny_config(), tokenizers__t__flavor="pa"), **changes)
+    new_project(folder, text, config)
+    planted = [f"so {line}" for line in read_lines(text / "eval/en.txt")[:9]]
+    write_lines(folder / "data/train/en.txt", sentences("en", 300, "train") + planted * 9)
+    write_lines(folder / "data/dev/en.txt", planted[:5] + read_lines(text / "dev/en.txt")[5:])
+    return config
+
+
+def ids_and_shards(folder):
+    return {
+        k: v for k, v in hashes(folder).items() if "/shard_" in k or k.startswith("tokenizers/")
+    }
+
+
+@pytest.fixture(scope="module", params=["ecec41b", "7725482", "a55171f"])
+def each_release(request, tmp_path_factory):
+    return release(tmp_path_factory.mktemp("released"), request.param)
+
+
+def test_a_new_default_changes_no_ids_unasked(each_release, tmp_path, text):
+    config = leaky_project(tmp_path, text)
+    each_release(tmp_path, TOKGATE, "run", "results/gate.parquet")
+    before = ids_and_shards(tmp_path)
+    keys = ["`corpora.c.decontaminate: false`", "`parallel.decontaminate: false`"]
+    steps = [
+        ({}, keys),
+        ({"gate__max_parity": 9}, keys),
+        ({"corpora__c__decontaminate": False}, keys[1:]),
+    ]
+    for changes, named in steps:
+        write_config(tmp_path, edited(config, **changes))
+        [line] = error_lines(tokgate(tmp_path, "run", "gate", status=1))
+        assert sorted(re.findall(r"`\S+: false`", line)) == named
+        assert ids_and_shards(tmp_path) == before
+
+    accepting = shutil.copytree(tmp_path, tmp_path / "accepting")
+    flags = re.search("`(--forcerun .*?)`", line)[1].split()
+    assert "tokenizer t has changed" in tokgate(accepting, "run", "gate", *flags).stdout
+    write_config(tmp_path, edited(config, parallel__decontaminate=False))
+    tokgate(tmp_path, "run", "gate")
+    assert ids_and_shards(tmp_path) == before
+
+
+def test_a_holdout_by_position_is_repacked_only_when_asked(each_release, tmp_path, text):
+    new_project(tmp_path, text, edited(tiny_config(), datasets__sample={"holdout": 0.2}))
+    each_release(tmp_path, TOKGATE, "run", "results/gate.parquet")
+    before = ids_and_shards(tmp_path)
+    [line] = error_lines(tokgate(tmp_path, "run", "gate", status=1))
+    assert "would get other shards (a hash of the text now chooses the holdout)" in line
+    assert ids_and_shards(tmp_path) == before
+    flags = ["--tokenizer", "results/tokenizers/t", "--input", "data/train/en.txt"]
+    tokgate(tmp_path, "roundtrip", *flags, "--shards", "results/packed/sample/t/en")
+    tokgate(tmp_path, "run", "gate", *re.search("`(--forcerun .*?)`", line)[1].split())
+    assert read_manifest(tmp_path / "results/packed/sample/t/en").holdout_by == "text"
+
+
+def test_the_users_own_edit_retrains_across_an_upgrade(tmp_path, tmp_path_factory, text):
+    config = leaky_project(tmp_path, text)
+    release(tmp_path_factory.mktemp("released"), "a55171f")(tmp_path, TOKGATE, "run", "gate")
+    write_config(tmp_path, edited(config, corpora__c__bytes="20kB"))
+    assert "tokenizer t has changed" in tokgate(tmp_path, "run", "gate").stdout
+
+
+def test_a_new_library_that_trains_otherwise_is_stopped(tmp_path, text):
+    run_here(new_project(tmp_path, text, tiny_config()), "gate")
+    before = ids_and_shards(tmp_path)
+    write_lines(
+        tmp_path / "site/sentencepiece-9.dist-info/METADATA", ["Name: sentencepiece", "Version: 9"]
+    )
+    path = str(tmp_path / "site")
+    jobs = rebuilt(tmp_path, "results/packed/sample/t", PYTHONPATH=path)
+    assert {"train/t", "part/sample/t/00000"} <= jobs
+    assert ids_and_shards(tmp_path) == before
+    other = [
+        "from tokgate.flavors.registry import FLAVORS",
+        "from tokgate.flavors.flavor import TrainingInputs",
+        "FLAVORS['sp_bpe'].version += 1",
+        "TrainingInputs.files = property(lambda self: self.texts['en'] + self.texts['ar'])",
+    ]
+    write_lines(tmp_path / "site/sitecustomize.py", other)
+    [line] = error_lines(tokgate(tmp_path, "run", "gate", status=1, PYTHONPATH=path))
+    assert "no change to your config or sources accounts for that" in line
+    assert "To keep it" not in line
+    assert ids_and_shards(tmp_path) == before

@@ -54,7 +54,7 @@ class RuleReader:
             result=result,
             step=self.steps[rule],
             version=step.version,
-            component_versions=step.component_versions(params),
+            component_versions=step.component_versions(params | inputs),
             libraries={name: self._version_of(name) for name in libraries},
             wildcards=values,
             params=params,

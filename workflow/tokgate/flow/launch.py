@@ -64,6 +64,7 @@ class Flow:
                 "config is used"
             )
         self.study, self.outcome = host.origin.load(), outcome
+        self.results = host.origin.results
         self.listings = Listings()  # for the kinds of the sources, and never for their files
         self._host, self._checkpoints = host, checkpoints
         self._others = OtherRules(host, self.study)

@@ -1,17 +1,19 @@
 """Checking a study against its files before any job starts, so that a long run fails early."""
 
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from tokgate.config.study import Study
-from tokgate.errors import TokgateError, abbreviated
+from tokgate.errors import EXPECTED, TokgateError, abbreviated
 from tokgate.runtime.progress import log
 from tokgate.settings.source import Source, format_by_extension
 from tokgate.steps.sources import dataset_files, warn_of_repeats
 from tokgate.text.files import require_found, require_languages
 from tokgate.text.listing import Listings
+from tokgate.tokenizer.stored import META
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,29 @@ class Preflight:
                 raise TokgateError(f"{key}.sources: {error}") from None
             if dataset.part_bytes:  # no job sees all the files of such a dataset
                 warn_of_repeats(files)
+
+    def check_packing(self, dataset: str, name: str, may_fetch: bool) -> None:
+        """Check an imported tokenizer's size and markers, which the config does not show."""
+        from tokgate.pack.writing.writer import check_settings
+        from tokgate.tokenizer.loading import load
+
+        settings, copy = self.study.tokenizers[name], self.root / "tokenizers" / name
+        if not (settings.imported and (path := getattr(settings, "path", ""))):
+            return
+        try:
+            if path.startswith("hf://") and (copy / META).exists():  # it keeps its revision
+                is_pinned = (
+                    json.loads((copy / META).read_bytes()).get("settings") == settings.model_dump()
+                )
+                path = str(copy) if is_pinned else path
+            tokenizer = load(path) if may_fetch or not path.startswith("hf://") else None
+        except (*EXPECTED, ValueError):  # its own job will say why, or will mend the copy
+            return
+        try:
+            if tokenizer:
+                check_settings(tokenizer, self.study.datasets[dataset].packing)
+        except TokgateError as error:
+            raise TokgateError(f"datasets.{dataset}, with tokenizer {name}: {error}") from None
 
     def is_ready(self, source: Source) -> bool:
         """Return whether a source's files are known before any job has run."""

@@ -87,9 +87,7 @@ def _run_logged(given: argparse.Namespace, plan: Path, events: _Events) -> None:
     events.add(name=job.name)
     if given.memory:
         log.info("started with %d MB of memory", given.memory)
-    run_and_prove(
-        Plan(plan, Path(line["root"])), job, line["config"], line["is_forced"], given.threads
-    )
+    run_and_prove(Plan(plan, Path(line["root"])), line, given.threads)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * RSS_UNIT / 1e6
     log.info(
         "finished in %.1f s, with a peak of %.0f MB of memory", time.monotonic() - started, peak

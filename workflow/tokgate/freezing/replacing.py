@@ -35,14 +35,17 @@ def is_copy_of(files: Mapping[str, Path], folder: Path) -> bool:
     return False
 
 
-def replace_tokenizer(root: Path, name: str, files: Files, cause: Callable[[], str]) -> None:
-    """Write a study's tokenizer. If another one packed its shards, warn, and keep that one."""
+def replace_tokenizer(root: Path, name: str, files: Files, approve: Callable[[], str]) -> None:
+    """Write a study's tokenizer. If another one packed its shards, warn, and keep that one.
+
+    `approve` is asked first in that case. It returns the cause of the change, or raises an error.
+    """
     folder = root / "tokenizers" / name
     with atomic_folder(folder, META) as scratch:
         for file, data in files.items():
             (scratch / file).write_bytes(data)
         if has_shards(root, name):
-            _keep_if_different(root, folder, _opened(scratch), cause)
+            _keep_if_different(root, folder, _opened(scratch), approve)
 
 
 def _opened(folder: Path) -> Tokenizer:
@@ -61,19 +64,23 @@ def _packed_by(root: Path, name: str) -> set[str]:
     return found
 
 
-def _keep_if_different(root: Path, folder: Path, new: Tokenizer, cause: Callable[[], str]) -> None:
+def _keep_if_different(
+    root: Path, folder: Path, new: Tokenizer, approve: Callable[[], str]
+) -> None:
     name, old = folder.name, None
     with suppress(*EXPECTED):
         old = _opened(folder)
     packed_by = _packed_by(root, name) or ({old.fingerprint} if old else set())
     others = packed_by - {new.fingerprint}
     if old and old.fingerprint in others:
+        cause = approve()
         fate = f"{_effect(old, new)}. {_keep(root, name, old)}"
     elif lost := [each for each in others if not _kept_in(root, name, each).exists()]:
+        cause = approve()
         fate = f"The old one ({lost[0][:8]}) was missing or damaged, so it could not be kept."
     else:
         return
-    message = f"tokenizer {name} has changed, and so will its shards, because {cause()}. {fate}"
+    message = f"tokenizer {name} has changed, and so will its shards, because {cause}. {fate}"
     log.warning(message, extra=NEVER_CUT)
 
 

@@ -72,7 +72,7 @@ def outdated_jobs(
             found = [f"{results.root / name} was built with other settings or inputs"]
         else:
             step = step_named(proof.job.step)
-            versions = step.component_versions(proof.job.params)
+            versions = step.component_versions(proof.job.params | proof.job.inputs)
             job = proof.job.model_copy(
                 update={"version": step.version, "component_versions": versions}
             )
@@ -110,6 +110,7 @@ def leftovers(results: Results, study: "Study") -> dict[str, list[Path]]:
     They would pass for present results. A table that has no proof may be the user's own, and stays.
     """
     from tokgate.pack.formats.megatron import BLEND_FILES
+    from tokgate.pack.formats.snapshot import BLEND_SNAPSHOT
     from tokgate.settings.stages import EXPORT_FOLDER
 
     tables = {
@@ -120,7 +121,9 @@ def leftovers(results: Results, study: "Study") -> dict[str, list[Path]]:
         dataset, pack = study.datasets[name], f"packed/{name}/{tokenizer}"
         folder = results.root / pack
         if not dataset.is_blend:
-            found[f"{pack}/blend.parquet"] = [folder / f for f in ("blend.parquet", *BLEND_FILES)]
+            found[f"{pack}/blend.parquet"] = [
+                folder / f for f in ("blend.parquet", BLEND_SNAPSHOT, *BLEND_FILES)
+            ]
         if not (dataset.export or EXPORT_FOLDER in (dataset.sources or dataset.languages or ())):
             found[f"{pack}/{EXPORT_FOLDER}"] = sorted((folder / EXPORT_FOLDER).glob("*"))
     return {result: [path for path in paths if path.is_file()] for result, paths in found.items()}

@@ -9,14 +9,17 @@ from typing import Any
 from tokgate.errors import TokgateError
 from tokgate.proofs.proof import Job, flat
 
+Line = dict[str, Any]
+
 FORCED = "its job was forced to run"
 
 
 class Plan:
     """A file with a line for each job. A job finds its own line without parsing the others.
 
-    A line has the job, its study's `root` and `config` hash, the `reason` why its proof did not
-    hold when the run began, and whether it `is_forced`.
+    A line has the job, the `reason` why its proof did not hold when the run began, and whether it
+    `is_forced`. Of its study it has the `root`, the hash of the `config`, and which of the settings
+    whose defaults have changed are `stated`.
     """
 
     def __init__(self, file: Path, root: Path, *, is_new: bool = False) -> None:
@@ -24,15 +27,14 @@ class Plan:
         if is_new:
             self.lines = {}
 
-    def add(self, job: Job, config: str, reason: str | None, is_forced: bool) -> None:
+    def add(self, job: Job, **facts: object) -> None:
         """Append a job."""
-        facts = {"root": str(self.root), "config": config, "reason": reason, "is_forced": is_forced}
-        self.lines[job.result] = line = facts | {"job": job.model_dump()}
+        self.lines[job.result] = line = facts | {"root": str(self.root), "job": job.model_dump()}
         with self.file.open("a") as file:
             file.write("\n" + json.dumps([f"{self.root}/{flat(job.outputs)[0]}", line]))
 
     @staticmethod
-    def line_of(file: Path, output: Path) -> dict[str, Any]:
+    def line_of(file: Path, output: Path) -> Line:
         """Return the line of the job that has this first output."""
         with file.open("rb") as held, mmap.mmap(held.fileno(), 0, access=mmap.ACCESS_READ) as lines:
             if (start := lines.find(f"\n[{json.dumps(str(output))},".encode())) < 0:
@@ -43,7 +45,7 @@ class Plan:
             return dict(json.loads(lines.readline())[1])
 
     @cached_property
-    def lines(self) -> dict[str, dict[str, Any]]:
+    def lines(self) -> dict[str, Line]:
         """The lines of this study's jobs, by their results."""
         found = {}
         for text in self.file.read_text().splitlines()[1:]:

@@ -58,6 +58,13 @@ class Job(Model):
         return {**self.wildcards, **self.params, **self.hints, **paths}
 
 
+class Ancestry(Model):
+    """All that the user chose for a job and for those before it."""
+
+    sha256: str  # of their settings and sources, apart from the following
+    defaults: dict[str, Any]  # the settings whose defaults have changed, by their config keys
+
+
 class Proof(Model):
     """What a finished job read and wrote."""
 
@@ -73,10 +80,13 @@ class Proof(Model):
     files: FileHashes = {}
     # In format 1, a result's fingerprint held its key. Later jobs' proofs may still have that one.
     former_key: Annotated[str | None, omit_if_default(None)] = None
+    ancestry: Annotated[Ancestry | None, omit_if_default(None)] = None  # format 1 has none
+    released: Annotated[Ancestry | None, omit_if_default(None)] = None  # as it was in format 1
 
     def computed_key(self) -> str:
         """Hash everything that shapes the result."""
         shaping = [self.job.model_dump(), self.sources, self.inputs, *self.plan]
+        shaping += [self.ancestry.model_dump()] if self.ancestry else []
         return hashlib.sha256(canonical(shaping).encode()).hexdigest()
 
 

@@ -1,11 +1,14 @@
 """Running a job's step, and writing the proof of what it read and wrote."""
 
+from pathlib import Path
+
 from tokgate.errors import TokgateError
 from tokgate.proofs import gates
-from tokgate.proofs.plan import Plan
+from tokgate.proofs.plan import Line, Plan
 from tokgate.proofs.proof import Job, Proof
 from tokgate.proofs.results import Results
 from tokgate.proofs.staleness import reasons_to_rebuild, unproven
+from tokgate.proofs.upgrades import ancestry_of, guard
 from tokgate.runtime.progress import log
 from tokgate.steps import step_named
 from tokgate.steps.step import Workspace, call
@@ -14,12 +17,13 @@ from tokgate.storage.serialization import readable_json
 from tokgate.text.files import changed_while_read, file_version
 
 
-def run_and_prove(plan: Plan, job: Job, config: str, is_forced: bool, threads: int) -> bool:
+def run_and_prove(plan: Plan, line: Line, threads: int) -> bool:
     """Run a job and write its proof. Return False, and leave its files alone, if it is current.
 
     What the job reads is hashed before it starts. If any of it changes before the job ends, even
     if it changes back, the hashes may not describe the bytes that were read, so the job fails.
     """
+    job, is_forced = Job.model_validate(line["job"]), line["is_forced"]
     root, before = plan.root, Results(plan.root)
     needed = _needed_proofs(before, job)
     versions = _versions_read(before, job, needed)
@@ -34,16 +38,34 @@ def run_and_prove(plan: Plan, job: Job, config: str, is_forced: bool, threads: i
         plan=gates.checked_plan(before, plan, job) if job.result in gates.GATES else [],
         former_key=earlier.former_key if earlier else None,
     )
+    proof.ancestry = ancestry_of(before, proof)
+    if earlier:
+        proof.released = (
+            earlier.released if earlier.ancestry else ancestry_of(before, earlier, as_released=True)
+        )
     proof.key = proof.computed_key()
     is_the_same = earlier and (earlier.plan, earlier.sources) == (proof.plan, proof.sources)
     is_due = is_forced or not is_the_same or any(reasons_to_rebuild(before, job))
     before.hashes.save()
 
+    def cause() -> str:
+        return plan.cause(job.result) or "a file that it is built from was made again"
+
+    def require_consent(change: str, forcerun: str) -> None:
+        if not is_forced and (keep := guard(before, earlier, proof, line["stated"])) is not None:
+            settings = " and ".join(f"`{each}`" for each in keep)
+            raise TokgateError(
+                f"{change}, although no change to your config or sources accounts for that "
+                f"({cause()}), so nothing of it was replaced. "
+                + (f"To keep it, set {settings}, which used to be the default. " if keep else "")
+                + f"To accept the change, add `--forcerun {forcerun}`"
+            )
+
     if earlier and not is_due:
         log.info("its inputs and settings are the same as before, so its files stay")
         proof.files = earlier.files
     else:
-        gates.withdraw(before, job, config)
+        gates.withdraw(before, job, line["config"])
         workspace = Workspace(
             root=root,
             cache=before.cache,
@@ -53,12 +75,28 @@ def run_and_prove(plan: Plan, job: Job, config: str, is_forced: bool, threads: i
             sources=proof.sources,
             versions=versions,
             has_no_proof=not before.proof_path(job.result).exists(),
-            cause=lambda: plan.cause(job.result) or "a file that it is built from was made again",
+            earlier_files=earlier.files if earlier else None,
+            cause=cause,
+            require_consent=require_consent,
         )
-        returned = call(step_named(job.step).function, workspace, job.arguments(root)) or []
+        step = step_named(job.step)
+        returned = call(step.function, workspace, job.arguments(root)) or []
         after = Results(root)
-        if changed := versions.items() ^ _versions_read(after, job, needed).items():
-            raise changed_while_read(min(changed)[0])
+        still_read = _versions_read(after, job, needed)
+        # A trainer of the user's own may turn out to write a file that its command names.
+        written = {
+            name
+            for name in proof.sources.keys() - still_read.keys()
+            if step.trains and Path(name).exists()
+        }
+        if changed := {name for name, _ in versions.items() ^ still_read.items()} - written:
+            raise changed_while_read(min(changed))
+        if written:
+            proof.sources = {
+                name: each for name, each in proof.sources.items() if name not in written
+            }
+            proof.ancestry = ancestry_of(before, proof)
+            proof.key = proof.computed_key()
         others = [path.relative_to(root).as_posix() for path in returned]
         proof.files = after.describe(after.find_files(job, others))
         after.hashes.save()

@@ -18,7 +18,16 @@ from tokgate.storage.serialization import digest
 from tokgate.text.listing import Listings
 
 GONE, NEW, CHANGED = "is gone", "is new", "has changed"
-PROVENANCE_IN_META = {"flavor", "settings", "corpus", "trainer", "revision", "sha256", "frozen"}
+PROVENANCE_IN_META = {
+    "flavor",
+    "settings",
+    "corpus",
+    "trainer",
+    "revision",
+    "sha256",
+    "frozen",
+    "written_files",
+}
 
 Change = tuple[str, str]  # a file's name, and one of the three above
 
@@ -53,6 +62,8 @@ class Results:
                     if proof.format_version == 1:
                         job.patterns = step_named(job.step).patterns(result)
                         proof.former_key = proof.key
+                        if job.step == "corpus":  # which left out its default
+                            job.params["settings"].setdefault("decontaminate", False)
                     self._proofs[result] = proof
         return self._proofs[result]
 

@@ -1,14 +1,22 @@
 """The steps that record the study's provenance, and judge its results."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from tokgate.analysis.checks import CHECKS
 from tokgate.analysis.choice import choose
 from tokgate.analysis.evidence import Evidence, replicates_of
-from tokgate.analysis.gate import failures, frozen_gaps, judge, leak_gaps, limit_gaps, packing_gaps
+from tokgate.analysis.gate import (
+    failures,
+    frozen_gaps,
+    gap,
+    judge,
+    leak_gaps,
+    limit_gaps,
+    packing_gaps,
+)
 from tokgate.config.project import bundled
 from tokgate.config.study import Study
 from tokgate.freezing.freeze import JudgedStudy
@@ -85,13 +93,23 @@ def _imported(study: Study, summary: list[Row]) -> set[str]:
     return set(study.imported) - {row["tokenizer"] for row in summary if row["frozen"]}
 
 
+def _unwatched(work: Workspace, study: Study, datasets: Iterable[str]) -> Iterator[Row]:
+    """Yield a `not_checked` row for each thing that may change without ending the verdict."""
+    for source in study.sources(datasets).values():
+        if work.listings(source).is_pinned:
+            yield gap(f"changes to {source.path}, which stays pinned to its first listing")
+    for name in study.first_replicates:
+        if what := study.tokenizers[name].unwatched():
+            yield gap(what, tokenizer=name)
+
+
 def _versions_of_checks_and_rules(params: Mapping[str, Any]) -> dict[str, int | str]:
     """Other rules may give the same config other jobs, so they too outdate a gate."""
     rules = [path.read_text() for path in sorted(bundled().glob("rules/*.smk"))]
     return {name: check.version for name, check in CHECKS.items()} | {"rules": digest(rules)}
 
 
-@step(version=6, component_versions=_versions_of_checks_and_rules, libraries=("pyarrow", "numpy"))
+@step(version=7, component_versions=_versions_of_checks_and_rules, libraries=("pyarrow", "numpy"))
 def gate(
     work: Workspace,
     study: Study,
@@ -117,13 +135,14 @@ def gate(
     ungated = sorted(study.datasets.keys() - set(study.gated))
     rows += packing_gaps(study.unpacked(study.gated), ungated)
     rows += frozen_gaps(evidence)
+    rows += _unwatched(work, study, study.gated)
     rows += leak_gaps({name: study.datasets[name] for name in study.gated})
     write_table(choice, "choice", choose(evidence, rows, study.model, evidence.references))
     write_table(table, "gate", rows)
     JudgedStudy(work.root).record_passes()
 
 
-@step(version=4, component_versions=_versions_of_checks_and_rules, libraries=("pyarrow",))
+@step(version=5, component_versions=_versions_of_checks_and_rules, libraries=("pyarrow",))
 def pack(
     work: Workspace,
     study: Study,
@@ -138,16 +157,12 @@ def pack(
 ) -> None:
     """Write the gate of the shards: their own checks, and those that their tokenizers failed.
 
-    `packed` and `rare` are those of the datasets that the study's gate does not judge. In a dataset
-    that has a trained tokenizer too, an imported one is only a reference.
+    `packed` and `rare` are those of the datasets that the study's gate does not judge.
     """
     files = {"summary": [summary], "packed": packed, "rare_pieces": rare, "roundtrip": roundtrips}
     tables = {kind: [row for path in files[kind] for row in read_table(path)] for kind in files}
-    rows, imported = [], _imported(study, tables["summary"])
-    for name, dataset in study.datasets.items():
-        own = {"roundtrip": [row for row in tables["roundtrip"] if row["dataset"] == name]}
-        only_imports = imported.issuperset(dataset.tokenizers or ())
-        rows += judge(Evidence(own, set() if only_imports else imported), {}, ["roundtrip"])
+    imported = _imported(study, tables["summary"])
+    rows = judge(Evidence({"roundtrip": tables["roundtrip"]}, imported), {}, ["roundtrip"])
     if "max_rare_pieces" in study.gate.limits:
         rows += judge(Evidence(tables, imported), study.gate.limits, ["rare_pieces"])
     unpacked = study.unpacked(study.datasets)
@@ -156,5 +171,14 @@ def pack(
     may_fail = {each for name in unpacked for each in replicates[name] if study.datasets}
     failed = (row for row in failures(read_table(gate)) if row["check"] != "roundtrip")
     rows += [row for row in failed if row["tokenizer"] not in may_fail]
-    write_table(table, "gate", [*rows, *packing_gaps(unpacked, []), *leak_gaps(study.datasets)])
+    write_table(
+        table,
+        "gate",
+        [
+            *rows,
+            *packing_gaps(unpacked, []),
+            *leak_gaps(study.datasets),
+            *_unwatched(work, study, study.datasets),
+        ],
+    )
     JudgedStudy(work.root).record_passes()

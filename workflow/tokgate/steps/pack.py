@@ -1,9 +1,12 @@
 """The steps that pack and verify a dataset, and write what goes beside its shards."""
 
 import json
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from tokgate.analysis.diagnostics import rare_pieces
 from tokgate.errors import TokgateError
@@ -12,6 +15,7 @@ from tokgate.pack.datasets.blend import write_blend
 from tokgate.pack.datasets.staging import staged_documents, staged_languages
 from tokgate.pack.formats.manifest import read_manifest, warn_of_shard_sizes
 from tokgate.pack.formats.megatron import BLEND_FILES
+from tokgate.pack.formats.snapshot import BLEND_SNAPSHOT, Snapshot
 from tokgate.pack.reading.chat_summary import chat_summary
 from tokgate.pack.writing.conversations import read_to_pack
 from tokgate.pack.writing.decontamination import Blocklist
@@ -26,6 +30,21 @@ from tokgate.text.files import TextFile, by_language
 from tokgate.text.listing import Listings
 from tokgate.tokenizer.loading import load
 
+_SHOWN_BY_A_MANIFEST = {
+    "format",
+    "dtype",
+    "tokenizer_sha256",
+    "bos_id",
+    "eos_id",
+    "seed",
+    "holdout",
+}
+
+
+def _holdout_version(job: Mapping[str, Any]) -> dict[str, int | str]:
+    """A dataset that is not divided used to hold documents out by their position."""
+    return {"holdout": "by text"} if job["packing"]["holdout"] and job.get("staged") else {}
+
 
 def _planned(part: str, plan: Path | None, files: list[Entry]) -> list[TextFile]:
     return from_entries(json.loads(plan.read_bytes())["parts"][int(part)] if plan else files)
@@ -39,6 +58,7 @@ def _planned_sources(
 
 @step(
     version=1,
+    component_versions=_holdout_version,
     encodes=True,
     ignores_provenance=True,
     hints=("urls",),
@@ -58,6 +78,7 @@ def part(
     plan: OptionalPath,
     files: list[Entry],
     urls: dict[str, str],
+    tokenizer_name: str | None,
     blocklist: OptionalPath,
 ) -> list[Path]:
     """Write one part's shards, and its receipt.
@@ -87,10 +108,38 @@ def part(
         named_by_content=not (staged or plan),
         blocklist=Blocklist([row["text"] for row in read_table(blocklist)]) if blocklist else None,
         threads=work.threads,
+        tokenizer_name=tokenizer_name,
     )
-    done = share.pack(folder, work.cache / "parts" / dataset / tokenizer / part / work.key)
+    scratch = work.cache / "parts" / dataset / tokenizer / part / work.key
+    done = share.pack(folder, scratch, partial(_approve, work, folder, bool(staged)))
     write_atomic(receipt, done.model_dump_json().encode())
     return done.files(folder)
+
+
+def _approve(work: Workspace, folder: Path, is_whole: bool, new: parts.Receipt) -> None:
+    """Ask for consent if shards that are on the disk would give way to others."""
+    places = new.places()
+    stored = (work.earlier_files or {}).items()
+    old = {
+        each["sha256"]
+        for name, each in stored
+        if name.startswith("packed/") and (work.root / name).exists()
+    }
+    # Without a proof, only the old manifests can show an edit.
+    for place, manifest in places.items() if is_whole and not work.earlier_files else ():
+        with suppress(TokgateError):
+            was = read_manifest(folder / place)
+            if was.model_dump(include=_SHOWN_BY_A_MANIFEST) != manifest.model_dump(
+                include=_SHOWN_BY_A_MANIFEST
+            ):
+                return
+            old |= {sha256 for shard in was.shards for sha256 in shard.hashes.values()}
+    if old - {
+        h for each in places.values() for shard in each.shards for h in shard.hashes.values()
+    }:
+        has_holdout = is_whole and any(each.holdout for each in places.values())
+        why = " (a hash of the text now chooses the holdout)" if has_holdout else ""
+        work.require_consent(f"{folder} would get other shards{why}", "part")
 
 
 @step(
@@ -102,6 +151,7 @@ def gather(
     dataset: str,
     tokenizer: str,
     packing: Packing,
+    is_blend: bool,
     receipts: list[Path],
     meta: Path,
     table: Path,
@@ -122,6 +172,8 @@ def gather(
     write_table(roundtrip, "roundtrip", checks)
     write_table(rare, "rare_pieces", [labels | row for row in rare_pieces(loaded, counts)])
     warn_of_shard_sizes([table.parent / name for name in whole.manifests], packing)
+    if is_blend and not any(table.with_name(n).exists() for n in (BLEND_SNAPSHOT, "blend.parquet")):
+        Snapshot().write(table.with_name(BLEND_SNAPSHOT))  # so that no reader drops the weights
     write_table(table, "packed", sizes)
 
 
@@ -133,7 +185,7 @@ def _remove_other_parts(root: Path, pack: Path, names: set[str]) -> None:
                 remove(path)
 
 
-@step(version=3, libraries=("pyarrow",), beside=BLEND_FILES)
+@step(version=4, libraries=("pyarrow",), beside=(*BLEND_FILES, BLEND_SNAPSHOT))
 def blend(
     work: Workspace,
     dataset: str,
@@ -148,10 +200,10 @@ def blend(
     """Write Megatron's data paths and flags, and the table of each language's share."""
     languages = [*map(folder_of, read_table(packed))]
     root = f"{data_root.rstrip('/')}/{tokenizer}" if data_root else str(packed.parent)
-    if any(map(str.isspace, root)):
+    if any(map(str.isspace, local := str(packed.parent) if "://" in root else root)):
         raise TokgateError(
-            f"Megatron cannot read the path {root}, because it contains whitespace; set "
-            "`data_root` to a path without any"
+            f"Megatron cannot read the path {local}, because it contains whitespace; set "
+            "`data_root` to a local path without any"
         )
     rows = write_blend(packed.parent, languages, weights, tokens, root, has_export)
     write_table(table, "blend", [{"dataset": dataset, "tokenizer": tokenizer} | r for r in rows])

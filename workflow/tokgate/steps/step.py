@@ -31,7 +31,11 @@ class Workspace:
     sources: FileHashes  # the source files, as the job's proof will describe them
     versions: Mapping[str, str]  # the `file_version` that each source had when it was hashed
     has_no_proof: bool  # no earlier run of this job has left a proof
+    earlier_files: FileHashes | None  # what that run wrote, if its proof is sound
     cause: Callable[[], str]  # names the change that made the job run
+    # Call this before replacing ids or shards, with the change in words and the `--forcerun` that
+    # accepts it. It raises an error unless the user has edited something, or has forced the job.
+    require_consent: Callable[[str, str], None]
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,8 @@ class Step:
     function: Function
     # Raise this when a change alters the step's output, so that existing results are rebuilt.
     version: int
-    # Gives the versions of the flavor that it trains or the checks that it runs, from its params.
+    # Gives the versions of the flavor that it trains or the checks that it runs, from its params
+    # and inputs.
     component_versions: Callable[[Mapping[str, Any]], dict[str, int | str]] = lambda params: {}
     # The libraries whose versions shape its output. One that only stores the output, as pyarrow
     # does, is left out wherever new bytes would retrain a tokenizer or repack a shard.

@@ -7,7 +7,7 @@ from typing import Any
 
 from tokgate.corpus.building import corpus_file
 from tokgate.errors import TokgateError, abbreviated
-from tokgate.flavors.flavor import Requirements, TrainingInputs
+from tokgate.flavors.flavor import Files, Requirements, TrainingInputs
 from tokgate.flavors.registry import FLAVORS, AnyFlavor
 from tokgate.freezing.replacing import replace_tokenizer
 from tokgate.steps.step import OptionalPath, Workspace, step
@@ -17,11 +17,14 @@ from tokgate.text.files import TextFile
 from tokgate.text.listing import Listings
 from tokgate.text.parallel import align
 from tokgate.tokenizer.loading import load
-from tokgate.tokenizer.stored import FOLDER_FILES
+from tokgate.tokenizer.stored import FOLDER_FILES, META
 
 
-def _named_files(listings: Listings, settings: AnyFlavor) -> dict[str, Path]:
-    return settings.named_files() | settings.template_files()
+def _named_files(listings: Listings, settings: AnyFlavor, meta: Path) -> dict[str, Path]:
+    flagged = settings.files_in_flags()
+    for name in _stored_meta(meta).get("written_files", ()) if flagged else ():
+        flagged.pop(name, None)
+    return flagged | settings.named_files() | settings.template_files()
 
 
 def _flavor_version(params: Mapping[str, Any]) -> dict[str, int | str]:
@@ -61,7 +64,26 @@ def train(
         base=load(base.parent) if base else None,
         given_seed=seed,
     )
-    replace_tokenizer(work.root, tokenizer, settings.build(inputs, work.threads), work.cause)
+    _replace(work, tokenizer, settings, settings.build(inputs, work.threads))
+
+
+def _replace(work: Workspace, name: str, settings: AnyFlavor, files: Files) -> None:
+    meta = work.root / "tokenizers" / name / META
+
+    def approve() -> str:
+        # Without a proof, only the old tokenizer's own settings can show an edit.
+        stored = None if work.earlier_files else _stored_meta(meta).get("settings")
+        if stored in (None, settings.model_dump(mode="json")):
+            work.require_consent(f"tokenizer {name} has shards and would get other ids", str(meta))
+        return work.cause()
+
+    replace_tokenizer(work.root, name, files, approve)
+
+
+def _stored_meta(path: Path) -> dict[str, Any]:
+    with suppress(FileNotFoundError, TokgateError):
+        return parse_json(path.read_bytes(), str(path))
+    return {}
 
 
 def _corpus_texts(manifest: Path, first: list[str]) -> dict[str, list[TextFile]]:
@@ -93,10 +115,7 @@ def _dev_texts(
 @_tokenizer_step
 def import_tokenizer(work: Workspace, tokenizer: str, settings: AnyFlavor, meta: Path) -> None:
     """Copy a tokenizer. One that has no proof keeps the Hub revision that it had."""
-    revision = None
-    with suppress(FileNotFoundError, TokgateError):
-        earlier = parse_json(meta.read_bytes(), str(meta))
-        if work.has_no_proof and earlier.get("settings") == settings.model_dump():
-            revision = earlier.get("revision")
+    earlier = _stored_meta(meta) if work.has_no_proof else {}
+    revision = earlier.get("revision") if earlier.get("settings") == settings.model_dump() else None
     files = settings.train(TrainingInputs(tokenizer, revision=revision), work.threads)
-    replace_tokenizer(work.root, tokenizer, files, work.cause)
+    _replace(work, tokenizer, settings, files)
