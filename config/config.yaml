@@ -8,11 +8,10 @@ text: {builtin: demo}
 parallel:
   dev: {builtin: demo}
   eval: {builtin: demo}
-  decontaminate: true  # drop the few dev sentences that contain an eval sentence
 
 corpora:  # there is only enough Arabic for about this much equal content
-  starved: {mixture: temperature, temperature: 100, bytes: 160kB, decontaminate: true}
-  destarved: {mixture: content, bytes: 160kB, decontaminate: true}
+  starved: {mixture: temperature, temperature: 100, bytes: 160kB}
+  destarved: {mixture: content, bytes: 160kB}
 
 tokenizers:
   unigram_starved: {flavor: unigram, engine: native, corpus: starved, special_tokens: &chat [<user>, <assistant>, <system>]}

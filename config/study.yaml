@@ -17,10 +17,11 @@ parallel:
   eval:
     path: hf://datasets/openlanguagedata/flores_plus/devtest/{lang}.jsonl
     codes: *flores
+  decontaminate: false  # as in the original study, here and in the corpora
 
 corpora:
-  starved: {mixture: temperature, temperature: 100, max_languages: 419, bytes: 4GB}
-  destarved: {mixture: content, bytes: 4GB}
+  starved: {mixture: temperature, temperature: 100, max_languages: 419, bytes: 4GB, decontaminate: false}
+  destarved: {mixture: content, bytes: 4GB, decontaminate: false}
 
 # SentencePiece needs hours and tens of GB for each Unigram model. With `engine: native` one takes
 # minutes and needs fewer tokens, but is no longer the original study's.

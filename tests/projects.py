@@ -235,6 +235,6 @@ def run_here(folder, *targets, before_each=lambda job: None):
             if line["reason"] or line["is_forced"] or not due.isdisjoint(job.needs):
                 due.add(job.result)
                 before_each(job)
-                if run_and_prove(plan, job, line["config"], line["is_forced"], threads=1):
+                if run_and_prove(plan, line, threads=1):
                     ran.append(job)
     return ran

@@ -111,14 +111,13 @@ def vocab_size(evidence: Evidence, limit: float | None) -> Iterator[Row]:
 @check(
     comparison="exactly",
     remedy="Do not train on these shards. The tokenizer loses text, so change its settings to make "
-    "it lossless.",
-    version=3,
+    "it lossless, or leave it out of the dataset's `tokenizers`.",
+    version=4,
 )
 def roundtrip(evidence: Evidence, limit: float | None) -> Iterator[Row]:
     """Check that every packed document decodes back to its source, apart from any declared loss.
 
-    Text that an imported tokenizer loses is only reported. Ids other than those that the
-    tokenizer's library gives always fail.
+    That holds whoever made the tokenizer. Ids other than those that its library gives fail too.
     """
     for found in evidence.tables.get("roundtrip", []):
         wrong_ids = found.get("wrong_ids") or 0
@@ -130,8 +129,7 @@ def roundtrip(evidence: Evidence, limit: float | None) -> Iterator[Row]:
         if not found["lossless"]:
             notes.append("the tokenizer is lossy, so its known losses were allowed for")
         row["note"] = "; ".join(filter(None, notes)) or None
-        informational = found["tokenizer"] in evidence.imported and not wrong_ids
-        yield _judged(row, 1.0, intact, informational=informational)
+        yield _judged(row, 1.0, intact)
 
 
 @check(

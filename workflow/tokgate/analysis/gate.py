@@ -85,10 +85,10 @@ def limit_gaps(
     judged = checked(gate)
     for name, limit in stated.items():
         if not judged[name]:
-            yield _gap(f"{limit.key}, because {limit.unused_because}")
+            yield gap(f"{limit.key}, because {limit.unused_because}")
     if keys := sorted(limit.key for limit in stated.values() if limit.skips_imports):
         for name in sorted(evidence.references):
-            yield _gap(
+            yield gap(
                 f"{' and '.join(keys)}, because an imported tokenizer is only a reference",
                 tokenizer=name,
             )
@@ -97,11 +97,11 @@ def limit_gaps(
 def packing_gaps(unpacked: Sequence[str], ungated: Sequence[str]) -> Iterator[Row]:
     """Yield a `not_checked` row for each tokenizer or dataset whose shards go unchecked."""
     for name in unpacked:
-        yield _gap(
+        yield gap(
             "roundtrip, because the tokenizer is in none of this gate's datasets", tokenizer=name
         )
     for name in ungated:
-        yield _gap(
+        yield gap(
             "roundtrip, because the dataset sets `gate: false` (`tokgate run pack` checks it)",
             dataset=name,
         )
@@ -111,7 +111,7 @@ def frozen_gaps(evidence: Evidence) -> Iterator[Row]:
     """Yield a `not_checked` row for each frozen tokenizer whose leak figures do not carry over."""
     for name in evidence.summary:
         if languages := evidence.leaks_unchecked(name):
-            yield _gap(
+            yield gap(
                 f"leaks in {abbreviated(languages)}, because the frozen tokenizer's corpus was "
                 "not searched for this study's dev and eval text",
                 tokenizer=name,
@@ -122,12 +122,13 @@ def leak_gaps(datasets: Mapping[str, Dataset]) -> Iterator[Row]:
     """Yield a `not_checked` row for each dataset that may contain the held-out text."""
     for name, dataset in datasets.items():
         if dataset.decontaminate is None:
-            yield _gap(
+            yield gap(
                 "leaks of dev and eval text into the shards, because the dataset does not set "
                 "`decontaminate`",
                 dataset=name,
             )
 
 
-def _gap(note: str, **subject: str) -> Row:
+def gap(note: str, **subject: str) -> Row:
+    """Return a `not_checked` row."""
     return {"check": NOT_CHECKED, "note": note, **subject}

@@ -60,12 +60,14 @@ class Parallel(Model):
     eval: Sources
     all_languages: bool = False
     articles: Annotated[str | None, omit_if_default(None)] = None
-    decontaminate: Annotated[bool, omit_if_default(False)] = False
+    decontaminate: bool = True
 
     @model_validator(mode="after")
     def _has_dev_to_decontaminate(self) -> Self:
-        if self.decontaminate and self.dev is None:
-            raise ValueError("`decontaminate` applies to the `dev` text, and there is none")
+        if self.dev is None:
+            if self.decontaminate and "decontaminate" in self.model_fields_set:
+                raise ValueError("`decontaminate` applies to the `dev` text, and there is none")
+            self.decontaminate = False
         return self
 
 
@@ -109,7 +111,8 @@ class Study(Model):
         return study
 
     def _resolve(self, sizes: dict[str | None, list[int]]) -> None:
-        if self.text is None and "datasets" not in self.model_fields_set:
+        has_default_dataset = "datasets" not in self.model_fields_set
+        if has_default_dataset and self.text is None:
             self.datasets = {}
         self._resolve_corpora()
         self._check_references()
@@ -121,6 +124,8 @@ class Study(Model):
             setattr(self, key, dict(sorted(getattr(self, key).items())))
         for name in sorted(self.tokenizers, key=self._count_bases):  # each after its base
             self.tokenizers[name].resolve(self.context_of(name))
+        if has_default_dataset and self.text:
+            self._resolve_default_dataset()
         self._resolve_datasets()
         self._resolve_trials()
         self._resolve_gate()
@@ -173,6 +178,14 @@ class Study(Model):
         """The sources of parallel text by split: `eval`, and `dev` if it is configured."""
         splits = {"dev": self.parallel.dev, "eval": self.parallel.eval}
         return {split: sources for split, sources in splits.items() if sources}
+
+    @property
+    def stated(self) -> list[str]:
+        """The keys that the config gives a value, among those whose defaults have changed."""
+        parts = {"parallel": self.parallel, **{f"corpora.{n}": c for n, c in self.corpora.items()}}
+        return [
+            f"{k}.decontaminate" for k, p in parts.items() if "decontaminate" in p.model_fields_set
+        ]
 
     @property
     def optional_tables(self) -> dict[str, bool]:
@@ -295,6 +308,17 @@ class Study(Model):
             if chain[-1] in chain[:-1]:
                 raise ValueError(f"tokenizers.{tokenizer}.base: a cycle, {' -> '.join(chain)}")
         return len(chain) - 1
+
+    def _resolve_default_dataset(self) -> None:
+        """Give it every weighted language, and no reference, which would fail if it loses text."""
+        sample = self.datasets["sample"]
+        sample.languages = sorted({*self.languages}.union(*self.languages_needed().values()))
+        tried = {name for trial in self.trials.values() for name in trial.tokenizers or ()}
+        sample.tokenizers = [
+            name
+            for name in self.first_replicates
+            if name in tried or not self.tokenizers[name].is_reference()
+        ] or None
 
     def _resolve_datasets(self) -> None:
         for name, dataset in self.datasets.items():

@@ -27,7 +27,7 @@ def corpus_warnings(
         if leaky := [language for language, count in leaks.items() if count]:
             yield (
                 f"it contains {sum(leaks.values()):,} of the {split} sentences "
-                f"({abbreviated(leaky)}); set `decontaminate: true` to drop the lines or "
+                f"({abbreviated(leaky)}); leave out `decontaminate: false` to drop the lines or "
                 "documents that contain them"
             )
     if is_replicate:

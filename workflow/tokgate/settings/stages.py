@@ -76,7 +76,7 @@ class _Corpus(Model):
     bytes: Size
     seed: Seed | None = None
     documents: Annotated[bool, omit_if_default(False)] = False
-    decontaminate: Annotated[bool, omit_if_default(False)] = False
+    decontaminate: bool = True
 
 
 class Temperature(_Corpus):
@@ -269,8 +269,12 @@ class Dataset(Packing):
                 f"a dataset with `{self.divided_by}` packs all its text; remove "
                 "`bytes_per_language`"
             )
-        if self.data_root and not self.is_blend:
-            raise ValueError("`data_root` goes with `weights` or `tokens`")
+        if self.format == "nanotron":  # which loads the tokenizer that each shard names
+            if "export" in self.model_fields_set and not self.export:
+                raise ValueError("format nanotron needs `export`")
+            self.export = True
+        elif self.data_root and not self.is_blend:
+            raise ValueError("`data_root` goes with `weights`, `tokens` or format nanotron")
         return self
 
     @model_validator(mode="after")
