@@ -5,13 +5,17 @@ them, and `tokgate run` after every few.
 """
 
 import os
+import re
 import shutil
 from collections import Counter
+from contextlib import suppress
+from glob import glob
 from pathlib import Path
 from random import Random
 
 import pytest
 
+from object_store import ObjectStore
 from projects import (
     SNAKEMAKE,
     call,
@@ -27,6 +31,7 @@ from projects import (
     write_config,
 )
 from sampletext import sentences, write_lines
+from tokgate import TokgateError, read_windows
 
 pytestmark = pytest.mark.slow
 
@@ -122,10 +127,11 @@ class CleanBuilds:
 
 
 class History:
-    def __init__(self, folder, clean, seed):
+    def __init__(self, folder, clean, seed, store):
         self.folder, self.clean, self.random = folder, clean, Random(seed)
         self.settings, self.story, self.answers = set(), [], Counter()
-        self.pool = self.random.choice(["data/pool", f"file://{folder}/data/pool"])
+        self.pool = self.random.choice(["data/pool", f"file://{folder}/data/pool", "s3://pool"])
+        self.store, self.readers, self.has_lost_records = store, [], False
         shutil.copytree(clean.first, folder, symlinks=True)
         write_config(folder, self.config())
 
@@ -221,6 +227,35 @@ class History:
             return shutil.copy2(old, path)
         return shutil.copytree(old.parent, path.parent, dirs_exist_ok=True)
 
+    def damage_a_cache(self):
+        files = sorted(
+            path for path in self.folder.glob("results/.cache/**/*.json") if path.is_file()
+        )
+        for path in self.random.sample(files, min(len(files), 5)):
+            data = bytearray(path.read_bytes() or b" ")
+            data[self.random.randrange(len(data))] ^= 1
+            path.write_bytes(data)
+
+    def open_a_reader(self):
+        name = self.random.choice(["sample/t", "big/t/en", "grows/t"])
+        with suppress(TokgateError, OSError):  # it is not there, or is damaged
+            windows = read_windows(self.folder / "results/packed" / name, 64)
+            self.readers.append((windows, [each["input_ids"].tolist() for each in windows]))
+        return name
+
+    def check_readers(self):
+        for windows, before in self.readers:
+            for index in range(0, len(before), 7):
+                with suppress(TokgateError):
+                    assert windows[index]["input_ids"].tolist() == before[index], self
+                    self.answers["windows read again"] += 1
+
+    def upload(self):
+        """Make the object store hold what a glob finds in the pool."""
+        pool = self.folder / "data"
+        names = glob("pool/en/*/*.txt", root_dir=pool)  # noqa: PTH207
+        self.store.mirror({name: (pool / name).read_bytes() for name in names})
+
     def delete_snakemakes_records(self):
         shutil.rmtree(self.folder / ".snakemake", ignore_errors=True)
 
@@ -244,7 +279,8 @@ class History:
         done = call(self.folder, SNAKEMAKE[:3], *flags, check=False)
         self.story.append(done.stdout[-1500:])
         self.answers["own rules trained"] += done.returncode == 0
-        assert (done.returncode == 0) == (GATE in self.expected()), self
+        is_stopped = self.has_lost_records and "To accept the change" in done.stdout
+        assert is_stopped or (done.returncode == 0) == (GATE in self.expected()), self
         if done.returncode == 0:
             assert not is_edited or source.read_bytes() == raw.read_bytes(), self
             assert self.ask("gate", GATE).returncode == 0, self
@@ -267,12 +303,17 @@ class History:
         moves = [self.edit_config, self.edit_source, self.delete_result, self.alter_result] * 2
         moves += [self.kill_a_run, self.restore_old_results, self.delete_snakemakes_records]
         moves += [self.edit_links, self.edit_during_a_run] * 2 + [self.grow_or_shrink] * 5
-        moves += [self.run_own_rules] * 4
+        moves += [self.run_own_rules, self.open_a_reader] * 4 + [self.damage_a_cache] * 2
         move = self.random.choice([*moves, self.run_in_part, self.undo_edits])
         self.story.append(f"{move.__name__}: {move()}")
+        if move in (self.delete_result, self.alter_result, self.restore_old_results):
+            self.has_lost_records = True
+            self.readers.clear()  # they are safe from tokgate, and not from edits in place
+        self.check_readers()
+        self.upload()
 
-    def ask(self, command, gate):
-        done = tokgate(self.folder, command, gate, status=None)
+    def ask(self, command, gate, *flags):
+        done = tokgate(self.folder, command, gate, *flags, status=None)
         passed = done.returncode == 0
         self.story.append(f"{command} {gate}: {done.stdout[-600:]}")
         self.answers[f"{command} {gate} {'passed' if passed else 'did not'}"] += 1
@@ -290,6 +331,11 @@ class History:
         """Refusing everything would be safe too, so a run has to pass where a clean one does."""
         gate = self.random.choice([GATE, PACK_GATE])
         done = self.ask("run", gate)
+        for _ in range(3):  # without its proof, a result cannot show that the user has edited it
+            if self.has_lost_records and (flags := re.search("`(--forcerun .*?)`", done.stdout)):
+                self.answers["stops"] += 1
+                done = self.ask("run", gate, *flags[1].split())
+        self.check_readers()
         assert not (done.returncode and gate in self.expected()), self
 
     def __repr__(self):
@@ -301,9 +347,19 @@ def clean(tmp_path_factory, text):
     return CleanBuilds(tmp_path_factory, text)
 
 
+@pytest.fixture
+def store(monkeypatch):
+    with ObjectStore() as store:
+        for name, value in store.environment.items():
+            monkeypatch.setenv(name, value)
+        yield store
+
+
 @pytest.mark.parametrize("seed", range(HISTORIES))
-def test_a_pass_means_the_gate_of_a_clean_build(clean, tmp_path, seed):
-    history = History(tmp_path / "project", clean, seed)
+def test_a_pass_means_the_gate_of_a_clean_build(clean, tmp_path, seed, store):
+    history = History(tmp_path / "project", clean, seed, store)
+    history.upload()
+    history.open_a_reader()
     for _ in range(2):
         for _ in range(history.random.randint(1, 4)):
             history.move()
