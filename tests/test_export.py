@@ -141,7 +141,7 @@ def test_transformers(cli, trained, texts, name):
     ours, theirs = in_transformers(cli, trained(name))
     assert (len(theirs), theirs.bos_token_id, theirs.pad_token_id) == (ours.vocab_size, 1, 3)
     if ours.lossless:
-        ids = ours.encode_batch(texts, add_special_tokens=True)
+        ids = [[1, *each] for each in ours.encode_batch(texts)]
         assert theirs(texts)["input_ids"] == ids
         assert theirs.batch_decode(ids, skip_special_tokens=True) == texts
     chat = [CONVERSATION[0], {"role": "user", "content": "the ask"}, CONVERSATION[2]]

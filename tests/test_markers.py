@@ -90,14 +90,13 @@ def test_a_stored_import_keeps_its_ids(tmp_path):
 @pytest.mark.peers
 @pytest.mark.parametrize(
     ("markers", "before", "after"),
-    [(None, [1], [2]), ("both", [1], [2]), ("bos", [1], []), ("eos", [], [2]), ("none", [], [])],
+    [(None, [1], []), ("both", [1], [2]), ("bos", [1], []), ("eos", [], [2]), ("none", [], [])],
 )
 def test_the_markers_of_an_export(cli, trained, markers, before, after):
     from transformers import AutoTokenizer
 
     command = ["export", "--tokenizer", trained("native"), "--format", "transformers"]
-    printed = cli(*command, "--output", "hf", *(["--markers", markers] if markers else []))
-    assert ("--markers bos" in printed.err) == (markers is None)
+    assert not cli(*command, "--output", "hf", *(["--markers", markers] if markers else [])).err
     found = AutoTokenizer.from_pretrained("./hf")("the")
     assert found["input_ids"] == before + tokgate.load(trained("native")).encode("the") + after
     assert "token_type_ids" not in found

@@ -118,17 +118,7 @@ def test_a_new_model_gets_the_same_chat_prompts(cli, text, flags):
     )
     shape = {"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 2}
     LlamaForCausalLM(LlamaConfig(vocab_size=512, num_hidden_layers=1, **shape)).save_pretrained("m")
-    cli(
-        "export",
-        "--tokenizer",
-        "t",
-        "--format",
-        "transformers",
-        "--markers",
-        "bos",
-        "--output",
-        "m",
-    )
+    cli("export", "--tokenizer", "t", "--format", "transformers", "--output", "m")
     cli("export", "--tokenizer", "m", "--format", "gguf", "--converter", CONVERTER, "--output", "g")
     roles = "system", "user", "assistant", "user"
     messages = [{"role": role, "content": f"the {role} text"} for role in roles]

@@ -36,9 +36,8 @@ def export(
             JSON) need byte-level BPE.
         output: A folder for transformers, and a file for the other formats.
         renumber: For regex-bpe: renumber the ids as that format needs, and write the mapping too.
-        markers: For transformers and gguf: which of BOS and EOS the tokenizer adds to a text. A
-            causal model needs bos. Default: both for transformers and bos for gguf, except that a
-            pretrained tokenizer keeps its own behaviour.
+        markers: For transformers and gguf: which of BOS and EOS the tokenizer adds to a text.
+            Default: bos, except that a pretrained tokenizer keeps its own behaviour.
         converter: For gguf: the path of llama.cpp's convert_hf_to_gguf.py, to convert the weights
             as well. --tokenizer is then the model's folder.
     """

@@ -13,7 +13,11 @@ from tokgate.storage.atomic import atomic_file, atomic_folder
 from tokgate.storage.outputs import not_ours, require_not_input
 from tokgate.storage.serialization import parse_json, readable_json
 from tokgate.tokenizer.base import Tokenizer
-from tokgate.tokenizer.exporting.transformers import require_class_keeps, transformers_files
+from tokgate.tokenizer.exporting.transformers import (
+    default_markers,
+    require_class_keeps,
+    transformers_files,
+)
 from tokgate.tokenizer.formats.byte_level import COVERING_PATTERNS
 from tokgate.tokenizer.formats.components import split_patterns
 from tokgate.tokenizer.formats.regex_bpe import RegexBpeTokenizer
@@ -55,7 +59,7 @@ def export(
             raise TokgateError(
                 f"{path / stale[0]} would override the exported settings; move it away first"
             )
-        files = transformers_files(tokenizer, markers)
+        files = transformers_files(tokenizer, markers or default_markers(tokenizer))
         if (config := path / MODEL_CONFIG).is_file():
             model_type = parse_json(config.read_bytes(), str(config)).get("model_type")
             require_class_keeps(json.loads(files["tokenizer.json"]), str(model_type), str(path))

@@ -6,12 +6,11 @@ from dataclasses import replace
 from typing import Any
 
 from tokgate.errors import TokgateError
-from tokgate.runtime.progress import log
 from tokgate.settings.specials import BASE_SPECIALS
 from tokgate.settings.stages import Markers
 from tokgate.storage.serialization import readable_json
 from tokgate.tokenizer.base import BosEos, Tokenizer
-from tokgate.tokenizer.bos_eos import choose_frame, show_frame
+from tokgate.tokenizer.bos_eos import choose_frame
 from tokgate.tokenizer.chat.builtin import jinja_template
 from tokgate.tokenizer.formats.byte_level import alias, unalias
 from tokgate.tokenizer.formats.components import (
@@ -47,7 +46,8 @@ def transformers_files(tokenizer: Tokenizer, markers: Markers | None = None) -> 
     """Return the files of a transformers tokenizer folder, by name.
 
     `markers` selects whether transformers adds BOS and EOS tokens to a text. Without it, an
-    imported tokenizer keeps its original behaviour, and one that tokgate trained adds both.
+    imported tokenizer keeps its original behaviour, and one that tokgate trained adds both, as it
+    does around a packed document.
     """
     side = SideFiles(tokenizer.stored)
     document = _document(tokenizer, side)
@@ -55,13 +55,6 @@ def transformers_files(tokenizer: Tokenizer, markers: Markers | None = None) -> 
         document["post_processor"] = _template(tokenizer, choose_frame(tokenizer, markers))
     elif not _says_how_to_mark(tokenizer, side):
         document["post_processor"] = _template(tokenizer, tokenizer.frame)
-        if tokenizer.frame.after:
-            log.info(
-                "transformers will encode each text as %s; a causal language model treats a "
-                "prompt that ends in EOS as finished, so export with --markers bos for such a "
-                "model",
-                show_frame(tokenizer, tokenizer.frame),
-            )
     # A model-specific class would add its own BOS and EOS tokens, and replace converted steps.
     generic = bool(markers) or not isinstance(tokenizer, JsonTokenizer) or _read_apart(tokenizer)
     if tokenizer.stored.model_file in HUB_SENTENCEPIECE and side.class_name == "GemmaTokenizer":
@@ -73,6 +66,16 @@ def transformers_files(tokenizer: Tokenizer, markers: Markers | None = None) -> 
         MAPPING: tokenizer.mapping_file(),
         TOKENIZER_CONFIG: readable_json(config),
     }
+
+
+def default_markers(tokenizer: Tokenizer) -> Markers | None:
+    """Return the markers of an export for which the user chose none.
+
+    Unless the tokenizer's files decide, it adds only BOS, since a causal model treats a prompt that
+    ends in EOS as finished. One without a BOS token, such as T5's, keeps its EOS.
+    """
+    is_decided = _says_how_to_mark(tokenizer, SideFiles(tokenizer.stored))
+    return "bos" if tokenizer.frame.before and not is_decided else None
 
 
 def added_to_prompts(tokenizer: Tokenizer) -> BosEos | None:
