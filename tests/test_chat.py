@@ -95,6 +95,14 @@ def test_prefixes_give_the_masks_of_generation_blocks(cli, text, tmp_path, style
     assert all(0 < sum(mask) < len(mask) for _, mask in found[0])
 
 
+def test_a_template_can_make_dicts_and_namespaces():
+    source = (
+        "{% set n = namespace({'a': 1}, b=2) %}{% set n.a = dict.fromkeys('x', n.b) %}"
+        "{{ dict(n.a, c=3) | tojson(separators=(',', ':'), sort_keys=true) }}"
+    )
+    assert sandbox.Template(source, "t").render({})[0] == '{"c":3,"x":2}'
+
+
 EACH = "{% for m in messages %}"
 
 
@@ -108,6 +116,10 @@ EACH = "{% for m in messages %}"
         (EACH, "line 1: this is not valid Jinja"),
         ("{{ messages.__class__.__mro__ }}", "unsafe"),
         ("{{ messages.pop() }}", "unsafe"),
+        ("{{ dict.clear(messages[0]) }}", "no attribute 'clear'"),
+        ("{{ namespace(_a=1) }}", "'_a' is unsafe"),
+        ("{% set n = namespace() %}{% set n._a = 1 %}", "'_a' is unsafe"),
+        ("{{ range(1) | tojson(default=dict) }}", "unexpected keyword argument 'default'"),
         ("{% include 'secret' %}", "no loader"),
         (
             "{% set r = range(99999) %}" + "{% for i in r %}" * 3 + "{% endfor %}" * 3,

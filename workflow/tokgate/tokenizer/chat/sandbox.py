@@ -18,6 +18,7 @@ from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.runtime import LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.utils import Namespace
 
 from tokgate.errors import TokgateError
 
@@ -153,13 +154,49 @@ def _environment() -> _Environment:
         "_counted": _counted,
         "_bounded_throughout": _bounded_throughout,
     }
-    environment.globals["raise_exception"] = _raise_exception
+    environment.globals |= {
+        "raise_exception": _raise_exception,
+        "dict": _DictMaker(),
+        "namespace": _public_namespace,
+    }
     del environment.globals["lipsum"]  # it is random, and can run for any time
     return environment
 
 
-def _to_json(value: Any, ensure_ascii: bool = False, indent: Any = None, **options: Any) -> str:
-    return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, **options)
+class _DictMaker:
+    """Stands for `dict`, whose unbound methods would let a template change a conversation."""
+
+    __call__: Any = staticmethod(dict)
+    fromkeys = staticmethod(dict.fromkeys)
+
+
+class _PublicNamespace(Namespace):
+    """A namespace that cannot pose as another object, by an attribute such as `__html__`."""
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if str(name).startswith("_"):
+            raise jinja2.exceptions.SecurityError(f"the namespace attribute {name!r} is unsafe")
+        super().__setitem__(name, value)
+
+
+def _public_namespace(*args: Any, **kwargs: Any) -> Namespace:
+    namespace = _PublicNamespace()
+    for name, value in dict(*args, **kwargs).items():
+        namespace[name] = value
+    return namespace
+
+
+def _to_json(
+    value: Any,
+    ensure_ascii: bool = False,
+    indent: Any = None,
+    separators: Any = None,
+    sort_keys: bool = False,
+) -> str:
+    """Write JSON. Options that take a function are left out, since it would run unchecked."""
+    return json.dumps(
+        value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
+    )
 
 
 def _raise_exception(message: str) -> NoReturn:
