@@ -344,3 +344,13 @@ def test_a_wrong_mask_on_disk_fails_the_gate(tmp_path, text, monkeypatch):
     [row] = [row for row in rows(tmp_path, "gate") if row["check"] == "roundtrip"]
     assert row["passed"] is False
     assert "its loss mask is not the one" in row["note"]
+
+
+@pytest.mark.parametrize("flavor", ["chatml", "chatml_unigram", "bpe"])
+def test_only_conversations_meet_at_the_pair_that_olmo_core_seeks(cli, tmp_path, trained, flavor):
+    records = write_records(tmp_path / "c.jsonl", conversations(20, 3, with_tools=False))
+    cli("pack", "--tokenizer", trained(flavor), "--input", records, "--chat", "--output", "s")
+    shards = list(tokgate.read_shards("s"))
+    ids, bos, eos = np.concatenate(shards), shards[0][0], shards[0][-1]
+    ends = np.flatnonzero((ids == eos) & (np.roll(ids, -1) == bos)) + 1
+    assert ends.tolist() == np.cumsum([*map(len, shards)]).tolist()
