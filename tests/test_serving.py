@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import sysconfig
+from copy import deepcopy
 from pathlib import Path
 from random import Random
 
@@ -23,6 +24,7 @@ from tokgate.serving.runtimes import runtime_rows
 from tokgate.serving.vocabulary import GgufVocabulary
 from tokgate.tokenizer.formats.byte_level import PATTERNS
 from tokgate.tokenizer.formats.components import byte_level_step, split_step
+from tokgate.tokenizer.formats.spm import NORMAL, appended
 from trainers import NTREX
 
 
@@ -147,7 +149,8 @@ def test_the_gate_fails_what_a_runtime_cannot_serve(tmp_path, text, cli):
     page = (tmp_path / "results/report.html").read_text()
     assert "runtime (usual): it has no exact export to llama.cpp" in page
     assert "Known exception for sp in llama.cpp" in page
-    assert "✓ yes, as <code>qwen35</code>" in page
+    assert "✓ yes, as <code>qwen35</code></td>" in page
+    assert "✓ yes, with exceptions <sup>" in page
 
 
 def test_a_known_difference_fails_only_if_the_eval_text_has_it(served, tmp_path):
@@ -155,6 +158,20 @@ def test_a_known_difference_fails_only_if_the_eval_text_has_it(served, tmp_path)
     usual, unusual = (next(runtime_rows(nfc, {"fr": [t]})) for t in ("caf\xe9", "cafe\u0301"))
     assert usual["exact"] and "NFC" in usual["note"]
     assert not unusual["exact"] and "the eval text in fr" in unusual["note"]
+
+
+def test_a_unigram_tie_between_other_pieces_is_a_known_difference(trained, tmp_path):
+    """In float32, the two ways to spell `bc` have equal scores once the text is long enough."""
+    model = deepcopy(tokgate.load(trained("native")).model)
+    kept = [deepcopy(piece) for piece in model.pieces if piece.type != NORMAL]
+    del model.pieces[:]
+    model.pieces.extend(kept)
+    model = appended(model, {"▁": -8, "a": -8, "b": -8, "c": -8, "bc": -16.0001})
+    (tmp_path / "sp.model").write_bytes(model.SerializeToString())
+    tokenizer = tokgate.load(tmp_path / "sp.model")
+    short, long = ([*runtime_rows(tokenizer, {"code": ["a " * n + "bc"]})][1] for n in (1, 2000))
+    assert short["exact"] and "nearly equal score" in short["note"]
+    assert not long["exact"] and "the eval text in code" in long["note"]
 
 
 @pytest.mark.parametrize("format", ["tiktoken", pytest.param("gguf", marks=pytest.mark.llama)])

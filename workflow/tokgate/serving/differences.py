@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
@@ -16,6 +17,8 @@ from tokgate.tokenizer.stored import TokenizerFiles
 
 # llama.cpp makes a piece with a name like these special, whatever its type in the file.
 _ALWAYS_SPECIAL = re.compile(r"<\|\w+\|>|</s>|<eos>|▁?<(PRE|SUF|MID|PAD|EOT)>|\[(EOS|EOT|PAD)\]")
+# The spacing of float32 numbers near 100,000, the largest score that SentencePiece accumulates.
+_ROUNDING = 2**-7
 
 
 class KnownDifference(NamedTuple):
@@ -59,19 +62,38 @@ def of_transformers(tokenizer: Tokenizer) -> Iterator[KnownDifference]:
     if not isinstance(tokenizer, SentencePieceTokenizer):
         return
     if model_type(tokenizer.model) == "unigram":
-        files = transformers_files(tokenizer, "none")
-        exported = JsonTokenizer(TokenizerFiles(files, "tokenizer.json", tokenizer.stored.origin))
-
-        def is_tie(text: str) -> bool:
-            ours, theirs = tokenizer.encode(text), exported.encode(text)
-            return ours != theirs and sorted(ours) == sorted(theirs)
-
-        yield KnownDifference("text in which the same pieces fit in two orders", is_tie)
+        yield KnownDifference(
+            "text with two segmentations of nearly equal score, between which SentencePiece and "
+            "`tokenizers` choose differently",
+            _tie_test(tokenizer),
+        )
     if tokenizer.model.normalizer_spec.precompiled_charsmap:
         yield KnownDifference(
             "text that is not in Unicode's NFC form, which `tokenizers` normalises differently",
             lambda text: not unicodedata.is_normalized("NFC", text),
         )
+
+
+def _tie_test(tokenizer: SentencePieceTokenizer) -> Callable[[str], bool]:
+    """Return a test of whether the export gives a text other ids, for rounding alone.
+
+    SentencePiece sums Unigram scores in float32, and `tokenizers` in float64, so no export can
+    make them agree.
+    """
+    files = transformers_files(tokenizer, "none")
+    exported = JsonTokenizer(TokenizerFiles(files, "tokenizer.json", tokenizer.stored.origin))
+    pieces = tokenizer.model.pieces
+
+    def is_tie(text: str) -> bool:
+        ours, theirs = tokenizer.encode(text), exported.encode(text)
+        if ours == theirs:
+            return False
+        surplus = Counter(ours)
+        surplus.subtract(theirs)
+        gap: float = sum(pieces[index].score * count for index, count in surplus.items())
+        return abs(gap) <= _ROUNDING * sum(map(abs, surplus.values()))
+
+    return is_tie
 
 
 def of_llama_cpp(
