@@ -29,6 +29,7 @@ from tokgate.storage.serialization import file_sha256, parse_json, readable_json
 from tokgate.storage.tables import table_bytes
 from tokgate.text.files import TextFile
 from tokgate.tokenizer.base import Tokenizer
+from tokgate.tokenizer.exporting.stop_tokens import generation_files
 from tokgate.tokenizer.formats.tokenizer_json import JsonTokenizer
 from tokgate.tokenizer.importing.hub import INDEX, locate, locate_model
 from tokgate.tokenizer.importing.side_files import SideFiles
@@ -203,7 +204,7 @@ def _write_tokenizer(
     change: VocabularyChange, record: dict[str, Any], checkpoint: Checkpoint, folder: Path
 ) -> None:
     id_map = [{"old_id": old, "new_id": new} for new, old in enumerate(change.kept)]
-    files = tokenizer_files(change.new)
+    files = tokenizer_files(change.new) | generation_files(change.new, folder)
     files["id_map.parquet"] = table_bytes("id_map", id_map)
     files["new_pieces.parquet"] = table_bytes("new_pieces", change.new_pieces)
     template = SideFiles(change.new.stored).chat_templates.get("default")

@@ -13,7 +13,11 @@ from tokgate.storage.serialization import readable_json
 from tokgate.storage.tables import Row
 from tokgate.text.files import TextFile
 from tokgate.tokenizer.base import Tokenizer
-from tokgate.tokenizer.exporting.transformers import require_class_keeps, transformers_files
+from tokgate.tokenizer.exporting.transformers import (
+    require_class_keeps,
+    transformers_files,
+    with_marker_flags,
+)
 from tokgate.tokenizer.formats.byte_level import PATTERNS
 from tokgate.tokenizer.formats.components import preprocessing_steps, split_step, steps
 from tokgate.tokenizer.formats.tokenizer_json import JsonTokenizer
@@ -141,4 +145,4 @@ def _as_exported(loaded: Tokenizer, markers: Markers | None = None) -> JsonToken
 def tokenizer_files(tokenizer: JsonTokenizer) -> dict[str, bytes]:
     """Return the tokenizer files to write into the adapted model's folder, by name."""
     files = {name: tokenizer.stored.files[name] for name in TOKENIZER_FILES}
-    return files | {MAPPING: tokenizer.mapping_file()}
+    return with_marker_flags(files) | {MAPPING: tokenizer.mapping_file()}

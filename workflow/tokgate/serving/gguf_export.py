@@ -20,6 +20,7 @@ from tokgate.settings.stages import Markers
 from tokgate.storage.atomic import atomic_file
 from tokgate.tokenizer.base import BosEos, Tokenizer
 from tokgate.tokenizer.bos_eos import show_frame
+from tokgate.tokenizer.exporting.stop_tokens import GENERATION_CONFIG, generation_settings, stop_ids
 from tokgate.tokenizer.importing.hub import locate, locate_model
 from tokgate.tokenizer.stored import MODEL_CONFIG
 
@@ -38,7 +39,8 @@ def export_gguf(
             f"{vocabulary.route.why_unproven}; {USE_QWEN35}, or else {INSTALL}"
         )
     frame = vocabulary.frame(markers)
-    keys = vocabulary.metadata(frame)
+    folder, _ = locate(source, also=[GENERATION_CONFIG], revision=tokenizer.stored.revision)
+    keys = vocabulary.metadata(frame, stop_ids(generation_settings(folder)))
     if converter:
         _require_model(source, converter)
     require_installed("gguf", "a GGUF export", "gguf")

@@ -1,9 +1,7 @@
 """Describing a tokenizer by the `tokenizer.*` keys of a GGUF file."""
 
 import json
-from collections.abc import Iterator
-from contextlib import suppress
-from itertools import compress
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tokgate.errors import TokgateError
@@ -12,6 +10,7 @@ from tokgate.serving.routes import Route, route_of
 from tokgate.settings.stages import Markers
 from tokgate.tokenizer.base import BosEos, Tokenizer
 from tokgate.tokenizer.bos_eos import choose_frame
+from tokgate.tokenizer.exporting.stop_tokens import GENERATION_CONFIG, end_of_turn
 from tokgate.tokenizer.exporting.transformers import added_to_prompts, transformers_files
 from tokgate.tokenizer.formats.components import merge_pairs
 from tokgate.tokenizer.formats.spm import (
@@ -26,6 +25,10 @@ from tokgate.tokenizer.formats.spm import (
 )
 from tokgate.tokenizer.formats.tokenizer_json import JsonTokenizer
 from tokgate.tokenizer.stored import TOKENIZER_CONFIG
+
+# llama.cpp reads no list of stop tokens, but it stops at EOS and at the token in each of these
+# roles. The last two come last because it also writes them into prompts for infilling.
+_STOPPING_ROLES = ("eot", "eom", "fim_pad", "fim_rep", "fim_sep")
 
 
 class Token(NamedTuple):
@@ -59,8 +62,11 @@ class GgufVocabulary:
             return choose_frame(self.tokenizer, markers)
         return added_to_prompts(self.tokenizer) or BosEos(self.tokenizer.frame.before, [])
 
-    def metadata(self, frame: BosEos) -> dict[str, Any]:
-        """Return the value of each key, without the `tokenizer.` that the keys start with."""
+    def metadata(self, frame: BosEos, stops: Sequence[int] = ()) -> dict[str, Any]:
+        """Return the value of each key, without the `tokenizer.` that the keys start with.
+
+        Generation stops at EOS, at the end of a turn, and at the model's own `stops`.
+        """
         tokenizer, route = self.tokenizer, self.route
         keys: dict[str, Any] = {
             "model": route.model,
@@ -75,7 +81,7 @@ class GgufVocabulary:
             keys["merges"] = [" ".join(pair) for pair in merge_pairs(tokenizer.document["model"])]
         else:
             keys["scores"] = [token.score for token in self.tokens]
-        keys |= {f"{role}_token_id": index for role, index in self._special_ids(frame)}
+        keys |= {f"{role}_token_id": index for role, index in self._special_ids(frame, stops)}
         found = {f"ggml.{key}": value for key, value in keys.items()}
         config = json.loads(transformers_files(tokenizer, "none")[TOKENIZER_CONFIG])
         templates = config.get("chat_template") or []
@@ -86,7 +92,7 @@ class GgufVocabulary:
             found[f"chat_template{suffix}"] = each["template"]
         return found
 
-    def _special_ids(self, frame: BosEos) -> Iterator[tuple[str, int]]:
+    def _special_ids(self, frame: BosEos, stops: Sequence[int]) -> Iterator[tuple[str, int]]:
         """Yield each role's id. Without BOS and EOS, llama.cpp would use ordinary pieces."""
         roles = self.tokenizer.roles
         eos = next(iter(frame.after), roles["eos"])
@@ -100,12 +106,15 @@ class GgufVocabulary:
         for name, role in ("unknown", "unk"), ("padding", "pad"):
             if (index := roles[role]) is not None:
                 yield name, index
-        with suppress(TokgateError):  # there is no chat template, or it refuses this conversation
-            turns = [{"role": role, "content": "Hello"} for role in ("user", "assistant")]
-            ids, mask = self.tokenizer.apply_chat_template(turns, return_assistant_mask=True)
-            ends = [i for i in compress(ids, mask) if i in self.tokenizer.special_names]
-            if ends and ends[-1] != eos:  # llama.cpp stops at this token too
-                yield "eot", ends[-1]
+        ends = dict.fromkeys([end_of_turn(self.tokenizer), *stops])
+        others = [i for i in ends if i is not None and i != eos and 0 <= i < len(self.tokens)]
+        if len(others) > len(_STOPPING_ROLES):
+            raise TokgateError(
+                f"{self.tokenizer.stored.origin} has {len(others) + 1} stop tokens, but llama.cpp "
+                f"can be given only {len(_STOPPING_ROLES) + 1}; shorten `eos_token_id` in "
+                f"{GENERATION_CONFIG}"
+            )
+        yield from zip(_STOPPING_ROLES, others, strict=False)
 
 
 def _tokens(tokenizer: Tokenizer) -> Iterator[Token]:

@@ -3,7 +3,7 @@
 import base64
 import json
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import regex
 
@@ -13,13 +13,15 @@ from tokgate.storage.atomic import atomic_file, atomic_folder
 from tokgate.storage.outputs import not_ours, require_not_input
 from tokgate.storage.serialization import parse_json, readable_json
 from tokgate.tokenizer.base import Tokenizer
+from tokgate.tokenizer.exporting.stop_tokens import generation_files
 from tokgate.tokenizer.exporting.transformers import (
     default_markers,
     require_class_keeps,
     transformers_files,
+    with_marker_flags,
 )
 from tokgate.tokenizer.formats.byte_level import COVERING_PATTERNS
-from tokgate.tokenizer.formats.components import split_patterns
+from tokgate.tokenizer.formats.components import split_patterns, vocab_ids
 from tokgate.tokenizer.formats.regex_bpe import RegexBpeTokenizer
 from tokgate.tokenizer.formats.tokenizer_json import JsonTokenizer
 from tokgate.tokenizer.stored import (
@@ -60,9 +62,12 @@ def export(
                 f"{path / stale[0]} would override the exported settings; move it away first"
             )
         files = transformers_files(tokenizer, markers or default_markers(tokenizer))
+        files = with_marker_flags(files) | generation_files(tokenizer, path)
         if (config := path / MODEL_CONFIG).is_file():
             model_type = parse_json(config.read_bytes(), str(config)).get("model_type")
-            require_class_keeps(json.loads(files["tokenizer.json"]), str(model_type), str(path))
+            document = json.loads(files["tokenizer.json"])
+            require_class_keeps(document, str(model_type), str(path))
+            _require_same_pieces(document, path / "tokenizer.json")
         with atomic_folder(path, TOKENIZER_CONFIG, ()) as scratch:
             for name, data in files.items():
                 (scratch / name).write_bytes(data)
@@ -93,6 +98,21 @@ def export(
             with atomic_file(side) as side_scratch:
                 side_scratch.write_bytes(beside)
     return [path, side] if beside else [path]
+
+
+def _require_same_pieces(document: dict[str, Any], path: Path) -> None:
+    """Refuse to replace a model's tokenizer.json with one that gives its ids other meanings."""
+    if not path.is_file():
+        return
+    try:
+        theirs = vocab_ids(parse_json(path.read_bytes(), str(path))["model"])
+    except (KeyError, TypeError, IndexError):
+        raise not_ours(path) from None
+    if not theirs.items() <= vocab_ids(document["model"]).items():
+        raise TokgateError(
+            f"{path} has another vocabulary, which the model may have been trained with; to "
+            "replace it, move it away first"
+        )
 
 
 def _byte_level(tokenizer: Tokenizer, target: ExportFormat) -> ByteLevel:

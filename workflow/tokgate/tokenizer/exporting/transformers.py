@@ -40,6 +40,7 @@ from tokgate.tokenizer.stored import (
 # Settings that are not copied: paths on the original machine, and values that the export replaces.
 _NOT_CARRIED = ("name_or_path", "auto_map", "backend", "is_local", "vocab_size")
 _FILES = ("tokenizer.json", TOKENIZER_CONFIG, MAPPING)
+_ADDING_BOS = ("LlamaTokenizer", "GemmaTokenizer")  # their `add_bos_token` defaults to true
 
 
 def transformers_files(tokenizer: Tokenizer, markers: Markers | None = None) -> dict[str, bytes]:
@@ -76,6 +77,26 @@ def default_markers(tokenizer: Tokenizer) -> Markers | None:
     """
     is_decided = _says_how_to_mark(tokenizer, SideFiles(tokenizer.stored))
     return "bos" if tokenizer.frame.before and not is_decided else None
+
+
+def with_marker_flags(files: dict[str, bytes]) -> dict[str, bytes]:
+    """Return the files with `add_bos_token` and `add_eos_token` set as the post-processor acts.
+
+    Ollama reads only these keys, and takes a missing one for false. In transformers 4, a model's
+    own class rebuilds the post-processor from them, so such a class only has its default stated.
+    """
+    document, config = (json.loads(files[name]) for name in ("tokenizer.json", TOKENIZER_CONFIG))
+    ids = {token["content"]: token["id"] for token in document["added_tokens"]}
+    names = {index: text for text, index in ids.items()}
+    added = {role: names[index] for role, index in own_markers(document, ids).items()}
+    name, flags = config["tokenizer_class"].removesuffix("Fast"), {}
+    for role in "bos", "eos":
+        key, token = f"add_{role}_token", config.get(f"{role}_token")
+        adds = role in added and added[role] == token
+        is_class_default = role == "bos" and name in _ADDING_BOS and key not in config
+        if adds != bool(config.get(key)) and (name == GENERIC or is_class_default):
+            flags[key] = adds
+    return files | {TOKENIZER_CONFIG: readable_json(config | flags)} if flags else files
 
 
 def added_to_prompts(tokenizer: Tokenizer) -> BosEos | None:
@@ -127,7 +148,7 @@ def files_for_shards(tokenizer: Tokenizer, frame: BosEos) -> dict[str, bytes]:
     A prompt then starts as those documents do, with the same BOS token or with none.
     """
     if frame == tokenizer.frame and _says_how_to_mark(tokenizer, SideFiles(tokenizer.stored)):
-        return transformers_files(tokenizer)
+        return with_marker_flags(transformers_files(tokenizer))
     files = transformers_files(tokenizer, "none")
     document, config, mapping = (json.loads(files[name]) for name in _FILES)
     document["post_processor"] = _template(tokenizer, BosEos(frame.before, []))
@@ -135,7 +156,8 @@ def files_for_shards(tokenizer: Tokenizer, frame: BosEos) -> dict[str, bytes]:
         for index in ids:
             config[f"{role}_token"], mapping[f"{role}_id"] = tokenizer.special_names[index], index
     text = json.dumps(document, ensure_ascii=False).encode()
-    return dict(zip(_FILES, (text, readable_json(config), readable_json(mapping)), strict=True))
+    contents = text, readable_json(config), readable_json(mapping)
+    return with_marker_flags(dict(zip(_FILES, contents, strict=True)))
 
 
 def _document(tokenizer: Tokenizer, side: SideFiles) -> dict[str, Any]:
