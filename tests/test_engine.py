@@ -244,11 +244,13 @@ def test_the_worked_example_of_a_merge():
 
 def test_jobs_that_start_together_compile_once_and_write_nothing_beside_the_source(tmp_path):
     write_lines(tmp_path / "vocab.txt", ["a", "b"])
-    script = "import tokgate; assert tokgate.load('vocab.txt').encode('ab') == [0, 1]"
-    environment = os.environ | {
-        "NUMBA_CACHE_DIR": str(tmp_path / "cache"),
-        "NUMBA_DEBUG_CACHE": "1",
-    }
+    script = (
+        "import tokgate, numba.core.event as event\n"
+        "with event.install_recorder('numba:compile') as compiled:\n"
+        "    assert tokgate.load('vocab.txt').encode('ab') == [0, 1]\n"
+        "print(bool(compiled.buffer))"
+    )
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
     jobs = [
         subprocess.Popen(
             [sys.executable, "-c", script], cwd=tmp_path, env=environment, stdout=subprocess.PIPE
@@ -257,5 +259,5 @@ def test_jobs_that_start_together_compile_once_and_write_nothing_beside_the_sour
     ]
     output = b"".join(job.communicate()[0] for job in jobs)
     assert [job.returncode for job in jobs] == [0, 0, 0]
-    assert (output.count(b"data saved"), output.count(b"data loaded")) == (1, 2)
-    assert not list((ROOT / "workflow").rglob("*.nbi"))
+    assert sorted(output.split()) == [b"False", b"False", b"True"]
+    assert not list((ROOT / "workflow").rglob("*.nb[ci]"))

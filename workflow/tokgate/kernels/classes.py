@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from tokgate.kernels.jit import cache_folder
 from tokgate.kernels.splits import Split
-from tokgate.storage.atomic import write_atomic
+from tokgate.storage.caching import read_cached, write_cached
 
 Table = NDArray[np.uint8]
 
@@ -37,11 +37,12 @@ def stored_table(name: str, build: Callable[[], Table]) -> Table:
     OTHER is added to each character that is neither whitespace, a letter nor a number.
     """
     path = cache_folder() / f"classes-{name}.bin"
-    if not path.exists() or path.stat().st_size != CODE_POINTS:  # kernels do not check bounds
-        table = build()
-        table[table & (SPACE | LETTER | NUMBER) == 0] |= OTHER
-        write_atomic(path, table.tobytes(), contended=True)
-    return np.fromfile(path, np.uint8)
+    if (data := read_cached(path)) is not None:
+        return np.frombuffer(data, np.uint8).copy()  # numba would compile anew for a read-only one
+    table = build()
+    table[table & (SPACE | LETTER | NUMBER) == 0] |= OTHER
+    write_cached(path, table.tobytes())
+    return table
 
 
 def for_split(table: Table, split: Split) -> Table:

@@ -2,24 +2,31 @@
 
 numba's own cache is stored beside the source, which may be read-only, and it does not notice
 changes to the functions that a kernel calls. This cache is in the user's cache folder, and is keyed
-by the source of all the kernels. The cache and the `_nrt` option rely on numba's
-internals, so pyproject.toml caps numba's version.
+by the source of all the kernels. Its files have checksums, which numba's lack. The cache and the
+`_nrt` option rely on numba's internals, so pyproject.toml caps numba's version.
 """
 
 import atexit
 import hashlib
 import os
+import pickle
 import shutil
 import tempfile
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from filelock import FileLock
+from numba.core.serialize import dumps
+
+from tokgate.storage.caching import optional_lock, read_cached, write_cached
+from tokgate.storage.serialization import digest
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+LOCK_SECONDS = 120  # after this wait for another job's compiler, a job compiles for itself
 
 # Kernels allocate nothing, so they can go without reference counts (`_nrt`). With them, the
 # training benchmark takes about 25% longer.
@@ -43,26 +50,48 @@ def cache_folder() -> Path:
     return folder
 
 
-@cache
-def _compile_lock() -> FileLock:
-    return FileLock(cache_folder() / "lock")
+class _CacheFiles:
+    """A kernel's compiled code, in one file for each signature and processor.
+
+    This takes the place of numba's `IndexDataCacheFile`. A miss takes a lock, which stays in `held`
+    until the code has been compiled and saved.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self.held = ExitStack()
+
+    def load(self, key: object) -> Any:
+        path = self._path(key)
+        if (data := read_cached(path)) is None:
+            self.held.enter_context(optional_lock(path.with_suffix(".lock"), LOCK_SECONDS))
+            if (data := read_cached(path)) is None:
+                return None
+        stored_key, code = pickle.loads(data)
+        return code if stored_key == key else None  # two types may print alike
+
+    def save(self, key: object, code: object) -> None:
+        write_cached(self._path(key), dumps((key, code)))
+
+    def _path(self, key: object) -> Path:
+        return cache_folder() / f"{self._name}.{digest(repr(key))}.nbc"
 
 
 def kernel(function: Function) -> Function:
     """Decorate a compiled function that Python calls.
 
-    It is compiled under a file lock, so when several jobs start together, only one of them compiles
-    it.
+    When several jobs start together, one of them compiles it, and the others wait for that.
     """
     previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache_folder())
     try:
         dispatcher = numba.njit(cache=True, **_OPTIONS)(function)
     finally:
         numba.config.CACHE_DIR = previous
+    files = dispatcher._cache._cache_file = _CacheFiles(dispatcher._cache._impl.filename_base)
     compile_signature = dispatcher.compile
 
     def compile_alone(signature: Any) -> Any:
-        with _compile_lock():
+        with files.held:
             return compile_signature(signature)
 
     dispatcher.compile = compile_alone

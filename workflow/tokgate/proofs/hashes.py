@@ -3,17 +3,18 @@
 import json
 import os
 import time
-from contextlib import AbstractContextManager, ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from tokgate.runtime.progress import Progress
-from tokgate.storage.atomic import write_atomic
+from tokgate.storage.caching import optional_lock, read_cached, write_cached
 from tokgate.storage.serialization import canonical, digest, file_sha256
 
 Remembered = dict[str, list[str]]  # file name -> [status, sha256]
 
 LARGE_FILE, HUGE_FILE = 10**6, 10**9
 LOCK_SECONDS = 60
+SLOWEST_HASHING = 50e6  # bytes per second; this limits the wait for another job's hash
 
 
 class Hashes:
@@ -42,9 +43,9 @@ class Hashes:
             return entry[1]
         if status.st_size < HUGE_FILE or self._deep:
             return self._hash(path, status)
-        with ExitStack() as held:  # all the parts of one huge file start at once, and one reads it
-            with suppress(OSError):
-                held.enter_context(self._lock(f"{digest(str(path))}.lock", timeout=-1))
+        # All the parts of one huge file start at once, and one of them reads it.
+        seconds = LOCK_SECONDS + status.st_size / SLOWEST_HASHING
+        with optional_lock(self._cache / f"{digest(str(path))}.lock", seconds):
             entry = self._read(path.parent).get(path.name, [])
             if len(entry) == 2 and entry[0] == _summary(status):
                 known[path.name] = entry
@@ -71,27 +72,18 @@ class Hashes:
         if not self._new or time.monotonic() - self._saved < at_most_every:
             return
         # Results can be checked without the right to write to them.
-        with suppress(OSError), self._lock("lock", LOCK_SECONDS):
+        with suppress(OSError), optional_lock(self._cache / "lock", LOCK_SECONDS):
             for folder, new in self._new.items():
                 entries = canonical(self._read(folder) | new)
-                write_atomic(self._file(folder), entries.encode(), contended=True)
+                write_cached(self._file(folder), entries.encode())
         self._new.clear()
         self._saved = time.monotonic()
 
-    def _lock(self, name: str, timeout: float) -> AbstractContextManager[object]:
-        from filelock import FileLock
-
-        self._cache.mkdir(parents=True, exist_ok=True)
-        return FileLock(self._cache / name, timeout=timeout)
-
     def _file(self, folder: Path) -> Path:
-        return self._cache / f"{digest(str(folder))}.json"
+        return self._cache / f"{digest(str(folder))}.hashes"
 
     def _read(self, folder: Path) -> Remembered:
-        try:
-            return dict(json.loads(self._file(folder).read_bytes()))
-        except (OSError, ValueError, TypeError):
-            return {}
+        return dict(json.loads(read_cached(self._file(folder)) or b"{}"))
 
 
 def _summary(status: os.stat_result) -> str:

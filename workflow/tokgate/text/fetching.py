@@ -2,26 +2,31 @@
 
 A chunk is a Parquet row group, or about a megabyte of another format. Chunks are cached by file,
 revision and position, so a retry, a larger budget or another corpus fetches only what is new.
+A chunk that fails gzip's checksum is fetched again.
 """
 
 import gzip
+import io
 import json
+import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import count, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from tokgate.numerics.seeding import permutation
 from tokgate.settings.source import Reading
-from tokgate.storage.atomic import atomic_file, write_atomic
+from tokgate.storage.atomic import write_atomic
+from tokgate.storage.caching import read_cached, write_cached
 from tokgate.storage.serialization import digest
 from tokgate.text.batches import Records, batch_records
 from tokgate.text.documents import documents_of
-from tokgate.text.files import TextFile
+from tokgate.text.files import TextFile, changed_while_read
 from tokgate.text.records import read_records
 from tokgate.text.streams import BLOCK_BYTES
 
@@ -45,8 +50,7 @@ def read_chunks(
         file = files[index]
         if not (random_offsets and has_random_access(file)):
             fetch = _row_groups if file.format == "parquet" else _streamed
-            paths = fetch(file, [seed, index], _folder(file, cache))
-            turns.append(partial(_read_cached, path) for path in paths)
+            turns.append(fetch(file, [seed, index], _folder(file, cache)))
     for visit in count():
         if not turns:
             return
@@ -81,8 +85,13 @@ def _read_on_disk(file: TextFile) -> tuple[list[str], int]:
     return _documents(file, read_records(file))
 
 
-def _read_cached(path: Path) -> tuple[list[str], int]:
-    chunk = json.loads(gzip.decompress(path.read_bytes()))
+def _read_chunk(path: Path, fetch: Callable[[], None]) -> tuple[list[str], int]:
+    """Read a chunk from the cache, where `fetch` stores it if it is missing or damaged."""
+    try:
+        chunk = json.loads(gzip.decompress(path.read_bytes()))
+    except (OSError, EOFError, zlib.error, ValueError):
+        fetch()
+        chunk = json.loads(gzip.decompress(path.read_bytes()))
     return chunk["documents"], chunk["skipped"]
 
 
@@ -106,45 +115,56 @@ def _store(path: Path, file: TextFile, batches: Iterable[Records]) -> None:
     write_atomic(path, gzip.compress(data.encode(), compresslevel=1, mtime=0), contended=True)
 
 
-def _row_groups(file: TextFile, seed: object, folder: Path) -> Iterator[Path]:
-    """Yield the cache path of each Parquet row group in random order, fetching it if needed."""
+def _row_groups(file: TextFile, seed: object, folder: Path) -> Iterator[Chunk]:
+    """Yield the row groups of a Parquet file in random order."""
     import pyarrow.parquet as pq
 
     from tokgate.text.columnar import batch_rows, open_parquet, read_group
 
-    footer = folder / "footer"
-    if not footer.exists():
-        with open_parquet(file) as parquet, atomic_file(footer, contended=True) as scratch:
-            parquet.metadata.write_metadata_file(str(scratch))
+    def footer() -> Any:  # it is read each time, since thousands of files may be in rotation
+        if (data := read_cached(folder / "footer")) is None:
+            with open_parquet(file) as parquet:
+                parquet.metadata.write_metadata_file(buffer := io.BytesIO())
+            write_cached(folder / "footer", data := buffer.getvalue())
+        return pq.read_metadata(io.BytesIO(data))
 
     def fetch(group: int, path: Path) -> None:
-        metadata = pq.read_metadata(footer)
+        metadata = footer()
         first = 1 + sum(metadata.row_group(earlier).num_rows for earlier in range(group))
         with open_parquet(file, metadata) as parquet:
             rows = read_group(file, parquet, group, first, batch_rows, columns=None)
             _store(path, file, batch_records(file, rows))
 
-    for group in permutation(seed, pq.read_metadata(footer).num_row_groups).tolist():
-        if not (path := folder / f"{group}.json.gz").exists():
-            fetch(group, path)
-        yield path
+    for group in permutation(seed, footer().num_row_groups).tolist():
+        path = folder / f"{group}.json.gz"
+        yield partial(_read_chunk, path, partial(fetch, group, path))
 
 
-def _streamed(file: TextFile, seed: object, folder: Path) -> Iterator[Path]:
-    """Yield the cache path of each batch of a file in order, fetching it if needed.
+def _streamed(file: TextFile, seed: object, folder: Path) -> Iterator[Chunk]:
+    """Yield the batches of a file in order.
 
     A format without an index can only be read from the start. An empty `.end` file in the cache
     records where the batches end.
     """
-    batches = enumerate(read_records(file))
+    batches, position = read_records(file), 0  # the index of the batch that comes next
+
+    def fetch(index: int, path: Path) -> bool:
+        nonlocal batches, position
+        if index < position:
+            batches, position = read_records(file), 0
+        records, position = next(islice(batches, index - position, None), None), index + 1
+        if records is not None:
+            _store(path, file, [records])
+        return records is not None
+
+    def fetch_again(index: int, path: Path) -> None:
+        if not fetch(index, path):
+            raise changed_while_read(file.path)
+
     for index in count():
         path, end = folder / f"{index}.json.gz", folder / f"{index}.end"
-        if not path.exists() and not end.exists():
-            records = next((records for at, records in batches if at == index), None)
-            if records is None:
-                write_atomic(end, b"", contended=True)
-            else:
-                _store(path, file, [records])
+        if not (path.exists() or end.exists() or fetch(index, path)):
+            write_atomic(end, b"", contended=True)
         if end.exists():
             return
-        yield path
+        yield partial(_read_chunk, path, partial(fetch_again, index, path))
