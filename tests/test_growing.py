@@ -3,7 +3,6 @@
 import gzip
 import shutil
 from collections import Counter
-from dataclasses import replace
 from random import Random
 
 import pytest
@@ -19,9 +18,8 @@ from test_parts import documents
 from tokgate.pack.datasets.division import divide_by_size, stored_bytes
 from tokgate.pack.formats.manifest import read_manifest
 from tokgate.proofs import hashes as remembering
-from tokgate.settings.source import Reading
-from tokgate.text.files import TextFile
-from trainers import plain
+from tokgate.settings.source import Reading, Source
+from tokgate.text.files import TextFile, local_files
 
 SIZE = 1000
 
@@ -46,7 +44,7 @@ def test_each_document_lands_once_and_in_order(tmp_path, texts, size, fewest):
     write_documents(tmp_path / "b.jsonl", texts[:3])
     (tmp_path / "c.txt.gz").write_bytes(gzip.compress("\n".join(texts).encode()))
     (tmp_path / "d.parquet").write_bytes(parquet_bytes([*texts, "last"], 3))
-    files = [replace(plain(path), language="en") for path in sorted(tmp_path.iterdir())]
+    files = local_files(Source(path=f"{tmp_path}/*", language="en"))
     files += files[:2]  # as if the config listed these twice
     parts = divide_by_size(files, size, fewest).values()
     assert documents([file for part in parts for file in part]) == documents(files)

@@ -13,10 +13,14 @@ import pytest
 
 from sampletext import write_lines
 from tokgate import TokgateError
-from tokgate.settings.source import Source
+from tokgate.settings.source import Reading, Source
+from tokgate.steps import sources
+from tokgate.storage.tables import read_table
 from tokgate.text import streams
+from tokgate.text.buffers import counted_batches
+from tokgate.text.conversations import read_conversations
 from tokgate.text.documents import read_documents, split_long_line
-from tokgate.text.files import local_files
+from tokgate.text.files import local_file, local_files
 from tokgate.text.parallel import align, read_sides
 from tokgate.text.streams import zstd
 from trainers import plain
@@ -30,7 +34,8 @@ COMPRESSORS = {"gz": gzip, "xz": lzma, "bz2": bz2, "zst": zstd}
 
 def read(tmp_path, name, data, **reading):
     (tmp_path / name).write_bytes(data.encode() if isinstance(data, str) else data)
-    return [text for batch in read_documents([plain(tmp_path / name, **reading)]) for text in batch]
+    file = local_file(tmp_path / name, Reading(**reading), from_user=True)
+    return [text for batch in read_documents([file]) for text in batch]
 
 
 @pytest.fixture(params=[3, 2**20], ids=["tiny blocks", "one block"])
@@ -75,7 +80,7 @@ def test_a_separator_makes_documents_that_keep_their_newlines(tmp_path, any_bloc
         ("a.jsonl", '{"text": "a"}\n\n{"text": \n', "a.jsonl, line 3: not valid JSON Lines"),
         ("a.jsonl", '{"body": "a"}', "line 1: no 'text' among the keys.*`field`"),
         ("a.jsonl", '{"text": 5}', "line 1: 'text' is int, not text"),
-        ("a.jsonl", '["text"]', "line 1: not a JSON object"),
+        ("a.jsonl", '"text"', "line 1: not a JSON object"),
         ("a.jsonl", '{"text": "\\ud83d"}', "line 1: 'text' contains the lone surrogate"),
         ("a.txt", "a\rb\r", "lines end in a bare carriage return"),
         ("a.csv", "id;text\n1;a\n", "a.csv, line 1: .*`delimiter`"),
@@ -91,6 +96,11 @@ def test_a_separator_makes_documents_that_keep_their_newlines(tmp_path, any_bloc
 def test_bad_files_name_the_place_and_the_cause(tmp_path, any_blocks, name, data, message):
     with pytest.raises(TokgateError, match=message):
         read(tmp_path, name, data)
+
+
+def test_a_space_after_each_delimiter_is_not_text(tmp_path):
+    assert read(tmp_path, "a.csv", '\nid, text\n1, a\n2, " b, c"\n') == ["a", " b, c"]
+    assert read(tmp_path, "a.csv", "id,text\n1, a\n") == [" a"]
 
 
 def test_options_for_odd_files(tmp_path):
@@ -186,13 +196,15 @@ def test_quotes_in_tsv(tmp_path, logged):
     data = "id\ttext\n" + "".join(f"{n}\t{text}\n" for n, text in enumerate(texts))
     assert read(tmp_path, "a.tsv", data, quoting="none") == texts
     with pytest.raises(TokgateError, match=r"line 2: malformed TSV.*--quoting\) to none"):
-        read(tmp_path, "a.tsv", data)
-    assert read(tmp_path, "a.tsv", data, on_bad_record="skip") == ["plain", "last"]
+        read(tmp_path, "a.tsv", data, quoting="standard")
+    assert read(tmp_path, "a.tsv", data, quoting="standard", on_bad_record="skip") == [
+        "plain",
+        "last",
+    ]
     assert "skipped 4 records" in logged.text
-    for quoting, warned in (None, True), ("standard", False):
-        logged.clear()
-        assert read(tmp_path, "a.tsv", 'text\n"a\nb\nc"\n', quoting=quoting) == ["a\nb\nc"]
-        assert ("line 2: a cell begins with a quote" in logged.text) == warned
+    assert read(tmp_path, "a.tsv", 'text\n"a\nb\nc"\n', quoting="standard") == ["a\nb\nc"]
+    with pytest.raises(TokgateError, match=r"line 2: a cell begins with a quote.*`quoting`"):
+        read(tmp_path, "a.tsv", 'text\n"Yes"\n', on_bad_record="skip")
 
 
 def test_what_would_make_one_document_of_a_file(tmp_path, any_blocks):
@@ -209,14 +221,99 @@ def test_a_key_that_would_do_nothing_is_refused(tmp_path):
         local_files(Source(path=str(path), language="a", field="body"))
 
 
+def test_a_file_without_the_separator_is_one_document(tmp_path, logged):
+    assert read(tmp_path, "a.txt", "one\ntwo\n", separator="<stop>") == ["one\ntwo"]
+    assert "'<stop>' is not in every file" in logged.text
+
+
 @pytest.mark.parametrize(
-    ("data", "reading", "warning"),
+    ("data", "message"),
     [
-        (JSONL, {}, "looks like JSON Lines"),
-        ("a\rb\rc\nd\re\n", {}, "line 1 has 2 carriage returns"),
-        ("one line\nand another\n", {"separator": "<end>"}, "'<end>' is not in every file"),
+        ("\n" + JSONL, "looks like JSON Lines"),
+        ('[\n {"text": "a"}\n]\n', "looks like a JSON array"),
+        ("a\rb\rc\nd\re\n", "a first line with carriage returns"),
     ],
 )
-def test_a_doubtful_reading_gets_a_warning(tmp_path, logged, data, reading, warning):
-    read(tmp_path, "a.txt", data, **reading)
-    assert warning in logged.text
+def test_doubtful_plain_text_is_read_only_if_its_format_is_stated(
+    tmp_path, any_blocks, data, message
+):
+    with pytest.raises(TokgateError, match=f"{message}.*`format`"):
+        read(tmp_path, "a.txt", data)
+    lines = [line for line in data.split("\n") if line]
+    assert read(tmp_path, "a.txt", data, format="text") == lines
+    assert next(read_documents([plain(tmp_path / "a.txt")]))[0] == lines[0]  # tokgate's own file
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+@pytest.mark.parametrize("line", ["plain words", "простые слова"])
+def test_utf16_without_a_byte_order_mark_is_refused(tmp_path, encoding, line):
+    data = f"{line}\n{line}\n".encode(encoding)
+    with pytest.raises(TokgateError, match=f"`encoding`.*utf-16-{encoding[-2:]}"):
+        read(tmp_path, "a.txt", data)
+    assert read(tmp_path, "a.txt", data, encoding=encoding) == [line, line]
+
+
+@pytest.mark.parametrize("start", ["", "\ufeff", "\n  \r\n\t"])
+@pytest.mark.parametrize("indent", [None, 0, 2])
+def test_a_json_array_is_named_and_never_skipped(tmp_path, any_blocks, start, indent):
+    data = start + json.dumps([{"text": text} for text in DOCUMENTS], indent=indent)
+    with pytest.raises(TokgateError, match=r"a\.json is a JSON array.*jq -c '\.\[\]'"):
+        read(tmp_path, "a.json", data, on_bad_record="skip")
+    file = local_file(tmp_path / "a.json", Reading(on_bad_record="skip"), from_user=True)
+    for reader in read_conversations, counted_batches:
+        with pytest.raises(TokgateError, match="is a JSON array"):
+            list(reader(file))
+
+
+def test_other_json_that_is_not_json_lines(tmp_path):
+    with pytest.raises(TokgateError, match="is indented JSON"):
+        read(tmp_path, "a.json", '{\n "rows": [\n  {"text": "a"}\n ]\n}', on_bad_record="skip")
+    with pytest.raises(TokgateError, match=re.escape("jq -c '{messages: .}'")):
+        read(tmp_path, "a.jsonl", '[{"role": "user", "content": "a"}]\n' * 2)
+    assert read(tmp_path, "a.jsonl", '[INFO] go\n{"text": "a"}', on_bad_record="skip") == ["a"]
+
+
+def test_zstd_with_a_long_window(tmp_path):
+    compressor = zstd.ZstdCompressor(options={zstd.CompressionParameter.window_log: 31})
+    data = compressor.compress(JSONL.encode()) + compressor.flush()
+    assert read(tmp_path, "a.jsonl.zst", data) == DOCUMENTS
+
+
+def test_parquet_page_checksums_are_verified(tmp_path):
+    sink = io.BytesIO()
+    options = {"compression": "none", "write_statistics": False, "write_page_checksum": True}
+    pq.write_table(pa.table({"text": ["some words"]}), sink, **options)
+    assert read(tmp_path, "a.parquet", sink.getvalue()) == ["some words"]
+    damaged = sink.getvalue().replace(b"words", b"wordr")
+    with pytest.raises(TokgateError, match=r"a\.parquet: damaged.*checksum"):
+        read(tmp_path, "a.parquet", damaged, on_bad_record="skip")
+    with pytest.raises(TokgateError, match=r"a\.parquet .*damaged.*checksum"):
+        read_table(tmp_path / "a.parquet")
+
+
+def test_an_arrow_stream_that_may_be_truncated_is_refused(tmp_path):
+    table, sink = pa.table({"text": DOCUMENTS}), io.BytesIO()
+    with pa.ipc.new_stream(sink, table.schema) as file:
+        file.write_table(table)
+    with pytest.raises(TokgateError, match=r"may be truncated.*`on_bad_record`"):
+        read(tmp_path, "a.arrow", sink.getvalue()[:-8])
+    assert read(tmp_path, "a.arrow", sink.getvalue()[:-8], on_bad_record="skip") == DOCUMENTS
+
+
+def test_only_a_copy_in_the_same_language_gets_a_warning(tmp_path, logged, monkeypatch):
+    hashed, real = [], sources.file_sha256
+    monkeypatch.setattr(sources, "file_sha256", lambda p: hashed.append(p.name) or real(p))
+    texts = {
+        "en/a": "a" * 5000,
+        "en/late": "a" * 4999 + "b",
+        "en/b": "b" * 5000,
+        "de/a": "a" * 5000,
+    }
+    for name, text in texts.items():
+        write_lines(tmp_path / f"{name}.txt", [text])
+    source = Source(path=f"{tmp_path}/{{lang}}/*.txt")
+    sources.warn_of_repeats(local_files(source))
+    assert (logged.text, hashed) == ("", ["a.txt", "late.txt"])
+    shutil.copy(tmp_path / "en/a.txt", tmp_path / "en/a (1).txt")
+    sources.warn_of_repeats(local_files(source))
+    assert re.search(r"same text more than once: .*a\.txt is a copy of .*a \(1\)", logged.text)

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,10 +10,13 @@ from tokgate.errors import abbreviated
 from tokgate.runtime.progress import log
 from tokgate.settings.source import Source
 from tokgate.settings.stages import Selection
+from tokgate.storage.serialization import file_sha256
 from tokgate.text.files import TextFile, require_languages
 from tokgate.text.listing import Listings
 
 FilesOf = Callable[[Source], list[TextFile]]
+
+FIRST_BYTES = 4096  # two files are read in full only if their sizes and this many bytes agree
 
 
 def hashed_text(
@@ -69,3 +72,35 @@ def warn_of_repeats(files: Sequence[TextFile]) -> None:
             "several sources or links point to %s, so that text is used more than once",
             abbreviated(twice),
         )
+    if copies := _copies(files):
+        log.warning(
+            "the source contains the same text more than once: %s",
+            abbreviated(
+                [f"{copy} is a copy of {first}" for first, *rest in copies for copy in rest]
+            ),
+        )
+
+
+def _copies(files: Sequence[TextFile]) -> list[list[Path]]:
+    """Return the groups of different files on disk that have the same language and bytes."""
+    alike: dict[Hashable, list[Path]] = {}
+    for file in files:
+        if file.size and file.disk_path:
+            key = file.language, file.size, file.reading.field
+            alike.setdefault(key, []).append(Path(file.disk_path))
+    groups = [[*{p.resolve(): p for p in same}.values()] for same in alike.values() if same[1:]]
+    return _agreeing(_agreeing(groups, _first_bytes), file_sha256)
+
+
+def _agreeing(groups: Iterable[list[Path]], key: Callable[[Path], Hashable]) -> list[list[Path]]:
+    """Divide each group by `key`, and leave out the files that are then alone."""
+    found: dict[Hashable, list[Path]] = {}
+    for number, group in enumerate(groups):
+        for path in group if len(group) > 1 else ():
+            found.setdefault((number, key(path)), []).append(path)
+    return [group for group in found.values() if len(group) > 1]
+
+
+def _first_bytes(path: Path) -> int:
+    with path.open("rb") as file:
+        return hash(file.read(FIRST_BYTES))

@@ -83,7 +83,8 @@ def read_parquet(file: BinaryIO) -> Any:
 
     An Arrow thread that outlived the call could abort the process as it exits.
     """
-    return pq.ParquetFile(file, pre_buffer=False).read(use_threads=False)
+    parquet = pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True)
+    return parquet.read(use_threads=False)
 
 
 def read_table(path: Path, kind: str | None = None) -> list[Row]:
@@ -91,11 +92,11 @@ def read_table(path: Path, kind: str | None = None) -> list[Row]:
 
     If `kind` is given, a table that lacks any of that kind's columns raises `TokgateError`.
     """
-    try:
-        with path.open("rb") as file:
+    with path.open("rb") as file:
+        try:
             table = read_parquet(file)
-    except pa.ArrowInvalid as error:
-        raise TokgateError(f"{path} is not a Parquet file: {error}") from error
+        except (pa.ArrowInvalid, OSError) as error:
+            raise TokgateError(f"{path} is not a Parquet file, or is damaged: {error}") from error
     later = dict.fromkeys(LATER_COLUMNS.get(kind or "", ()))
     if kind and (
         missing := [n for n in SCHEMAS[kind].names if n not in {*table.column_names, *later}]

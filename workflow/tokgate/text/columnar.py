@@ -8,7 +8,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokgate.errors import TokgateError
-from tokgate.runtime.progress import log
 from tokgate.text import streams
 from tokgate.text.batches import RawRow
 from tokgate.text.files import TextFile
@@ -30,11 +29,14 @@ def open_parquet(file: TextFile, metadata: Any = None, columns: Columns = None) 
     """
     with streams.open_bytes(file) as stream:
         try:
-            parquet = pq.ParquetFile(stream, metadata=metadata, pre_buffer=False)
+            parquet = pq.ParquetFile(
+                stream, metadata=metadata, pre_buffer=False, page_checksum_verification=True
+            )
             _existing_columns(file, parquet.schema_arrow.names, columns)
             yield parquet
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-            raise TokgateError(f"{file.path}: not a complete Parquet file ({error})") from error
+            message = f"{file.path}: damaged, or not a complete Parquet file ({error})"
+            raise TokgateError(message) from error
 
 
 def _existing_columns(file: TextFile, names: list[str], columns: Columns) -> list[str]:
@@ -136,13 +138,17 @@ def _arrow(file: TextFile, convert: Convert[Item], columns: Columns) -> Iterator
 
 
 def _check_end(file: TextFile, stream: BinaryIO) -> None:
-    """Warn if a stream that has been read had no end marker, and fail if data follows the marker.
+    """Refuse a stream that has been read if it had no end marker, or if data follows the marker.
 
     pyarrow reports neither: it stops at the first end marker, and accepts a stream without one.
     """
     stream.seek(stream.tell() - len(END_MARKER))
     if stream.read(len(END_MARKER)) != END_MARKER:
-        log.warning("%s has no Arrow end-of-stream marker, so it may be truncated", file.path)
+        if file.reading.on_bad_record == "error":
+            raise TokgateError(
+                f"{file.path} has no Arrow end-of-stream marker, so it may be truncated; to read "
+                "the rows that it has, set `on_bad_record` (--on-bad-record) to skip"
+            )
     elif stream.read(1):
         raise TokgateError(
             f"{file.path} has data after its Arrow end-of-stream marker; put each stream in its "

@@ -82,17 +82,27 @@ def changed_while_read(path: str) -> TokgateError:
     return TokgateError(f"{path} changed during the run; run tokgate again")
 
 
-def local_file(path: Path | str, reading: Reading, language: str = "") -> TextFile:
+def local_file(
+    path: Path | str, reading: Reading, language: str = "", *, from_user: bool = False
+) -> TextFile:
     """Return the `TextFile` for one local path.
 
-    The language defaults to the file's name up to the first dot, so `de.txt.gz` is `de`.
+    The language defaults to the file's name up to the first dot, so `de.txt.gz` is `de`. Unless the
+    file is `from_user`, its extension is trusted, so plain text may begin like another format.
     """
     file = Path(path)
     if file.is_dir():
         raise TokgateError(f"{path} is a folder; give the files in it instead")
     status = file.stat()
-    language = language or file.name.split(".")[0]
+    if not (from_user or reading.format):
+        reading = reading.model_copy(update={"format": format_by_extension(str(path))})
+    language = language or name_stem(path)
     return TextFile(str(path), status.st_size, language, reading, file_version(status))
+
+
+def name_stem(path: Path | str) -> str:
+    """Return the name of a file or URL, up to its first dot."""
+    return Path(path).name.split(".")[0]
 
 
 def check_reading_options(source: Source, files: list[TextFile]) -> list[TextFile]:
@@ -133,7 +143,7 @@ def local_files(source: Source) -> list[TextFile]:
             f"{pipes[0]} is a pipe, but a source has to be read more than once; save the text to "
             "a file"
         )
-    files = [local_file(path, source, name) for path, name in languages.items()]
+    files = [local_file(path, source, name, from_user=True) for path, name in languages.items()]
     return check_reading_options(source, [replace(file, watched=True) for file in files])
 
 

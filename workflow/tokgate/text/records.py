@@ -10,6 +10,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache
+from itertools import chain
 from typing import Any
 
 from tokgate.errors import TokgateError
@@ -85,9 +86,10 @@ def _separated(file: TextFile) -> Iterator[Records]:
             f"{file.path} does not contain the separator {separator}, whose backslash was read "
             "literally; in a shell write it as $'\\n\\n', and in YAML put it in double quotes"
         )
-    if not found and any("\n" in part for part in held):
+    last = "".join([*held, tail]).removesuffix("\n")
+    if not found and "\n" in last:
         _warn_of_unmatched(separator)
-    yield Records(["".join([*held, tail]).removesuffix("\n")], [line])
+    yield Records([last], [line])
 
 
 @cache
@@ -138,20 +140,29 @@ def _json_record(raw: str, name: str) -> tuple[Any, Any]:
 
 
 def _csv_lines(file: TextFile, delimiter: str) -> Iterator[str]:
-    """Yield the lines for `csv.reader`, and warn once if a TSV file's quoting is ambiguous.
+    """Yield the lines for `csv.reader`, and refuse a TSV file whose quoting is ambiguous.
 
     Some programs write TSV with quoting and others without, and a file does not say which it uses.
     """
     in_doubt = delimiter == "\t" and file.reading.quoting is None
     for line, text in numbered_lines(file):
         if in_doubt and (text.startswith('"') or '\t"' in text):
-            in_doubt = False
-            log.warning(
-                f"{file.line(line)}: a cell begins with a quote, so its quotes are removed "
-                f"and it may swallow the following lines; {_NO_QUOTING}, and otherwise set it "
-                "to standard"
+            raise TokgateError(
+                f"{file.line(line)}: a cell begins with a quote, which TSV files use in two ways; "
+                f"{_NO_QUOTING}, and if they enclose cells, as from pandas or Excel, to standard"
             )
         yield text + "\n"
+
+
+def _with_spacing(lines: Iterator[str], delimiter: str) -> tuple[Iterator[str], bool]:
+    """Return the lines, and whether a space follows each delimiter of the header: `id, text`."""
+    first = [""]
+    for line in lines:
+        first.append(line)
+        if line.strip():
+            break
+    _, *later = first[-1].split(delimiter)
+    return chain(first[1:], lines), bool(later) and all(cell.startswith(" ") for cell in later)
 
 
 def _csv_rows(file: TextFile) -> Iterator[RawRow]:
@@ -159,8 +170,9 @@ def _csv_rows(file: TextFile) -> Iterator[RawRow]:
     delimiter = file.reading.delimiter or ("\t" if file.format == "tsv" else ",")
     csv.field_size_limit(streams.RECORD_LIMIT)
     quoting: Any = csv.QUOTE_NONE if file.reading.quoting == "none" else csv.QUOTE_MINIMAL
+    lines, is_spaced = _with_spacing(_csv_lines(file, delimiter), delimiter)
     reader = csv.reader(
-        _csv_lines(file, delimiter), delimiter=delimiter, strict=True, quoting=quoting
+        lines, delimiter=delimiter, strict=True, quoting=quoting, skipinitialspace=is_spaced
     )
     header: list[str] = []
     while True:

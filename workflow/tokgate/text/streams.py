@@ -13,13 +13,14 @@ import sys
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, cast
 
 import numpy as np
 
 from tokgate.errors import TokgateError
-from tokgate.runtime.progress import log
 from tokgate.settings.source import compression_of
 from tokgate.text.files import TextFile, changed_while_read, file_version
 
@@ -28,9 +29,20 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-_OPENERS: dict[str, Any] = {"gzip": gzip.open, "zstd": zstd.open, "xz": lzma.open, "bz2": bz2.open}
+_LONG_WINDOW = {zstd.DecompressionParameter.window_log_max: 31}  # as `zstd --long=31` writes
+_OPENERS: dict[str, Any] = {
+    "gzip": gzip.open,
+    "zstd": partial(zstd.open, options=_LONG_WINDOW),
+    "xz": lzma.open,
+    "bz2": bz2.open,
+}
 
-_JSON_OBJECT = re.compile(rb'\{\s*"[^"]*"\s*:')
+_JSON_OBJECT = re.compile(rb'\{[ \t]*"[^"\n]*"[ \t]*:')
+_JSON_ARRAY = re.compile(rb'\[\s*[\[\]{"\n]')
+_ARRAY_OF_OBJECTS = re.compile(rb'\[\s*\{\s*"[^"\n]*"\s*:')
+_ARRAY_OF_MESSAGES = re.compile(rb'\[\s*\{\s*"(role|from)"')
+_INDENTED_OBJECT = re.compile(rb'\{\s*\n\s*"')
+START_BYTES = 4096  # how much of a file is searched for signs of another format or encoding
 BLOCK_BYTES = 2**20
 RECORD_LIMIT = 256 * 2**20
 LFS_POINTER_BYTES = 400  # no Git LFS pointer file is larger than this
@@ -157,6 +169,8 @@ def _decoded(
         data = next(blocks, b"")
         if at_start:
             reject_binary(name, data)
+            if is_utf8:
+                _reject_utf16(name, data[:START_BYTES])
         unfinished = decoder.getstate()[0]  # the start of a character that the last block cut
         try:
             text = decoder.decode(data, final=not data)
@@ -176,6 +190,22 @@ def _decoded(
             yield _Block(text, (unfinished + data)[:whole] if is_utf8 else None)
         at_start = at_start and not text
         line += _newlines(data)
+
+
+def _reject_utf16(name: str, start: bytes) -> None:
+    """Refuse UTF-16 or UTF-32 without a byte order mark, which is often valid as UTF-8 too.
+
+    In most alphabets every other byte is then a control character, and a space has a NUL.
+    """
+    if len(start) < 8 or b"\0" not in start or start.startswith((b"\xff\xfe", b"\xfe\xff")):
+        return
+    data = np.frombuffer(start, np.uint8)
+    for order, high, low in ("le", data[1::2], data[::2]), ("be", data[::2], data[1::2]):
+        if (high < 0x20).mean() > 0.9 and (low < 0x20).mean() < 0.7 and not high.all():
+            raise TokgateError(
+                f"{name} looks like UTF-16 or UTF-32 without a byte order mark; save it as UTF-8, "
+                f"or set `encoding` (--encoding), for example to utf-16-{order}"
+            )
 
 
 def _newlines(data: bytes) -> int:
@@ -200,7 +230,7 @@ def utf8_line_blocks(file: TextFile) -> Iterator[bytes]:
     held: list[bytes] = []
     held_bytes, line = 0, 1
     first_returns = 0  # the number of carriage returns within the first line
-    for data in (utf8 or text.encode() for text, utf8 in _file_blocks(file)):
+    for data in _checked_blocks(file):
         end = data.rfind(b"\n") + 1
         if held_bytes + (data.find(b"\n") if end else len(data)) > RECORD_LIMIT:
             raise too_long(file.line(line))
@@ -209,13 +239,7 @@ def utf8_line_blocks(file: TextFile) -> Iterator[bytes]:
             held, held_bytes = [], 0
             block = block.replace(b"\r\n", b"\n") if b"\r" in block else block
             if line == 1 and file.reading.format is None:  # only check if the format was guessed
-                first_end = block.find(b"\n")
-                first_returns = block.count(b"\r", 0, first_end)
-                if file.format == "text" and _JSON_OBJECT.match(block, 0, first_end):
-                    log.warning(
-                        f"{file.path} looks like JSON Lines, but is read as plain text; set its "
-                        "`format` (--input-format)"
-                    )
+                first_returns = block.count(b"\r", 0, block.find(b"\n"))
             yield block
             line += _newlines(data)
         held.append(data[end:])
@@ -227,13 +251,47 @@ def utf8_line_blocks(file: TextFile) -> Iterator[bytes]:
             f"{file.path}: its lines end in a bare carriage return (CR); save it with LF or CRLF "
             "line endings"
         )
-    if first_returns > 1:
-        log.warning(
-            f"{file.line(1)} has {first_returns:,} carriage returns (CR), which are not treated "
-            "as line endings"
-        )
     if last:
         yield last + b"\n"
+
+
+def _checked_blocks(file: TextFile) -> Iterator[bytes]:
+    """Yield a file's text as UTF-8, after checking that it begins as its format should."""
+    blocks = (utf8 or text.encode() for text, utf8 in _file_blocks(file))
+    first: list[bytes] = []
+    if not (file.span and file.span[0]):
+        start = b""
+        for block in blocks:
+            first.append(block)
+            start = (start + block).lstrip()
+            if len(start) >= START_BYTES:
+                break
+        if problem := _wrong_format(file, start[:START_BYTES]):
+            raise TokgateError(f"{file.path} {problem}")
+    yield from chain(first, blocks)
+
+
+def _wrong_format(file: TextFile, start: bytes) -> str | None:
+    """Say why a file would be misread, given its first bytes that are not blank."""
+    if file.format == "jsonl":
+        convert = "not JSON Lines, which has one object on each line; convert it with `jq -c '{}'`"
+        if _JSON_ARRAY.match(start):
+            recipe = "{messages: .}" if _ARRAY_OF_MESSAGES.match(start) else ".[]"
+            return f"is a JSON array, {convert.format(recipe)}"
+        if _INDENTED_OBJECT.match(start):
+            return f"is indented JSON, {convert.format('.')}"
+    elif file.format == "text" and not (file.reading.format or file.reading.separator):
+        setting = "set `format` (--input-format) to"
+        if _JSON_OBJECT.match(start):
+            return f"looks like JSON Lines, but is not named .jsonl; {setting} jsonl or text"
+        if _ARRAY_OF_OBJECTS.match(start):
+            return f"looks like a JSON array; convert it with `jq -c '.[]'`, or {setting} text"
+        if start.partition(b"\n")[0].rstrip(b"\r").count(b"\r") > 1:
+            return (
+                "has a first line with carriage returns (CR) in it; if its lines end in a bare "
+                f"carriage return, save it with LF or CRLF, and otherwise {setting} text"
+            )
+    return None
 
 
 def require_no_pointer(name: str, data: bytes) -> None:
