@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tokgate.errors import TokgateError
-from tokgate.storage.outputs import require_folder, require_not_input
+from tokgate.storage.outputs import require_destination, require_folder, require_not_input
 
 
 def scratch_path(path: Path) -> Path:
@@ -32,6 +32,8 @@ def atomic_file(path: Path, *, contended: bool = False) -> Iterator[Path]:
     if path.exists() and not path.is_file():  # /dev/null or a pipe must not be replaced
         yield path
         return
+    if not contended:
+        require_destination(path)
     require_not_input([path])
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = scratch_path(path)

@@ -1,8 +1,9 @@
 """The checks that stop a command from overwriting the wrong files.
 
-Every command writes inside `claimed`. An output never replaces or deletes an input, and has one
-writer at a time. In an existing folder, a command may remove only the files that the record of its
-own earlier run lists. The `atomic` module checks for inputs before it replaces or removes a file.
+Every command writes inside `claimed`. An output is on disk and outside any frozen folder, never
+replaces or deletes an input, and has one writer at a time. In an existing folder, a command may
+remove only the files that the record of its own earlier run lists. The `atomic` module repeats
+these checks before it replaces or removes a file.
 """
 
 from collections.abc import Collection, Iterable, Iterator
@@ -18,16 +19,17 @@ _inputs: ContextVar[frozenset[tuple[int, int]]] = ContextVar("inputs", default=f
 
 
 @contextmanager
-def claimed(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> Iterator[None]:
+def claimed(outputs: Iterable[Path | None], inputs: Iterable[Path | str | None]) -> Iterator[None]:
     """Lock a command's outputs, and protect its inputs from being overwritten within the block.
 
     Inputs are identified by inode, so a link or another path to the same file is recognised. None
     in either list is ignored.
     """
-    token = _inputs.set(frozenset(_identity(p) for p in inputs if p and p.is_file()))
+    token = _inputs.set(frozenset(_identity(Path(p)) for p in inputs if p and Path(p).is_file()))
     try:
         with ExitStack() as stack:
             for path in filter(None, outputs):
+                require_destination(path)
                 require_not_input([path])
                 if path.is_file() or path.is_dir() or not path.exists():  # not a device or a pipe
                     stack.enter_context(_only_writer(path))
@@ -51,6 +53,9 @@ def require_writable(folder: Path, earlier: Collection[str], patterns: Iterable[
     as does an input among either.
     """
     require_folder(folder)
+    patterns = list(patterns)
+    for place in {(folder / pattern).parent for pattern in patterns}:  # a subfolder may be a link
+        require_destination(place)
     in_the_way = sorted(path for pattern in patterns for path in folder.glob(pattern))
     require_not_input([*(folder / name for name in earlier), *in_the_way])
     for path in in_the_way:
@@ -69,8 +74,23 @@ def require_folder(path: Path) -> None:
     """Raise `TokgateError` if `path` is a file, or is a folder that must not be changed."""
     if path.exists() and not path.is_dir():
         raise TokgateError(f"{path} is a file; give a folder")
-    if (path / FROZEN).exists():
-        raise TokgateError(f"{path} holds a frozen tokenizer; give another folder")
+    require_destination(path)
+
+
+def require_destination(path: Path) -> None:
+    """Raise `TokgateError` if `path` is a URL, or is in a frozen folder or leads into one."""
+    if len(path.parts) > 1 and path.parts[0].endswith(":"):  # `Path` has made one slash of two
+        raise TokgateError(
+            f"the output {path.parts[0]}//{Path(*path.parts[1:])} is a URL; give a local path, "
+            "and upload the result afterwards"
+        )
+    target = path.resolve()
+    beside = [] if path.name == ".." else [path.parent.resolve()]  # `path` may be a link
+    for folder in target, *target.parents, *beside:
+        if (folder / FROZEN).exists():
+            raise TokgateError(
+                f"{folder} holds a frozen tokenizer ({FROZEN}); give a path outside it"
+            )
 
 
 def _identity(path: Path) -> tuple[int, int]:
@@ -82,7 +102,8 @@ def _identity(path: Path) -> tuple[int, int]:
 def _only_writer(output: Path) -> Iterator[None]:
     """Hold a lock on an output, or raise `TokgateError` if another process has it.
 
-    The operating system releases the lock when the process ends, even if it is killed.
+    The operating system releases the lock when the process ends, even if it is killed. Only on a
+    file system without `flock` can the lock outlive it.
     """
     from filelock import FileLock, Timeout
 
@@ -92,7 +113,9 @@ def _only_writer(output: Path) -> Iterator[None]:
     try:
         held = FileLock(path).acquire(blocking=False)
     except Timeout:
-        raise TokgateError(f"{output} is being written by another process") from None
+        raise TokgateError(
+            f"{output} is being written by another process; if none is running, delete {path}"
+        ) from None
     with held:
         try:
             yield
