@@ -1,10 +1,11 @@
 """The `compare` command, which measures existing tokenizers without a config."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
 from tokgate.analysis import comparison
-from tokgate.cli.options import ReadingFlags, Threads, thread_count
+from tokgate.cli.options import ReadingFlags, Threads, input_paths, thread_count
 from tokgate.errors import TokgateError
 from tokgate.report.terminal import print_domains, print_tables
 from tokgate.settings.fields import from_flags
@@ -14,7 +15,7 @@ from tokgate.storage.outputs import claimed, require_folder, require_writable
 from tokgate.storage.schemas import SCHEMAS
 from tokgate.storage.tables import write_table, written_columns
 from tokgate.text.documents import read_domain
-from tokgate.text.files import by_language, local_paths
+from tokgate.text.files import by_language, local_paths, name_stem
 from tokgate.tokenizer.loading import files_read
 
 FEWEST_COLUMNS = 4  # no release of tokgate has written a table with fewer
@@ -52,10 +53,10 @@ def compare(
         require_folder(output)
         if (output / "provenance.json").exists():
             raise TokgateError(f"{output} holds a workflow's results; give another folder")
-    named = [_named(word) for word in domain or []]
+    named = [(name, path) for name, word in map(_named, domain or []) for path in input_paths(word)]
     texts = [*(path for _, path in named), *(local_paths(parallel) if parallel else [])]
     reading.require_used(texts, filter(None, [parallel]))
-    files = [replace(reading.files([Path(path)])[0], language=name) for name, path in named]
+    files = [replace(f, language=name) for name, path in named for f in reading.files([path])]
     domains = {name: read_domain(own) for name, own in by_language(files).items()}
     threads = thread_count(threads)
     if parallel is None:
@@ -97,5 +98,8 @@ def _is_ours(path: Path) -> bool:
 
 def _named(word: str) -> tuple[str, str]:
     """Parse a `--domain` value, PATH or NAME=PATH, into the domain's name and the path."""
-    name, _, path = ("", "", word) if Path(word).exists() else word.rpartition("=")
-    return name or Path(path).name.split(".")[0], path
+    if url := re.fullmatch(r"(?:([^=:]*)=)?([^=]*://.*)", word):  # a URL may contain `=` itself
+        name, path = url.groups()
+    else:
+        name, _, path = ("", "", word) if Path(word).exists() else word.rpartition("=")
+    return name or name_stem(path), path

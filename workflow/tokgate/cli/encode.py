@@ -10,9 +10,11 @@ from tokgate.cli.options import (
     Threads,
     TokenizerPath,
     allowed,
+    input_paths,
     thread_count,
 )
-from tokgate.pack.files import ids_dtype, parse_ids, read_ids
+from tokgate.errors import TokgateError
+from tokgate.pack.files import ids_dtype, parse_ids, read_id_file, read_ids
 from tokgate.pack.formats.manifest import DTYPES
 from tokgate.settings.stages import Dtype
 from tokgate.storage.atomic import atomic_file
@@ -23,12 +25,15 @@ from tokgate.tokenizer.streaming import decode_stream, encode_stream
 
 
 def _write(
-    blocks: Iterable[bytes | memoryview], output: Path | None, tokenizer: str, input: Path | None
+    blocks: Iterable[bytes | memoryview],
+    output: Path | None,
+    tokenizer: str,
+    input: Path | str | None,
 ) -> None:
     if output is None:
         sys.stdout.buffer.writelines(blocks)
         return
-    inputs = [*files_read(tokenizer), input or Path("/dev/stdin")]  # these must not be overwritten
+    inputs: list[Path | str] = [*files_read(tokenizer), input or "/dev/stdin"]
     with claimed([output], inputs), atomic_file(output) as scratch, scratch.open("wb") as file:
         file.writelines(blocks)
 
@@ -36,7 +41,7 @@ def _write(
 def encode(
     *,
     tokenizer: TokenizerPath,
-    input: Path | None = None,
+    input: str | None = None,
     output: Path | None = None,
     dtype: Dtype | None = None,
     allowed_special: AllowedSpecial = None,
@@ -48,22 +53,25 @@ def encode(
     The whole input is one text, including its line endings.
 
     Args:
-        input: The text file. Default: standard input.
-        output: The file to write raw binary ids to. Default: decimal ids on standard output.
-        dtype: The integer type in the binary file. Default: uint16, or uint8 for a tag vocabulary.
+        input: The text file or its URL. Default: standard input.
+        output: The file to write raw binary ids to. Default: standard output, where the ids are
+            decimal unless --dtype is given.
+        dtype: The integer type of binary ids. Default: uint16, or uint8 for a tag vocabulary.
         encoding: The text encoding, as Python names it. Default: UTF-8.
     """
     loaded, flags = load(tokenizer), ReadingFlags(encoding=encoding)
-    if output:
+    if output or dtype:
         narrow = DTYPES[ids_dtype(loaded, dtype)]
-    text = (
-        decoded(flags.files([input], read_once=True)[0])
-        if input
-        else decoded_stream(sys.stdin.buffer, "standard input", flags.reading().encoding)
-    )
+    if input:
+        file, *others = flags.files(input_paths(input), read_once=True)
+        if others:
+            raise TokgateError(f"{input} matches {len(others) + 1:,} files, but encode takes one")
+        input, text = file.path, decoded(file)
+    else:
+        text = decoded_stream(sys.stdin.buffer, "standard input", flags.reading().encoding)
     blocks, choice = map(str.encode, text), allowed(allowed_special)
     stretches = (ids for _, ids in encode_stream(loaded, blocks, choice, thread_count(threads)))
-    if output:
+    if output or dtype:
         _write((ids.astype(narrow, copy=False).data for ids in stretches), output, tokenizer, input)
         return
     gap = ""
@@ -85,13 +93,18 @@ def decode(
     """Decode token ids to text.
 
     Args:
-        input: A file of raw binary ids. Default: decimal ids on standard input.
+        input: A shard, or a file of raw binary ids. Default: standard input, where the ids are
+            decimal unless --dtype is given.
         output: The text file to write. Default: standard output.
-        dtype: The integer type in the binary file. Default: uint16, or uint8 for a tag vocabulary.
+        dtype: The integer type of binary ids. Default: that in a shard's manifest, and otherwise
+            uint16, or uint8 for a tag vocabulary.
         verbatim: Keep special tokens, and a tag vocabulary's tags, in the text.
     """
     loaded = load(tokenizer)
-    blocks = (
-        read_ids(input, ids_dtype(loaded, dtype)) if input else [parse_ids(sys.stdin.buffer.read())]
-    )
+    if input:
+        blocks = read_id_file(input, loaded, dtype)
+    elif dtype:
+        blocks = read_ids(sys.stdin.buffer, "standard input", ids_dtype(loaded, dtype))
+    else:
+        blocks = iter([parse_ids(sys.stdin.buffer.read())])
     _write(decode_stream(loaded, blocks, verbatim, thread_count(threads)), output, tokenizer, input)

@@ -91,8 +91,8 @@ def extend(
         raise TokgateError("--output-vocab goes with a .model file; a folder holds sp.vocab")
     outputs = {} if folder else _model_outputs(target, output_vocab)
     reading.require_used(input, dev, protect)
-    inputs = [*files_read(tokenizer), origin.with_suffix(".vocab"), *input, *(protect or [])]
-    inputs += dev or []
+    inputs: list[Path | str] = [*files_read(tokenizer), origin.with_suffix(".vocab")]
+    inputs += [*input, *(protect or []), *(dev or [])]
 
     with claimed([folder, *outputs.values()], inputs):
         if folder:  # config files left by another tokenizer would be read as this one's

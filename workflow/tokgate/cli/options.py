@@ -15,19 +15,37 @@ from tokgate.cli.app import PATH_JOINER
 from tokgate.errors import TokgateError
 from tokgate.runtime.threads import usable_cores
 from tokgate.settings.fields import from_flags
-from tokgate.settings.source import COLUMNAR, Format, Quoting, Reading, require_used
+from tokgate.settings.source import (
+    COLUMNAR,
+    Format,
+    Quoting,
+    Reading,
+    Source,
+    disk_path,
+    require_used,
+)
 from tokgate.text.documents import require_documents
-from tokgate.text.files import TextFile, local_file
+from tokgate.text.files import TextFile, local_file, local_paths, name_stem
+from tokgate.text.listing import Listings
 
 
-def _split_paths(_: object, tokens: Sequence[Token]) -> list[Path]:
-    return [Path(path) for token in tokens for path in token.value.split(PATH_JOINER)]
+def input_paths(word: str) -> list[str]:
+    """Return a path or a remote URL as it is, and for a `file://` URL the paths that it matches."""
+    if "://" not in word:
+        return [str(Path(word))]
+    on_disk = disk_path(word)
+    return [word] if on_disk is None else local_paths(on_disk) or [on_disk]
+
+
+def _split_paths(_: object, tokens: Sequence[Token]) -> list[str]:
+    words = (word for token in tokens for word in token.value.split(PATH_JOINER))
+    return [path for word in words for path in input_paths(word)]
 
 
 READING_GROUP = Group("Reading input files", sort_key=9)
 
-Paths = Annotated[list[Path], Parameter(converter=_split_paths)]
-OptionalPaths = Annotated[list[Path] | None, Parameter(converter=_split_paths)]
+Paths = Annotated[list[str], Parameter(converter=_split_paths)]
+OptionalPaths = Annotated[list[str] | None, Parameter(converter=_split_paths)]
 TokenizerPath = Annotated[
     str, Parameter(help="A tokenizer's folder or file, or owner/name on the Hugging Face Hub.")
 ]
@@ -66,22 +84,24 @@ class ReadingFlags:
         flags = dict(vars(self))
         return from_flags(Reading, format=flags.pop("input_format"), **flags)
 
-    def require_used(self, *groups: Iterable[Path | str] | None) -> None:
+    def require_used(self, *groups: Iterable[str] | None) -> None:
         """Raise `TokgateError` if a flag was given that applies to none of these files."""
         given = [key for key, value in vars(self).items() if value is not None]
-        paths = [str(path) for group in groups for path in group or ()]
+        paths = []
+        for path in (path for group in groups for path in group or () if given):
+            paths += [path] if disk_path(path) is not None else [f.path for f in _listed(path)]
         require_used(self.reading(), given, paths, lambda key: "--" + key.replace("_", "-"))
 
     def files(
-        self, paths: Iterable[Path], whole: bool = False, read_once: bool = False
+        self, paths: Iterable[str], whole: bool = False, read_once: bool = False
     ) -> list[TextFile]:
-        """Return a `TextFile` for each path. `whole` makes trainers take whole documents.
+        """Return a `TextFile` for each path, and for each file that a URL matches.
 
-        A pipe is copied to a temporary file, unless `read_once` promises a single pass and the
-        format can be read without seeking.
+        `whole` makes trainers take whole documents. A pipe is copied to a temporary file, unless
+        `read_once` promises a single pass and the format can be read without seeking.
         """
         reading = self.reading()
-        files = [replace(local_file(path, reading), whole=whole) for path in paths]
+        files = [replace(f, reading=reading, whole=whole) for path in paths for f in _listed(path)]
         files = [f if read_once and f.format not in COLUMNAR else _copied(f) for f in files]
         if whole:
             require_documents(files, "--documents")
@@ -101,9 +121,19 @@ def allowed(words: list[str] | None) -> Literal["none", "none_raise", "all"] | l
     return next((choice for choice in choices if words == [choice]), words or "none")
 
 
+def _listed(path: str) -> list[TextFile]:
+    """Return the file at a path, or the files that a config's source with this URL would have."""
+    if "://" not in path:
+        return [local_file(path, Reading(), from_user=True)]
+    if "{lang}" in path:
+        return Listings()(Source(path=path)).current_files()
+    files = Listings()(Source(path=path, language="any")).current_files()
+    return [replace(file, language=name_stem(file.path)) for file in files]
+
+
 def _copied(file: TextFile) -> TextFile:
     """Copy a pipe to a temporary file, so that it can be reread. A regular file is left alone."""
-    if Path(file.path).is_file():
+    if file.is_url or Path(file.path).is_file():
         return file
     descriptor, copy = tempfile.mkstemp(prefix="tokgate-")
     atexit.register(os.unlink, copy)

@@ -1,5 +1,6 @@
 """The `pack` and `roundtrip` commands, which write shards and verify them."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from tokgate.pack.files import check_files, pack_files
 from tokgate.pack.formats.manifest import read_manifest
 from tokgate.settings.fields import from_flags
 from tokgate.settings.stages import DEFAULT_SEED, Packing
+from tokgate.steps.sources import warn_of_repeats
 from tokgate.storage.outputs import claimed
 from tokgate.tokenizer.bos_eos import show_frame
 from tokgate.tokenizer.loading import files_read, load
@@ -49,6 +51,7 @@ def pack(
     loaded = load(tokenizer)
     with claimed([output], [*files_read(tokenizer), *input]):
         files = reading.files(input, read_once=True)
+        warn_of_repeats([replace(file, language="") for file in files])  # all go to one folder
         pack_files(loaded, files, settings, seed, output, thread_count(threads))
         done = read_manifest(output)
     print(

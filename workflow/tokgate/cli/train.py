@@ -55,9 +55,10 @@ def train(
     )
     reading.require_used(input, dev)
     texts = one_per_language(reading.files(input, whole=documents))
+    dev_files = reading.files(dev or [])
     require_found(settings.requirements.without_dev, texts, "--shares: the training text")
     steered = [name for name in texts if name not in settings.requirements.without_dev]
-    if settings.requirements.dev and len(dev or []) != len(steered):
+    if settings.requirements.dev and len(dev_files) != len(steered):
         instead = ", or else --ratio" if "ratio" in model.model_fields else ""
         raise TokgateError(f"{flavor} takes one --dev file for each --input file{instead}")
     if dev and not settings.requirements.dev:
@@ -65,7 +66,7 @@ def train(
         raise TokgateError(f"--dev does not apply to {flavor}{cause}")
     with claimed([output], [*input, *(dev or [])]):
         require_writable_for(output, TRAINED_FILES)
-        blocks = dev_blocks([texts[name][0] for name in steered], reading.files(dev or []))
+        blocks = dev_blocks([texts[name][0] for name in steered], dev_files)
         inputs = TrainingInputs(output.name, texts, dict(zip(steered, blocks, strict=False)))
         write_folder(output, settings.build(inputs, thread_count(threads)))
     print(f"{output}: {flavor}, {vocab_size} pieces")

@@ -4,14 +4,22 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import BinaryIO, Literal
 
 import numpy as np
 
 from tokgate.errors import TokgateError
 from tokgate.pack.checking.differences import Roundtrip, difference
 from tokgate.pack.checking.roundtrip import roundtrip
-from tokgate.pack.formats.manifest import DTYPES, read_manifest, warn_of_shard_sizes
+from tokgate.pack.formats.manifest import (
+    DTYPES,
+    HEADER_BYTES,
+    IDS_SUFFIXES,
+    MANIFEST,
+    Manifest,
+    read_manifest,
+    warn_of_shard_sizes,
+)
 from tokgate.pack.formats.megatron import forget_indices, warn_of_cached_indices
 from tokgate.pack.writing import writer
 from tokgate.pack.writing.conversations import read_to_pack
@@ -107,22 +115,44 @@ def ids_dtype(tokenizer: Tokenizer, dtype: str | None) -> str:
         raise TokgateError(f"{tokenizer.stored.origin}: {error}") from None
 
 
-def read_ids(path: Path, dtype: str) -> Iterator[IdBlock]:
-    """Yield the ids of a raw binary file in blocks."""
+def read_id_file(path: Path, tokenizer: Tokenizer, dtype: str | None) -> Iterator[IdBlock]:
+    """Yield the ids of a file in blocks. A shard is read as its manifest describes it."""
+    manifest = _manifest_of(path) or _manifest_of(path.resolve())
+    if manifest and dtype not in (None, "auto", manifest.dtype):
+        raise TokgateError(f"--dtype is {dtype}, but the manifest of {path} says {manifest.dtype}")
+    dtype = manifest.dtype if manifest else ids_dtype(tokenizer, dtype)
     with path.open("rb") as file:
-        while block := file.read(BLOCK_BYTES):
-            if len(block) % DTYPES[dtype].itemsize:
-                raise TokgateError(
-                    f"the size of {path} is not a multiple of the size of a {dtype} id"
-                )
-            yield np.frombuffer(block, DTYPES[dtype])
+        file.read(HEADER_BYTES[manifest.format] if manifest else 0)
+        yield from read_ids(file, str(path), dtype)
+
+
+def _manifest_of(path: Path) -> Manifest | None:
+    """Return the manifest that lists a file as a shard, if there is one beside it."""
+    if not (path.name.startswith("shard_") and path.with_name(MANIFEST).is_file()):
+        return None
+    manifest = read_manifest(path.parent)
+    if path.name not in manifest.file_names:
+        return None
+    if path.suffix not in IDS_SUFFIXES:
+        raise TokgateError(f"{path} holds no ids; give the shard's .bin or .ds file")
+    return manifest
+
+
+def read_ids(stream: BinaryIO, name: str, dtype: str) -> Iterator[IdBlock]:
+    """Yield a stream's raw binary ids in blocks. `name` identifies it in error messages."""
+    while block := stream.read(BLOCK_BYTES):
+        if len(block) % DTYPES[dtype].itemsize:
+            raise TokgateError(f"the size of {name} is not a multiple of the size of a {dtype} id")
+        yield np.frombuffer(block, DTYPES[dtype])
 
 
 def parse_ids(text: bytes) -> IdBlock:
     """Parse decimal ids that are separated by whitespace, as read from standard input."""
     words = text.split()
     if wrong := [word for word in words if not word.isdigit() or len(word) > 18]:
-        raise TokgateError(f"standard input: {wrong[0][:20]!r} is not a decimal id")
+        raise TokgateError(
+            f"standard input: {wrong[0][:20]!r} is not a decimal id; binary ids need --dtype"
+        )
     return np.array([int(word) for word in words], np.int64)
 
 
