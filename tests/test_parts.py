@@ -93,18 +93,6 @@ def test_a_blend_by_hand(cli, tmp_path, trained, text, capfd):
     assert max(row["epochs"] for row in found) == 1
 
 
-def test_a_blend_refuses_a_language_that_is_wholly_held_out(cli, tmp_path, trained, text):
-    sources = {"en": text / "train/en.txt", "ar": write_lines(tmp_path / "ar.txt", ["one line"])}
-    for language, path in sources.items():
-        flags = ["--input", path, "--holdout", 0.99, "--output", language]
-        cli("pack", "--tokenizer", trained("bpe"), *flags)
-    assert read_manifest(tmp_path / "en").tokens > read_manifest(tmp_path / "ar").tokens == 0
-    for weights, tokens in ({"ar": 1, "en": 3}, None), (None, 1000):
-        with pytest.raises(package.TokgateError, match="no tokens of ar are left to train on"):
-            write_blend(tmp_path, ["ar", "en"], weights, tokens, ".")
-    assert not (tmp_path / "data_path.txt").exists()
-
-
 @pytest.mark.parametrize("bad_part", [0, 1, 2])
 def test_one_part_that_does_not_decode_back_fails_the_whole(tmp_path, text, monkeypatch, bad_part):
     datasets = {"big": {"parts": 3, "languages": ["en"]}}

@@ -197,3 +197,8 @@ def test_megatrons_flags_for_shards_in_an_object_store(tmp_path, text):
     assert flags["--tokenizer-model"] == "results/packed/sample/t/transformers"
     prefixes = [line.split()[1] for line in read_lines(tmp_path / flags["--data-args-path"])]
     assert prefixes[0] == "s3://bucket/sample/t/ar/shard_00000"
+    write_config(tmp_path, study(datasets__sample=sample | {"markers": "eos"}))
+    run_here(tmp_path, "gate")  # other contents under the same names, so the caches must move
+    again = (folder / "megatron_args.txt").read_text()
+    assert flags["--data-cache-path"] not in again
+    assert flags["--object-storage-cache-path"] not in again

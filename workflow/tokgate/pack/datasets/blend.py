@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from tokgate.errors import TokgateError, abbreviated
 from tokgate.pack.formats.manifest import VALIDATION, read_manifest
 from tokgate.pack.formats.megatron import Blend, Entry, blend_warnings, write_blend_files
 from tokgate.pack.formats.snapshot import BLEND_SNAPSHOT, Snapshot
@@ -30,11 +29,6 @@ def write_blend(
     """
     manifests = {language: read_manifest(folder / language) for language in languages}
     available = {language: manifest.tokens for language, manifest in manifests.items()}
-    if empty := [language for language in languages if not available[language]]:
-        raise TokgateError(
-            f"{folder}: no tokens of {abbreviated(empty)} are left to train on, so the blend "
-            "cannot include any; lower `holdout`, or add text"
-        )
     stated = weights or available
     shares = {language: stated[language] / sum(stated.values()) for language in languages}
     total = tokens or min(available[language] / shares[language] for language in languages)
@@ -67,5 +61,6 @@ def _blend(folder: Path, split: str, shares: Mapping[str, float], root: str) -> 
         for shard in (shard for shard in manifest.shards if shard.tokens):
             prefix = f"{root}/{Path(language, split, shard.name)}"
             earlier = entries[prefix].weight if prefix in entries else 0
-            entries[prefix] = Entry(earlier + share * shard.tokens / manifest.tokens, shard.tokens)
+            weight = earlier + share * shard.tokens / manifest.tokens
+            entries[prefix] = Entry(weight, shard.tokens, (*shard.hashes.values(),))
     return entries

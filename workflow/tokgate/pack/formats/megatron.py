@@ -10,17 +10,11 @@ from typing import NamedTuple
 from tokgate.runtime.progress import log
 from tokgate.settings.stages import EXPORT_FOLDER
 from tokgate.storage.atomic import write_if_changed
-from tokgate.storage.serialization import readable_json
+from tokgate.storage.serialization import digest, readable_json
 
 DATA_PATH, VALID_DATA_PATH = "data_path.txt", "valid_data_path.txt"
 DATA_ARGS, FLAGS = "data_args.json", "megatron_args.txt"
 BLEND_FILES = (FLAGS, DATA_ARGS, DATA_PATH, VALID_DATA_PATH)
-
-OBJECT_STORE_FLAGS = (
-    "--no-mmap-bin-files",
-    "--object-storage-cache-path megatron-cache/shard-indices",
-    "--data-cache-path megatron-cache/sample-indices",  # by default it would write beside a shard
-)
 
 MAX_PREFIXES = 32766  # Megatron indexes the shards of a blend with an int16
 FILES_PER_SHARD = 6  # the ids, the index and the cached sample indices, all memory-mapped
@@ -36,6 +30,7 @@ class Entry(NamedTuple):
 
     weight: float
     tokens: int
+    hashes: tuple[str, ...] = ()
 
 
 Blend = Mapping[str, Entry]  # by the shard's path without its extension
@@ -56,7 +51,15 @@ def write_blend_files(
     else:  # the default split would take a sliver of each shard, and hangs if that is empty
         flags = [f"--data-args-path {root}/{DATA_PATH}", "--split 100,0,0", "--eval-iters 0"]
     if is_remote:
-        flags += OBJECT_STORE_FLAGS
+        # Megatron finds what it has cached by a shard's path, so other shards need other folders.
+        cache = (
+            f"megatron-cache/{digest([e.hashes for e in (*train.values(), *valid.values())])[:12]}"
+        )
+        flags += [
+            "--no-mmap-bin-files",
+            f"--object-storage-cache-path {cache}/shard-indices",
+            f"--data-cache-path {cache}/sample-indices",
+        ]
     if has_export:
         flags += [
             "--tokenizer-type HuggingFaceTokenizer",
