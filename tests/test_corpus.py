@@ -100,13 +100,14 @@ def test_sentences_within_other_text_are_counted_or_dropped(tmp_path, documents)
     texts = ["clean", f"Before. {one} After. Short.", f"first\n{wrapped}", six[:-3], "last"]
     paths = {"a": write_documents(tmp_path / "a.jsonl", texts)}
     given = {"mixture": "temperature", "bytes": 1000, "documents": documents}
-    row = build(tmp_path / "c", Temperature(**given), paths, held_out=[*SECRETS, "Short."])["a"]
+    leaky = Temperature(**given, decontaminate=False)
+    row = build(tmp_path / "c", leaky, paths, held_out=[*SECRETS, "Short."])["a"]
     assert (row["eval_sentences"], row["eval_leaked"]) == (3, 2)
     assert "it contains 2 of the eval sentences (a)" in next(
         corpus_warnings([row], is_replicate=False)
     )
 
-    clean = Temperature(**given, decontaminate=True)
+    clean = Temperature(**given)
     row = build(tmp_path / "c", clean, paths, held_out=[*SECRETS, "Short."])["a"]
     assert (row["eval_leaked"], row["dropped"]) == (0, 2 if documents else 3)
     [file] = (tmp_path / "c").glob("a.*")

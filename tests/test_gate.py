@@ -70,7 +70,7 @@ def test_an_imported_candidate_is_held_to_its_ratio(tables):
 
 
 def test_a_gate_that_judged_nothing_says_so(cli, tables, tmp_path):
-    rows = judge(tables, ["old", "new"], {"min_ratio": None})
+    rows = judge(tables | {"roundtrip": []}, ["old", "new"], {"min_ratio": None})
     write_table(tmp_path / "g.parquet", "gate", rows)
     output = cli("gate", "g.parquet").out
     assert "it had nothing to check" in output
@@ -124,8 +124,7 @@ def test_rare_pieces_by_count_or_share(tables):
 def test_roundtrip(tables):
     [trip] = tables["roundtrip"]
     trip["exact"] = 9
-    assert failed(tables) == [("roundtrip", "new")]
-    assert failed(tables, ["new"]) == []
+    assert failed(tables) == failed(tables, ["new"]) == [("roundtrip", "new")]
     trip["lossless"] = False
     assert failed(tables) == []
 

@@ -244,15 +244,6 @@ def test_doubtful_plain_text_is_read_only_if_its_format_is_stated(
     assert next(read_documents([plain(tmp_path / "a.txt")]))[0] == lines[0]  # tokgate's own file
 
 
-@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
-@pytest.mark.parametrize("line", ["plain words", "простые слова"])
-def test_utf16_without_a_byte_order_mark_is_refused(tmp_path, encoding, line):
-    data = f"{line}\n{line}\n".encode(encoding)
-    with pytest.raises(TokgateError, match=f"`encoding`.*utf-16-{encoding[-2:]}"):
-        read(tmp_path, "a.txt", data)
-    assert read(tmp_path, "a.txt", data, encoding=encoding) == [line, line]
-
-
 @pytest.mark.parametrize("start", ["", "\ufeff", "\n  \r\n\t"])
 @pytest.mark.parametrize("indent", [None, 0, 2])
 def test_a_json_array_is_named_and_never_skipped(tmp_path, any_blocks, start, indent):

@@ -140,5 +140,5 @@ def test_what_cannot_be_read_is_refused(cli, trained, text):
             tokgate.read_windows(folder, length)
     pickled = pickle.dumps(tokgate.read_windows("s", 8))
     cli(*command, "--seed", 2)
-    with pytest.raises(tokgate.TokgateError, match="has been packed again"):
+    with pytest.raises(tokgate.TokgateError, match="packed again since it was opened"):
         pickle.loads(pickled)

@@ -15,7 +15,7 @@ from tokgate.tokenizer.loading import load
 
 
 @step(
-    version=6,
+    version=7,
     libraries=("pyarrow", "fonttools"),
     encodes=True,
     files=("*.parquet",),

@@ -209,7 +209,7 @@ def blend(
     write_table(table, "blend", [{"dataset": dataset, "tokenizer": tokenizer} | r for r in rows])
 
 
-@step(version=2, encodes=True, files=("*",))
+@step(version=3, encodes=True, files=("*",))
 def export(work: Workspace, packed: Path, meta: Path, config: Path) -> None:
     """Write the tokenizer for transformers, with the BOS and EOS tokens of its shards."""
     from tokgate.tokenizer.exporting.transformers import files_for_shards

@@ -19,7 +19,7 @@ def join(work: Workspace, parts: list[Path], tables: list[Path]) -> None:
         write_table(table, table.stem, rows)
 
 
-@step(version=5, libraries=("jinja2", "matplotlib", "pandas"))
+@step(version=6, libraries=("jinja2", "matplotlib", "pandas"))
 def report(work: Workspace, gate: Path, choice: Path, tables: list[Path], page: Path) -> None:
     """Write report.html."""
     from tokgate.report.page import write_page

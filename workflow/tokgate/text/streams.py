@@ -42,7 +42,7 @@ _JSON_ARRAY = re.compile(rb'\[\s*[\[\]{"\n]')
 _ARRAY_OF_OBJECTS = re.compile(rb'\[\s*\{\s*"[^"\n]*"\s*:')
 _ARRAY_OF_MESSAGES = re.compile(rb'\[\s*\{\s*"(role|from)"')
 _INDENTED_OBJECT = re.compile(rb'\{\s*\n\s*"')
-START_BYTES = 4096  # how much of a file is searched for signs of another format or encoding
+START_BYTES = 4096  # how much of a file is searched for signs of another format
 BLOCK_BYTES = 2**20
 RECORD_LIMIT = 256 * 2**20
 LFS_POINTER_BYTES = 400  # no Git LFS pointer file is larger than this
@@ -169,8 +169,6 @@ def _decoded(
         data = next(blocks, b"")
         if at_start:
             reject_binary(name, data)
-            if is_utf8:
-                _reject_utf16(name, data[:START_BYTES])
         unfinished = decoder.getstate()[0]  # the start of a character that the last block cut
         try:
             text = decoder.decode(data, final=not data)
@@ -190,22 +188,6 @@ def _decoded(
             yield _Block(text, (unfinished + data)[:whole] if is_utf8 else None)
         at_start = at_start and not text
         line += _newlines(data)
-
-
-def _reject_utf16(name: str, start: bytes) -> None:
-    """Refuse UTF-16 or UTF-32 without a byte order mark, which is often valid as UTF-8 too.
-
-    In most alphabets every other byte is then a control character, and a space has a NUL.
-    """
-    if len(start) < 8 or b"\0" not in start or start.startswith((b"\xff\xfe", b"\xfe\xff")):
-        return
-    data = np.frombuffer(start, np.uint8)
-    for order, high, low in ("le", data[1::2], data[::2]), ("be", data[::2], data[1::2]):
-        if (high < 0x20).mean() > 0.9 and (low < 0x20).mean() < 0.7 and not high.all():
-            raise TokgateError(
-                f"{name} looks like UTF-16 or UTF-32 without a byte order mark; save it as UTF-8, "
-                f"or set `encoding` (--encoding), for example to utf-16-{order}"
-            )
 
 
 def _newlines(data: bytes) -> int:

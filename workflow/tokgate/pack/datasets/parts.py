@@ -89,7 +89,9 @@ class Part:
     threads: int = 1
     tokenizer_name: str | None = None  # for nanotron
 
-    def pack(self, folder: Path, work: Path, approve: Callable[[Receipt], None]) -> Receipt:
+    def pack(
+        self, folder: Path, work: Path, approve: Callable[[Receipt], None] | None = None
+    ) -> Receipt:
         """Pack and verify the documents, and move the shards into the dataset's `folder`.
 
         The shards are built in `work`, where an interrupted call resumes. The name of `work` must
@@ -111,7 +113,8 @@ class Part:
         except TokgateError:
             shutil.rmtree(work)
             raise
-        approve(receipt)
+        if approve:
+            approve(receipt)
         if self.blocklist:
             for name, (train, *_) in receipt.manifests.items():
                 train.dropped = kept[name].dropped
