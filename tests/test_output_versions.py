@@ -38,6 +38,7 @@ def content(path, digits):
         ]
     if path.name == "provenance.json" or path.parent.name == "listings":
         text = json.dumps(json.loads(path.read_bytes()) | {"versions": None})
+        text = re.sub(r"[\d-]+ [\d:.]+\+00:00", "", text)  # when an object was made
         return re.sub(r'file:///[^"]*/data/|"version": "[\d. ]+"', "", text)  # folders and dates
     if path.suffix == ".html":
         return re.sub(r"<[^>]*>", " ", path.read_text()).split()
@@ -67,7 +68,7 @@ def measure(folder, specs, name_of, digits=9):
     return {
         name: {
             "version": {"step": own[0].version}
-            | {key: each for key, each in own[0].component_versions.items() if key != "rules"},
+            | {k: v for spec in own for k, v in spec.component_versions.items() if k != "rules"},
             "read": digest(
                 [[without_absent(spec.params), *map(written.get, spec.needs)] for spec in own]
             ),

@@ -82,7 +82,7 @@ def test_a_kill_while_the_shards_are_verified(project, monkeypatch):
     pack()
     clean = hashes(project)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(parts.Part, "verify", killed)
+        patch.setattr(parts.Part, "_verify", killed)
         pack()
     assert pack_shards(monkeypatch) == 0
     assert hashes(project) == clean
