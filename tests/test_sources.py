@@ -101,6 +101,7 @@ def test_bad_files_name_the_place_and_the_cause(tmp_path, any_blocks, name, data
 def test_a_space_after_each_delimiter_is_not_text(tmp_path):
     assert read(tmp_path, "a.csv", '\nid, text\n1, a\n2, " b, c"\n') == ["a", " b, c"]
     assert read(tmp_path, "a.csv", "id,text\n1, a\n") == [" a"]
+    assert read(tmp_path, "a.csv", "text, id\n    pass, 1\n") == ["    pass"]
 
 
 def test_options_for_odd_files(tmp_path):
@@ -237,10 +238,11 @@ def test_a_file_without_the_separator_is_one_document(tmp_path, logged):
 def test_doubtful_plain_text_is_read_only_if_its_format_is_stated(
     tmp_path, any_blocks, data, message
 ):
-    with pytest.raises(TokgateError, match=f"{message}.*`format`"):
+    with pytest.raises(TokgateError, match=f"{message}.*`separator`"):
         read(tmp_path, "a.txt", data)
     lines = [line for line in data.split("\n") if line]
     assert read(tmp_path, "a.txt", data, format="text") == lines
+    assert read(tmp_path, "a.txt", data, separator="\n") == lines
     assert next(read_documents([plain(tmp_path / "a.txt")]))[0] == lines[0]  # tokgate's own file
 
 

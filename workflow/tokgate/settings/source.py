@@ -159,10 +159,8 @@ class Source(Reading):
         if self.path is not None:
             if ("{lang}" in self.path) == (self.language is not None):
                 raise ValueError("give either {lang} in `path` or a `language`")
-            # Stating the default is the same as omitting it, but `text` lets JSON be read as text.
-            is_default = self.format == format_by_extension(self.path) != "text"
-            if is_default and self.path[-1] not in "*?]}":
-                self.format = None
+            if self.format == format_by_extension(self.path) and self.path[-1] not in "*?]}":
+                self.format = None  # stating the default is the same as omitting it
         elif self.language is not None:
             raise ValueError("`language` goes with `path`, not `builtin`")
         if self.after and not self.disk_path:

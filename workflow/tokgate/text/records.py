@@ -154,15 +154,16 @@ def _csv_lines(file: TextFile, delimiter: str) -> Iterator[str]:
         yield text + "\n"
 
 
-def _with_spacing(lines: Iterator[str], delimiter: str) -> tuple[Iterator[str], bool]:
-    """Return the lines, and whether a space follows each delimiter of the header: `id, text`."""
+def _with_spacing(lines: Iterator[str], delimiter: str, name: str) -> tuple[Iterator[str], bool]:
+    """Return the lines, and whether a space precedes a column's name, as in `id, text`."""
     first = [""]
     for line in lines:
         first.append(line)
         if line.strip():
             break
     _, *later = first[-1].split(delimiter)
-    return chain(first[1:], lines), bool(later) and all(cell.startswith(" ") for cell in later)
+    is_later = name in (cell.strip().strip('"') for cell in later)
+    return chain(first[1:], lines), is_later and all(cell.startswith(" ") for cell in later)
 
 
 def _csv_rows(file: TextFile) -> Iterator[RawRow]:
@@ -170,7 +171,7 @@ def _csv_rows(file: TextFile) -> Iterator[RawRow]:
     delimiter = file.reading.delimiter or ("\t" if file.format == "tsv" else ",")
     csv.field_size_limit(streams.RECORD_LIMIT)
     quoting: Any = csv.QUOTE_NONE if file.reading.quoting == "none" else csv.QUOTE_MINIMAL
-    lines, is_spaced = _with_spacing(_csv_lines(file, delimiter), delimiter)
+    lines, is_spaced = _with_spacing(_csv_lines(file, delimiter), delimiter, name)
     reader = csv.reader(
         lines, delimiter=delimiter, strict=True, quoting=quoting, skipinitialspace=is_spaced
     )

@@ -263,15 +263,15 @@ def _wrong_format(file: TextFile, start: bytes) -> str | None:
         if _INDENTED_OBJECT.match(start):
             return f"is indented JSON, {convert.format('.')}"
     elif file.format == "text" and not (file.reading.format or file.reading.separator):
-        setting = "set `format` (--input-format) to"
+        as_text = "set `separator` to a newline to read it as plain text"
         if _JSON_OBJECT.match(start):
-            return f"looks like JSON Lines, but is not named .jsonl; {setting} jsonl or text"
+            return f"looks like JSON Lines; set `format` (--input-format) to jsonl, or {as_text}"
         if _ARRAY_OF_OBJECTS.match(start):
-            return f"looks like a JSON array; convert it with `jq -c '.[]'`, or {setting} text"
+            return f"looks like a JSON array; convert it with `jq -c '.[]'`, or {as_text}"
         if start.partition(b"\n")[0].rstrip(b"\r").count(b"\r") > 1:
             return (
                 "has a first line with carriage returns (CR) in it; if its lines end in a bare "
-                f"carriage return, save it with LF or CRLF, and otherwise {setting} text"
+                f"carriage return, save it with LF or CRLF, and otherwise {as_text}"
             )
     return None
 
