@@ -59,7 +59,9 @@ rule plan:
 checkpoint list_dataset:
     """Wait until a dataset's files are made or listed, so that `part_bytes` can divide them."""
     input:
-        due=lambda w: flow.due_unless_present(flow.after(datasets[w.dataset].all_text)),
+        due=lambda w: flow.due_unless_present(
+            flow.after(datasets[w.dataset].all_text) + [f"{flow.results}/plans/{w.dataset}.listed"]
+        ),
         records=lambda w: records_to_read(datasets[w.dataset].all_text),
         after=lambda w: flow.after(datasets[w.dataset].all_text),
     output:
