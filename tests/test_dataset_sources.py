@@ -142,17 +142,6 @@ def test_a_benchmark_file_that_gives_no_text_is_an_error(tmp_path, text):
 
 @pytest.mark.slow
 @DIVISIONS
-def test_a_holdout_that_is_drawn_again_gets_a_warning(tmp_path, text, division, logged):
-    config = with_dataset(text={"path": "{lang}.txt"}, languages=["en"], holdout=0.2, **division)
-    project = new_project(tmp_path, text, config)
-    for first in [], ["A new document."]:
-        write_lines(project / "en.txt", first + sentences("en", 300, "pool"))
-        run_here(project, "gate")
-    assert ("the holdout has been drawn again" in logged.text) == (not division)
-
-
-@pytest.mark.slow
-@DIVISIONS
 def test_every_document_is_packed_held_out_or_dropped(cli, tmp_path, text, division, logged):
     held_out = [
         max(read_lines(text / name), key=len)
@@ -171,7 +160,7 @@ def test_every_document_is_packed_held_out_or_dropped(cli, tmp_path, text, divis
     assert stored(tmp_path, "en") == Counter(clean)
     assert "quiz.jsonl: 1 of 2 texts are so short" in logged.text
     manifest = read_manifest(tmp_path / "results/packed/big/t/en")
-    assert (manifest.dropped, manifest.holdout_by) == (10, "text" if division else "position")
+    assert (manifest.dropped, manifest.holdout_by) == (10, "text")
     for kind in "packed", "roundtrip":
         assert [(r["documents"], r["dropped"]) for r in rows(tmp_path, kind)] == [(303, 10)]
     assert "Not checked" not in cli("gate").out

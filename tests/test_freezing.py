@@ -19,7 +19,8 @@ FROZEN = {"flavor": "import", "path": "v1"}
 
 
 def study(**changes):
-    return edited(tiny_config(), tokenizers__t__flavor="bpe", gate={"max_leak": 0.5}, **changes)
+    leaky = edited(tiny_config(), corpora__c__decontaminate=False, gate={"max_leak": 0.5})
+    return edited(leaky, tokenizers__t__flavor="bpe", **changes)
 
 
 @pytest.fixture(scope="module")

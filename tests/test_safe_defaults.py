@@ -169,6 +169,9 @@ def test_nanotron_is_told_where_the_export_is(tmp_path, text, cli, data_root):
     name = f"{data_root or 'results/packed/sample'}/t/transformers"
     assert read_lines(folder / "en/shard_00000.ds.metadata")[0] == f"{name}|2"
     assert json.loads((folder / "transformers/tokenizer_config.json").read_text())["eos_token"]
+    write_config(tmp_path, study(datasets__sample=sample | {"data_root": "/moved"}))
+    run_here(tmp_path, "gate")
+    assert read_lines(folder / "en/shard_00000.ds.metadata")[0] == "/moved/t/transformers|2"
     shutil.copytree(folder / "transformers", "hf")
     cli(
         "pack",

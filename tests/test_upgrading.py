@@ -10,6 +10,7 @@ import sys
 import pytest
 
 from fork_server import launcher
+from object_store import ObjectStore
 from projects import (
     TOKGATE,
     call,
@@ -100,7 +101,8 @@ def test_an_upgrade_rebuilds_only_what_was_wrong(tmp_path, tmp_path_factory, tex
     assert "packed/linked/t would get other" in tokgate(tmp_path, "run", "pack", status=1).stdout
     assert "Gate passed" in tokgate(tmp_path, "run", "pack", "--forcerun", "part").stdout
     changed = dict(before.items() - hashes(tmp_path).items())
-    changed = [name for name in changed if not name.endswith(".parquet")]  # they have more columns
+    # The tables have more columns, and an export has more settings.
+    changed = [name for name in changed if not name.endswith((".parquet", "tokenizer_config.json"))]
     assert {name.split("/")[1] for name in changed if name.startswith("packed/")} == {"linked"}
     assert not [name for name in changed if name.startswith(("tokenizers/", "corpora/"))]
     assert gate_without_notes(tmp_path) == gate
@@ -190,6 +192,7 @@ def test_the_last_releases_results_are_neither_retrained_nor_repacked(
     light |= {"parallel", "export"}  # the dev text is decontaminated now, and stays the same
     assert {step for step in steps if not step.startswith("join_")} <= light
     kept = {k: v for k, v in before.items() if k.startswith(("tokenizers/", "packed/", "corpora/"))}
+    del kept["packed/big/t/transformers/tokenizer_config.json"]  # it gains `add_bos_token`
     assert kept.items() < hashes(tmp_path).items()
     assert planned(tmp_path, "all", "pack") == set()
 
@@ -231,7 +234,8 @@ def test_a_new_default_changes_no_ids_unasked(each_release, tmp_path, text):
     keys = ["`corpora.c.decontaminate: false`", "`parallel.decontaminate: false`"]
     steps = [
         ({}, keys),
-        ({"gate__max_parity": 9}, keys),
+        ({"gate__max_parity": 9, "domains": {"news": {"path": "data/eval/no.txt"}}}, keys),
+        ({"text": [config["text"], {"path": "data/eval/no.txt", "language": "unused"}]}, keys),
         ({"corpora__c__decontaminate": False}, keys[1:]),
     ]
     for changes, named in steps:
@@ -252,6 +256,8 @@ def test_a_holdout_by_position_is_repacked_only_when_asked(each_release, tmp_pat
     new_project(tmp_path, text, edited(tiny_config(), datasets__sample={"holdout": 0.2}))
     each_release(tmp_path, TOKGATE, "run", "results/gate.parquet")
     before = ids_and_shards(tmp_path)
+    sample = {"holdout": 0.2, "bytes_per_language": "9MB"}  # which is more than there is
+    write_config(tmp_path, edited(tiny_config(), datasets__sample=sample))
     [line] = error_lines(tokgate(tmp_path, "run", "gate", status=1))
     assert "would get other shards (a hash of the text now chooses the holdout)" in line
     assert ids_and_shards(tmp_path) == before
@@ -266,6 +272,35 @@ def test_the_users_own_edit_retrains_across_an_upgrade(tmp_path, tmp_path_factor
     release(tmp_path_factory.mktemp("released"), "a55171f")(tmp_path, TOKGATE, "run", "gate")
     write_config(tmp_path, edited(config, corpora__c__bytes="20kB"))
     assert "tokenizer t has changed" in tokgate(tmp_path, "run", "gate").stdout
+
+
+def test_sources_on_an_object_store_are_followed_after_an_upgrade(tmp_path, tmp_path_factory, text):
+    whole = {"text": {"path": "s3://pool/{lang}/*.txt"}, "languages": ["en"]}
+    datasets = {"whole": whole, "divided": whole | {"part_bytes": "1MB"}}
+    new_project(tmp_path, text, edited(tiny_config(), datasets=datasets))
+    released = release(tmp_path_factory.mktemp("released"), "a55171f")
+    with ObjectStore() as store:
+        store.put("pool/en/0.txt", b"one page\nanother\n")
+        released(tmp_path, TOKGATE, "run", "gate", **store.environment)
+        assert "Gate passed" in tokgate(tmp_path, "run", "gate", **store.environment).stdout
+        store.put("pool/en/1.txt", b"a third\n")
+        tokgate(tmp_path, "run", "gate", **store.environment)
+    assert [row["documents"] for row in read_table(tmp_path / "results/packed.parquet")] == [3, 3]
+
+
+def test_a_divided_dataset_without_proofs_keeps_its_shards(tmp_path, text):
+    run_here(
+        new_project(tmp_path, text, edited(tiny_config(), datasets={"d": {"parts": 2}})), "gate"
+    )
+    before = ids_and_shards(tmp_path)
+    shutil.rmtree(tmp_path / "results/proofs")
+    edit = {
+        "parts": 2,
+        "shard_bytes": "4kB",
+    }  # which no manifest shows, so it passes for an upgrade
+    write_config(tmp_path, edited(tiny_config(), datasets={"d": edit}))
+    assert "would get other shards" in tokgate(tmp_path, "run", "gate", status=1).stdout
+    assert ids_and_shards(tmp_path) == before
 
 
 def test_a_new_library_that_trains_otherwise_is_stopped(tmp_path, text):
@@ -287,5 +322,5 @@ def test_a_new_library_that_trains_otherwise_is_stopped(tmp_path, text):
     write_lines(tmp_path / "site/sitecustomize.py", other)
     [line] = error_lines(tokgate(tmp_path, "run", "gate", status=1, PYTHONPATH=path))
     assert "no change to your config or sources accounts for that" in line
-    assert "To keep it" not in line
+    assert "To keep" not in line
     assert ids_and_shards(tmp_path) == before

@@ -61,7 +61,8 @@ class Job(Model):
 class Ancestry(Model):
     """All that the user chose for a job and for those before it."""
 
-    sha256: str  # of their settings and sources, apart from the following
+    sha256: str  # of their settings and sources, apart from `defaults`
+    direct_sha256: str  # of only those of the tokenizers and corpora themselves
     defaults: dict[str, Any]  # the settings whose defaults have changed, by their config keys
 
 
@@ -81,7 +82,8 @@ class Proof(Model):
     # In format 1, a result's fingerprint held its key. Later jobs' proofs may still have that one.
     former_key: Annotated[str | None, omit_if_default(None)] = None
     ancestry: Annotated[Ancestry | None, omit_if_default(None)] = None  # format 1 has none
-    released: Annotated[Ancestry | None, omit_if_default(None)] = None  # as it was in format 1
+    # What it would have been in format 1, for later jobs whose proofs are still of that format.
+    ancestry_in_format_1: Annotated[Ancestry | None, omit_if_default(None)] = None
 
     def computed_key(self) -> str:
         """Hash everything that shapes the result."""

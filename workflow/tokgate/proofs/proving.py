@@ -8,7 +8,7 @@ from tokgate.proofs.plan import Line, Plan
 from tokgate.proofs.proof import Job, Proof
 from tokgate.proofs.results import Results
 from tokgate.proofs.staleness import reasons_to_rebuild, unproven
-from tokgate.proofs.upgrades import ancestry_of, guard
+from tokgate.proofs.upgrades import ancestry_of, objection
 from tokgate.runtime.progress import log
 from tokgate.steps import step_named
 from tokgate.steps.step import Workspace, call
@@ -40,8 +40,10 @@ def run_and_prove(plan: Plan, line: Line, threads: int) -> bool:
     )
     proof.ancestry = ancestry_of(before, proof)
     if earlier:
-        proof.released = (
-            earlier.released if earlier.ancestry else ancestry_of(before, earlier, as_released=True)
+        proof.ancestry_in_format_1 = (
+            earlier.ancestry_in_format_1
+            if earlier.ancestry
+            else ancestry_of(before, earlier, in_format_1=True)
         )
     proof.key = proof.computed_key()
     is_the_same = earlier and (earlier.plan, earlier.sources) == (proof.plan, proof.sources)
@@ -52,14 +54,16 @@ def run_and_prove(plan: Plan, line: Line, threads: int) -> bool:
         return plan.cause(job.result) or "a file that it is built from was made again"
 
     def require_consent(change: str, forcerun: str) -> None:
-        if not is_forced and (keep := guard(before, earlier, proof, line["stated"])) is not None:
-            settings = " and ".join(f"`{each}`" for each in keep)
-            raise TokgateError(
-                f"{change}, although no change to your config or sources accounts for that "
-                f"({cause()}), so nothing of it was replaced. "
-                + (f"To keep it, set {settings}, which used to be the default. " if keep else "")
-                + f"To accept the change, add `--forcerun {forcerun}`"
-            )
+        if is_forced or not (found := objection(before, earlier, proof, line["stated"])):
+            return
+        if settings := " and ".join(f"`{each}`" for each in found.settings_to_keep):
+            why = f"because a default has changed. To keep the old result, set {settings}"
+        else:
+            why = "although no change to your config or sources accounts for that"
+        raise TokgateError(
+            f"this job stopped before it replaced anything: {change}, {why}. To accept the new "
+            f"result, add `--forcerun {forcerun}`"
+        )
 
     if earlier and not is_due:
         log.info("its inputs and settings are the same as before, so its files stay")
@@ -91,15 +95,12 @@ def run_and_prove(plan: Plan, line: Line, threads: int) -> bool:
         }
         if changed := {name for name, _ in versions.items() ^ still_read.items()} - written:
             raise changed_while_read(min(changed))
-        if written:
-            proof.sources = {
-                name: each for name, each in proof.sources.items() if name not in written
-            }
-            proof.ancestry = ancestry_of(before, proof)
-            proof.key = proof.computed_key()
+        proof.sources = {name: each for name, each in proof.sources.items() if name not in written}
         others = [path.relative_to(root).as_posix() for path in returned]
         proof.files = after.describe(after.find_files(job, others))
         after.hashes.save()
+    proof.ancestry = ancestry_of(before, proof)  # now that its sources and its files are known
+    proof.key = proof.computed_key()
     write_if_changed(before.proof_path(job.result), readable_json(proof.model_dump()))
     return bool(is_due)
 

@@ -6,22 +6,29 @@ tokgate, its defaults or a library can be the cause.
 
 import re
 from collections.abc import Collection
-from typing import Any
+from typing import Any, NamedTuple
 
 from tokgate.proofs.proof import Ancestry, Proof, without_absent
 from tokgate.proofs.results import Results
 from tokgate.storage.serialization import digest
 
 _DERIVED_PARAMS = ("random_offsets", "tokenizer_name")  # tokgate's choices, and not the user's
+_INDIRECT_PARAMS = ("text", "studied")  # these often change without changing a corpus
 
 
-def ancestry_of(results: Results, proof: Proof, *, as_released: bool = False) -> Ancestry:
+class Objection(NamedTuple):
+    """Says that no edit accounts for a job's new result."""
+
+    settings_to_keep: list[str]  # these would give the old result; there may be none
+
+
+def ancestry_of(results: Results, proof: Proof, *, in_format_1: bool = False) -> Ancestry:
     """Return all that the user chose for a job and for those before it.
 
-    With `as_released`, the jobs before it count as their proofs of format 1 had them.
+    With `in_format_1`, the jobs before it count as their proofs of format 1 had them.
     """
     job = proof.job
-    params = {k: v for k, v in without_absent(job.params).items() if k not in _DERIVED_PARAMS}
+    params = _chosen_params(proof)
     needs, defaults = job.needs, dict[str, Any]()
     if job.step == "corpus":
         params["settings"] = dict(params["settings"])
@@ -32,40 +39,71 @@ def ancestry_of(results: Results, proof: Proof, *, as_released: bool = False) ->
         defaults["parallel.decontaminate"] = bool(job.inputs.get("eval"))
         needs = [name for name in needs if name != "parallel/eval.parquet"]
     chosen: list[Any] = [params, proof.sources]
+    if job.step == "list_remote" and not proof.sources:  # the files at a URL
+        chosen.append(proof.files)
+    direct: list[Any] = [{k: v for k, v in params.items() if k not in _INDIRECT_PARAMS}]
+    direct.append(proof.sources)
     for needed in filter(None, map(results.proof, needs)):
         if job.step == "part" and needed.job.result.startswith("tokenizers/"):
             continue  # it has been through the guard itself
-        earlier = (as_released and needed.released) or needed.ancestry
-        earlier = earlier or ancestry_of(results, needed, as_released=True)
+        earlier = (in_format_1 and needed.ancestry_in_format_1) or needed.ancestry
+        earlier = earlier or ancestry_of(results, needed, in_format_1=True)
         chosen.append(earlier.sha256)
         defaults |= earlier.defaults
-        if needed.job.step == "list_remote" and not needed.sources:  # new files at a URL
-            chosen.append(needed.files)
-    return Ancestry(sha256=digest(chosen), defaults=defaults)
+        if needed.job.result.startswith(("corpora/", "tokenizers/")):
+            direct.append(earlier.direct_sha256)
+    return Ancestry(sha256=digest(chosen), direct_sha256=digest(direct), defaults=defaults)
 
 
-def guard(
+def objection(
     results: Results, earlier: Proof | None, proof: Proof, stated: Collection[str]
-) -> list[str] | None:
-    """Return None if the user's changes account for another result, and else what would keep it.
+) -> Objection | None:
+    """Return None if the user's edits account for a job giving another result than `earlier` has.
 
-    Those are the settings, perhaps none, that the user has not `stated` and whose defaults have
-    changed. Every such default was false in the releases whose proofs have no ancestry.
+    `stated` are the settings with changed defaults that the config gives a value. Every such
+    default was false in the releases whose proofs have no ancestry.
     """
+    if earlier and not earlier.ancestry and proof.job.step == "train":
+        # A trainer's files that were not watched before are no edit.
+        watched = {k: v for k, v in proof.sources.items() if k in earlier.sources}
+        proof = proof.model_copy(update={"sources": watched})
     now = ancestry_of(results, proof)
-    if earlier:
-        before = earlier.ancestry or ancestry_of(results, earlier, as_released=True)
-        if before.sha256 != now.sha256 or _has_another_tokenizer(results, earlier):
-            return None
-        changed = [key for key, value in now.defaults.items() if before.defaults.get(key) != value]
-        if changed and (earlier.ancestry or set(changed) <= set(stated)):
-            return None
+    if not earlier:
+        return Objection([f"{k}: false" for k, v in now.defaults.items() if v and k not in stated])
+    before = earlier.ancestry or ancestry_of(results, earlier, in_format_1=True)
+    changed = [key for key, value in now.defaults.items() if before.defaults.get(key) != value]
+    new_defaults = [] if earlier.ancestry else [key for key in changed if key not in stated]
+    if new_defaults:  # they are a likelier cause than any indirect edit
+        is_edited = before.direct_sha256 != now.direct_sha256
+    elif proof.job.step == "part" and _has_the_same_text(results, earlier, proof):
+        is_edited = False
     else:
-        changed = [key for key, value in now.defaults.items() if value]
-    return [f"{key}: false" for key in changed if key not in stated]
+        is_edited = bool(changed) or before.sha256 != now.sha256
+    if is_edited or (proof.job.step == "part" and _has_another_tokenizer(results, earlier, proof)):
+        return None
+    return Objection([f"{key}: false" for key in new_defaults])
 
 
-def _has_another_tokenizer(results: Results, proof: Proof) -> bool:
-    name = f"tokenizers/{proof.job.wildcards['tokenizer']}"
-    tokenizer = results.proof(name) if proof.job.step == "part" else None
-    return bool(tokenizer and not results.has_fingerprint(tokenizer, proof.job, proof.inputs[name]))
+def _chosen_params(proof: Proof) -> dict[str, Any]:
+    return {k: v for k, v in without_absent(proof.job.params).items() if k not in _DERIVED_PARAMS}
+
+
+def _has_the_same_text(results: Results, earlier: Proof, proof: Proof) -> bool:
+    """Return whether a part is packed from the same bytes with the same settings as before."""
+    return (
+        (_chosen_params(earlier), earlier.sources) == (_chosen_params(proof), proof.sources)
+        and earlier.inputs.keys() == proof.inputs.keys()
+        and all(_is_as_it_was_read(results, earlier, name) for name in earlier.inputs)
+    )
+
+
+def _has_another_tokenizer(results: Results, earlier: Proof, proof: Proof) -> bool:
+    """Return whether a part's tokenizer has changed, or the path that nanotron knows it by."""
+    old, new = (each.job.params.get("tokenizer_name") for each in (earlier, proof))
+    result = f"tokenizers/{proof.job.wildcards['tokenizer']}"
+    return old not in (None, new) or not _is_as_it_was_read(results, earlier, result)
+
+
+def _is_as_it_was_read(results: Results, reader: Proof, result: str) -> bool:
+    proof = results.proof(result)
+    return bool(proof and results.has_fingerprint(proof, reader.job, reader.inputs[result]))

@@ -1,6 +1,7 @@
 """The steps that pack and verify a dataset, and write what goes beside its shards."""
 
 import json
+import operator
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -13,7 +14,7 @@ from tokgate.errors import TokgateError
 from tokgate.pack.datasets import parts
 from tokgate.pack.datasets.blend import write_blend
 from tokgate.pack.datasets.staging import staged_documents, staged_languages
-from tokgate.pack.formats.manifest import read_manifest, warn_of_shard_sizes
+from tokgate.pack.formats.manifest import Manifest, read_manifest, warn_of_shard_sizes
 from tokgate.pack.formats.megatron import BLEND_FILES
 from tokgate.pack.formats.snapshot import BLEND_SNAPSHOT, Snapshot
 from tokgate.pack.reading.chat_summary import chat_summary
@@ -111,34 +112,36 @@ def part(
         tokenizer_name=tokenizer_name,
     )
     scratch = work.cache / "parts" / dataset / tokenizer / part / work.key
-    done = share.pack(folder, scratch, partial(_approve, work, folder, bool(staged)))
+    done = share.pack(folder, scratch, partial(_approve, work, folder, receipt, bool(staged)))
     write_atomic(receipt, done.model_dump_json().encode())
     return done.files(folder)
 
 
-def _approve(work: Workspace, folder: Path, is_whole: bool, new: parts.Receipt) -> None:
+def _approve(
+    work: Workspace, folder: Path, receipt: Path, is_undivided: bool, new: parts.Receipt
+) -> None:
     """Ask for consent if shards that are on the disk would give way to others."""
-    places = new.places()
-    stored = (work.earlier_files or {}).items()
-    old = {
-        each["sha256"]
-        for name, each in stored
-        if name.startswith("packed/") and (work.root / name).exists()
-    }
-    # Without a proof, only the old manifests can show an edit.
-    for place, manifest in places.items() if is_whole and not work.earlier_files else ():
+    places, old = new.places(), dict[Path, Manifest]()
+    with suppress(FileNotFoundError, ValueError):
+        old = parts.Receipt.model_validate_json(receipt.read_bytes()).places()
+    for place in places if is_undivided and not old else ():  # the first release had no receipts
         with suppress(TokgateError):
-            was = read_manifest(folder / place)
-            if was.model_dump(include=_SHOWN_BY_A_MANIFEST) != manifest.model_dump(
-                include=_SHOWN_BY_A_MANIFEST
-            ):
-                return
-            old |= {sha256 for shard in was.shards for sha256 in shard.hashes.values()}
-    if old - {
-        h for each in places.values() for shard in each.shards for h in shard.hashes.values()
-    }:
-        has_holdout = is_whole and any(each.holdout for each in places.values())
-        why = " (a hash of the text now chooses the holdout)" if has_holdout else ""
+            old[place] = read_manifest(folder / place)
+    shown = (
+        [each[place].model_dump(include=_SHOWN_BY_A_MANIFEST) for place in places if place in old]
+        for each in (old, places)
+    )
+    if not work.earlier_files and operator.ne(*shown):
+        return  # without a proof, only the old manifests can show an edit
+    kept = {h for each in places.values() for shard in each.shards for h in shard.hashes.values()}
+    if any(
+        sha256 not in kept and (folder / place / name).exists()
+        for place, manifest in old.items()
+        for shard in manifest.shards
+        for name, sha256 in shard.hashes.items()
+    ):
+        is_redrawn = any(each.holdout and each.holdout_by != "text" for each in old.values())
+        why = " (a hash of the text now chooses the holdout)" if is_redrawn else ""
         work.require_consent(f"{folder} would get other shards{why}", "part")
 
 
