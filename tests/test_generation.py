@@ -161,6 +161,10 @@ def test_a_checkpoint_keeps_a_tokenizer_with_another_vocabulary(cli, refused, tm
     model = made_up_model(tmp_path / "model", trained("sp_bpe"))
     assert "has another vocabulary" in refused(*export(trained("bpe"), model))
     cli(*export(trained("extend_bpe"), model))
+    document = json.loads((model / "tokenizer.json").read_bytes())
+    document["added_tokens"].append({"id": 9999, "content": "<|im_end|>"})
+    (model / "tokenizer.json").write_text(json.dumps(document))
+    assert "has another vocabulary" in refused(*export(trained("extend_bpe"), model))
 
 
 @pytest.mark.peers

@@ -90,6 +90,8 @@ def _tie_test(tokenizer: SentencePieceTokenizer) -> Callable[[str], bool]:
             return False
         surplus = Counter(ours)
         surplus.subtract(theirs)
+        if any(count and not pieces[index].score for index, count in surplus.items()):
+            return False  # bytes and <unk> have no score to round
         gap: float = sum(pieces[index].score * count for index, count in surplus.items())
         return abs(gap) <= _ROUNDING * sum(map(abs, surplus.values()))
 

@@ -105,14 +105,19 @@ def _require_same_pieces(document: dict[str, Any], path: Path) -> None:
     if not path.is_file():
         return
     try:
-        theirs = vocab_ids(parse_json(path.read_bytes(), str(path))["model"])
+        theirs = _piece_ids(parse_json(path.read_bytes(), str(path)))
     except (KeyError, TypeError, IndexError):
         raise not_ours(path) from None
-    if not theirs.items() <= vocab_ids(document["model"]).items():
+    if not theirs.items() <= _piece_ids(document).items():
         raise TokgateError(
             f"{path} has another vocabulary, which the model may have been trained with; to "
             "replace it, move it away first"
         )
+
+
+def _piece_ids(document: dict[str, Any]) -> dict[str, int]:
+    added = {token["content"]: token["id"] for token in document.get("added_tokens") or ()}
+    return {**vocab_ids(document["model"]), **added}
 
 
 def _byte_level(tokenizer: Tokenizer, target: ExportFormat) -> ByteLevel:
