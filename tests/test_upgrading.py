@@ -232,12 +232,13 @@ def test_a_new_default_changes_no_ids_unasked(each_release, tmp_path, text):
     each_release(tmp_path, TOKGATE, "run", "results/gate.parquet")
     before = ids_and_shards(tmp_path)
     keys = ["`corpora.c.decontaminate: false`", "`parallel.decontaminate: false`"]
+    elsewhere = [{"path": "moved/{lang}.txt"}, {"path": "data/eval/no.txt", "language": "unused"}]
     steps = [
         ({}, keys),
-        ({"gate__max_parity": 9, "domains": {"news": {"path": "data/eval/no.txt"}}}, keys),
-        ({"text": [config["text"], {"path": "data/eval/no.txt", "language": "unused"}]}, keys),
+        ({"domains": {"news": {"path": "data/eval/no.txt"}}, "text": elsewhere}, keys),
         ({"corpora__c__decontaminate": False}, keys[1:]),
     ]
+    shutil.copytree(tmp_path / "data/train", tmp_path / "moved")
     for changes, named in steps:
         write_config(tmp_path, edited(config, **changes))
         [line] = error_lines(tokgate(tmp_path, "run", "gate", status=1))
@@ -256,10 +257,10 @@ def test_a_holdout_by_position_is_repacked_only_when_asked(each_release, tmp_pat
     new_project(tmp_path, text, edited(tiny_config(), datasets__sample={"holdout": 0.2}))
     each_release(tmp_path, TOKGATE, "run", "results/gate.parquet")
     before = ids_and_shards(tmp_path)
-    sample = {"holdout": 0.2, "bytes_per_language": "9MB"}  # which is more than there is
+    sample = {"holdout": 0.2, "bytes_per_language": "9MB", "shard_bytes": "2GB"}  # to no effect
     write_config(tmp_path, edited(tiny_config(), datasets__sample=sample))
     [line] = error_lines(tokgate(tmp_path, "run", "gate", status=1))
-    assert "would get other shards (a hash of the text now chooses the holdout)" in line
+    assert "would get a holdout by a hash of the text" in line
     assert ids_and_shards(tmp_path) == before
     flags = ["--tokenizer", "results/tokenizers/t", "--input", "data/train/en.txt"]
     tokgate(tmp_path, "roundtrip", *flags, "--shards", "results/packed/sample/t/en")
@@ -301,6 +302,17 @@ def test_a_divided_dataset_without_proofs_keeps_its_shards(tmp_path, text):
     write_config(tmp_path, edited(tiny_config(), datasets={"d": edit}))
     assert "would get other shards" in tokgate(tmp_path, "run", "gate", status=1).stdout
     assert ids_and_shards(tmp_path) == before
+
+
+def test_a_dataset_may_stop_being_divided(tmp_path, text):
+    for number in 0, 1:
+        write_lines(tmp_path / f"pool/en/{number}.txt", sentences("en", 200, f"pool{number}"))
+    dataset = {"text": {"path": "pool/{lang}/*.txt"}, "languages": ["en"]}
+    config = edited(tiny_config(), datasets={"d": dataset | {"part_bytes": "9kB"}})
+    run_here(new_project(tmp_path, text, config), "gate")
+    write_config(tmp_path, edited(config, datasets__d=dataset))
+    run_here(tmp_path, "gate")
+    assert len(read_manifest(tmp_path / "results/packed/d/t/en").shards) == 1
 
 
 def test_a_new_library_that_trains_otherwise_is_stopped(tmp_path, text):

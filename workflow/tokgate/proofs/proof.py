@@ -62,7 +62,7 @@ class Ancestry(Model):
     """All that the user chose for a job and for those before it."""
 
     sha256: str  # of their settings and sources, apart from `defaults`
-    direct_sha256: str  # of only those of the tokenizers and corpora themselves
+    direct_sha256: str  # of a tokenizer's and its corpus's own settings, and the corpus's text
     defaults: dict[str, Any]  # the settings whose defaults have changed, by their config keys
 
 

@@ -13,7 +13,10 @@ from tokgate.proofs.results import Results
 from tokgate.storage.serialization import digest
 
 _DERIVED_PARAMS = ("random_offsets", "tokenizer_name")  # tokgate's choices, and not the user's
-_INDIRECT_PARAMS = ("text", "studied")  # these often change without changing a corpus
+_LIST_PARAMS = (
+    "text",
+    "studied",
+)  # a source or a language can join these, and leave a corpus alone
 
 
 class Objection(NamedTuple):
@@ -41,8 +44,8 @@ def ancestry_of(results: Results, proof: Proof, *, in_format_1: bool = False) ->
     chosen: list[Any] = [params, proof.sources]
     if job.step == "list_remote" and not proof.sources:  # the files at a URL
         chosen.append(proof.files)
-    direct: list[Any] = [{k: v for k, v in params.items() if k not in _INDIRECT_PARAMS}]
-    direct.append(proof.sources)
+    direct: list[Any] = [{k: v for k, v in params.items() if k not in _LIST_PARAMS}]
+    direct.append(sorted(map(digest, proof.sources.values())))  # moving a file is no edit
     for needed in filter(None, map(results.proof, needs)):
         if job.step == "part" and needed.job.result.startswith("tokenizers/"):
             continue  # it has been through the guard itself
@@ -73,9 +76,9 @@ def objection(
     before = earlier.ancestry or ancestry_of(results, earlier, in_format_1=True)
     changed = [key for key, value in now.defaults.items() if before.defaults.get(key) != value]
     new_defaults = [] if earlier.ancestry else [key for key in changed if key not in stated]
-    if new_defaults:  # they are a likelier cause than any indirect edit
+    if new_defaults:  # they are a likelier cause than an edit elsewhere
         is_edited = before.direct_sha256 != now.direct_sha256
-    elif proof.job.step == "part" and _has_the_same_text(results, earlier, proof):
+    elif proof.job.step == "part" and _is_packed_as_before(results, earlier, proof):
         is_edited = False
     else:
         is_edited = bool(changed) or before.sha256 != now.sha256
@@ -88,10 +91,19 @@ def _chosen_params(proof: Proof) -> dict[str, Any]:
     return {k: v for k, v in without_absent(proof.job.params).items() if k not in _DERIVED_PARAMS}
 
 
-def _has_the_same_text(results: Results, earlier: Proof, proof: Proof) -> bool:
-    """Return whether a part is packed from the same bytes with the same settings as before."""
+def _is_packed_as_before(results: Results, earlier: Proof, proof: Proof) -> bool:
+    """Return whether a part has the same text, tokenizer and settings as before.
+
+    If its holdout is chosen in a new way, then of the packing settings only the holdout counts.
+    """
+    old, new = _chosen_params(earlier), _chosen_params(proof)
+    if earlier.job.component_versions != proof.job.component_versions:
+        old["packing"], new["packing"] = (
+            old["packing"].get("holdout"),
+            new["packing"].get("holdout"),
+        )
     return (
-        (_chosen_params(earlier), earlier.sources) == (_chosen_params(proof), proof.sources)
+        (old, earlier.sources) == (new, proof.sources)
         and earlier.inputs.keys() == proof.inputs.keys()
         and all(_is_as_it_was_read(results, earlier, name) for name in earlier.inputs)
     )

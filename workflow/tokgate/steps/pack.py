@@ -1,7 +1,6 @@
 """The steps that pack and verify a dataset, and write what goes beside its shards."""
 
 import json
-import operator
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -124,25 +123,34 @@ def _approve(
     places, old = new.places(), dict[Path, Manifest]()
     with suppress(FileNotFoundError, ValueError):
         old = parts.Receipt.model_validate_json(receipt.read_bytes()).places()
-    for place in places if is_undivided and not old else ():  # the first release had no receipts
-        with suppress(TokgateError):
-            old[place] = read_manifest(folder / place)
-    shown = (
-        [each[place].model_dump(include=_SHOWN_BY_A_MANIFEST) for place in places if place in old]
-        for each in (old, places)
-    )
-    if not work.earlier_files and operator.ne(*shown):
-        return  # without a proof, only the old manifests can show an edit
-    kept = {h for each in places.values() for shard in each.shards for h in shard.hashes.values()}
-    if any(
-        sha256 not in kept and (folder / place / name).exists()
-        for place, manifest in old.items()
+    if is_undivided and not any(receipt.parent.glob("*.json")):  # the first release had no receipts
+        for place in places:
+            with suppress(TokgateError):
+                old[place] = read_manifest(folder / place)
+    proven = (work.earlier_files or {}).items()
+    stored: Mapping[Path, object] = {
+        work.root / name: each["sha256"] for name, each in proven if name.startswith("packed/")
+    }
+    if not proven:
+        for place in old.keys() & places.keys():  # only the old manifests can show an edit
+            shown = _SHOWN_BY_A_MANIFEST
+            if old[place].model_dump(include=shown) != places[place].model_dump(include=shown):
+                return
+        stored = _shard_hashes(folder, old)
+    kept = {*_shard_hashes(folder, places).values()}
+    if any(sha256 not in kept and path.exists() for path, sha256 in stored.items()):
+        is_redrawn = any(each.holdout and each.holdout_by != "text" for each in old.values())
+        change = "a holdout by a hash of the text, and so " if is_redrawn else ""
+        work.require_consent(f"{folder} would get {change}other shards", "part")
+
+
+def _shard_hashes(folder: Path, manifests: Mapping[Path, Manifest]) -> dict[Path, str]:
+    return {
+        folder / place / name: sha256
+        for place, manifest in manifests.items()
         for shard in manifest.shards
         for name, sha256 in shard.hashes.items()
-    ):
-        is_redrawn = any(each.holdout and each.holdout_by != "text" for each in old.values())
-        why = " (a hash of the text now chooses the holdout)" if is_redrawn else ""
-        work.require_consent(f"{folder} would get other shards{why}", "part")
+    }
 
 
 @step(

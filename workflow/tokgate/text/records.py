@@ -155,7 +155,7 @@ def _csv_lines(file: TextFile, delimiter: str) -> Iterator[str]:
 
 
 def _with_spacing(lines: Iterator[str], delimiter: str, name: str) -> tuple[Iterator[str], bool]:
-    """Return the lines, and whether a space precedes a column's name, as in `id, text`."""
+    """Return the lines, and whether a space precedes the text column's `name`, as in `id, text`."""
     first = [""]
     for line in lines:
         first.append(line)
