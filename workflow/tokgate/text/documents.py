@@ -120,8 +120,8 @@ def training_lines(files: Iterable[TextFile]) -> Iterator[list[str]]:
 
 def lines_of(document: str) -> list[str]:
     """Return the lines of a document that are not blank, without their line endings."""
-    lines = document.replace("\r\n", "\n").split("\n")
-    return list(filter(str.strip, lines))
+    text = document.replace("\r\n", "\n") if "\r" in document else document  # `in` is far quicker
+    return list(filter(str.strip, text.split("\n")))
 
 
 def split_long_line(line: str) -> list[str]:
