@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tokgate.numerics.seeding import permutation, uniform, uniform_for
 from tokgate.pack.formats.manifest import Manifest
-from tokgate.text.utf8 import END, Utf8Batch
+from tokgate.text.utf8 import Utf8Batch
 
 Documents = Callable[[], Iterator[Utf8Batch]]  # each call restarts from the first document
 
@@ -46,7 +46,8 @@ def _draws(batch: Utf8Batch, seen: int, manifest: Manifest) -> NDArray[np.float6
     """
     if not manifest.holds_out_by_text:
         return uniform([manifest.seed, "holdout"], seen, len(batch))
-    sums = np.fromiter(map(zlib.crc32, batch.data.split(END)), np.int64, len(batch))
+    data, bounds = batch.data, zip(batch.starts.tolist(), batch.ends.tolist(), strict=True)
+    sums = np.array([zlib.crc32(data[start:end]) for start, end in bounds], np.int64)
     return uniform_for(sums, [manifest.seed, "holdout"])
 
 
