@@ -304,6 +304,16 @@ def test_a_divided_dataset_without_proofs_keeps_its_shards(tmp_path, text):
     assert ids_and_shards(tmp_path) == before
 
 
+def test_a_divided_dataset_without_receipts_keeps_its_shards(tmp_path, tmp_path_factory, text):
+    datasets = {"d": {"parts": 2, "format": "nanotron", "languages": ["en"]}}
+    new_project(tmp_path, text, edited(tiny_config(), datasets=datasets))
+    release(tmp_path_factory.mktemp("released"), "a55171f")(tmp_path, TOKGATE, "run", "gate")
+    before = ids_and_shards(tmp_path)
+    shutil.rmtree(tmp_path / "results/parts")
+    assert "would get other shards" in tokgate(tmp_path, "run", "gate", status=1).stdout
+    assert ids_and_shards(tmp_path) == before
+
+
 def test_a_dataset_may_stop_being_divided(tmp_path, text):
     for number in 0, 1:
         write_lines(tmp_path / f"pool/en/{number}.txt", sentences("en", 200, f"pool{number}"))
