@@ -59,7 +59,7 @@ def measure(folder, specs, name_of, digits=9):
         for spec in specs
     }
     groups = {}
-    for spec in filter(name_of, specs):
+    for spec in sorted(filter(name_of, specs), key=lambda s: s.result):  # Snakemake's order varies
         groups.setdefault(name_of(spec), []).append(spec)
         for library, version in spec.libraries.items():
             pin = f"\n{library.replace('.', '-')}=="
