@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,8 +11,9 @@ from tokgate.analysis.diagnostics import rare_pieces
 from tokgate.errors import TokgateError
 from tokgate.pack.datasets import parts
 from tokgate.pack.datasets.blend import write_blend
+from tokgate.pack.datasets.replacing import earlier_manifests, settings_differ, would_replace
 from tokgate.pack.datasets.staging import staged_documents, staged_languages
-from tokgate.pack.formats.manifest import Manifest, read_manifest, warn_of_shard_sizes
+from tokgate.pack.formats.manifest import read_manifest, warn_of_shard_sizes
 from tokgate.pack.formats.megatron import BLEND_FILES
 from tokgate.pack.formats.snapshot import BLEND_SNAPSHOT, Snapshot
 from tokgate.pack.reading.chat_summary import chat_summary
@@ -30,19 +30,9 @@ from tokgate.text.files import TextFile, by_language
 from tokgate.text.listing import Listings
 from tokgate.tokenizer.loading import load
 
-_SHOWN_BY_A_MANIFEST = {
-    "format",
-    "dtype",
-    "tokenizer_sha256",
-    "bos_id",
-    "eos_id",
-    "seed",
-    "holdout",
-}
-
 
 def _holdout_version(job: Mapping[str, Any]) -> dict[str, int | str]:
-    """A dataset that is not divided used to hold documents out by their position."""
+    """Outdate an undivided dataset whose stored holdout was chosen by position."""
     return {"holdout": "by text"} if job["packing"]["holdout"] and job.get("staged") else {}
 
 
@@ -119,38 +109,21 @@ def part(
 def _approve(
     work: Workspace, folder: Path, receipt: Path, is_undivided: bool, new: parts.Receipt
 ) -> None:
-    """Ask for consent if shards that are on the disk would give way to others."""
-    places, old = new.places(), dict[Path, Manifest]()
-    with suppress(FileNotFoundError, ValueError):
-        old = parts.Receipt.model_validate_json(receipt.read_bytes()).places()
-    if is_undivided and not any(receipt.parent.glob("*.json")):  # the first release had no receipts
-        for place in places:
-            with suppress(TokgateError):
-                old[place] = read_manifest(folder / place)
-    proven = (work.earlier_files or {}).items()
-    stored: Mapping[Path, object] = {
-        work.root / name: each["sha256"] for name, each in proven if name.startswith("packed/")
-    }
-    if not proven:
-        for place in old.keys() & places.keys():  # only the old manifests can show an edit
-            shown = _SHOWN_BY_A_MANIFEST
-            if old[place].model_dump(include=shown) != places[place].model_dump(include=shown):
-                return
-        stored = _shard_hashes(folder, old)
-    kept = {*_shard_hashes(folder, places).values()}
-    if any(sha256 not in kept and path.exists() for path, sha256 in stored.items()):
-        is_redrawn = any(each.holdout and each.holdout_by != "text" for each in old.values())
+    """Stop if the part would replace existing shards, unless the user's edit is the cause."""
+    places = new.places()
+    old = earlier_manifests(folder, receipt, places, is_undivided)
+    stored: Mapping[Path, object]
+    if work.earlier_files:
+        files = work.earlier_files.items()
+        stored = {work.root / name: f["sha256"] for name, f in files if name.startswith("packed/")}
+    elif settings_differ(old, places):  # without a proof, nothing else shows the user's edit
+        return
+    else:
+        stored = parts.shard_hashes(folder, old)
+    if would_replace(stored, folder, places):
+        is_redrawn = any(each.holdout and not each.holds_out_by_text for each in old.values())
         change = "a holdout by a hash of the text, and so " if is_redrawn else ""
         work.require_consent(f"{folder} would get {change}other shards", "part")
-
-
-def _shard_hashes(folder: Path, manifests: Mapping[Path, Manifest]) -> dict[Path, str]:
-    return {
-        folder / place / name: sha256
-        for place, manifest in manifests.items()
-        for shard in manifest.shards
-        for name, sha256 in shard.hashes.items()
-    }
 
 
 @step(

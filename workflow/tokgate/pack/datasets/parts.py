@@ -67,12 +67,17 @@ class Receipt(Model):
 
     def files(self, folder: Path) -> list[Path]:
         """Return the files of the shards, for the dataset in `folder`."""
-        return [
-            folder / place / name
-            for place, manifest in self.places().items()
-            for shard in manifest.shards
-            for name in shard.hashes
-        ]
+        return [*shard_hashes(folder, self.places())]
+
+
+def shard_hashes(folder: Path, manifests: Mapping[Path, Manifest]) -> dict[Path, str]:
+    """Return each shard file's hash, given the manifests by their places within `folder`."""
+    return {
+        folder / place / name: sha256
+        for place, manifest in manifests.items()
+        for shard in manifest.shards
+        for name, sha256 in shard.hashes.items()
+    }
 
 
 @dataclass(frozen=True)
