@@ -52,7 +52,8 @@ class HeldOut:
         other held-out text, and overlong lines are split by `split_long_line`.
         """
         others = self._other_documents(documents)
-        text = "\n".join(others)  # a CR that ends a document is text, so it must not meet this LF
+        text = "\n".join(others)
+        # Joining with CRLF keeps a CR that ends a document, but is slower to split.
         lines = lines_of("\r\n".join(others) if "\r" in text else text)
         kept = [line for line in lines if line.strip() not in self._lines]
         if self._domain_lines:

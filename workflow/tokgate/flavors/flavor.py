@@ -172,11 +172,11 @@ class Flavor(Model):
         return {}
 
     def files_in_flags(self) -> dict[str, Path]:
-        """Return the files that are inputs, unless meta.json's `written_files` has them."""
+        """Return the files named as `--flag=FILE`, which are inputs unless training writes them."""
         return {}
 
     def is_reference(self) -> bool:
-        """Return whether this is somebody else's tokenizer, and not one that a study has frozen."""
+        """Return whether this is imported only for comparison, as any but a frozen one is."""
         return False
 
     def unwatched(self) -> str | None:

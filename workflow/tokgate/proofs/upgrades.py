@@ -13,10 +13,8 @@ from tokgate.proofs.results import Results
 from tokgate.storage.serialization import digest
 
 _DERIVED_PARAMS = ("random_offsets", "tokenizer_name")  # tokgate's choices, and not the user's
-_LIST_PARAMS = (
-    "text",
-    "studied",
-)  # a source or a language can join these, and leave a corpus alone
+# Adding an unused source or language changes these params of a corpus, but not the corpus.
+_LIST_PARAMS = ("text", "studied")
 
 
 class Objection(NamedTuple):
@@ -48,7 +46,7 @@ def ancestry_of(results: Results, proof: Proof, *, in_format_1: bool = False) ->
     direct.append(sorted(map(digest, proof.sources.values())))  # moving a file is no edit
     for needed in filter(None, map(results.proof, needs)):
         if job.step == "part" and needed.job.result.startswith("tokenizers/"):
-            continue  # it has been through the guard itself
+            continue  # a change to the tokenizer was checked when it was trained
         earlier = (in_format_1 and needed.ancestry_in_format_1) or needed.ancestry
         earlier = earlier or ancestry_of(results, needed, in_format_1=True)
         chosen.append(earlier.sha256)
@@ -98,10 +96,8 @@ def _is_packed_as_before(results: Results, earlier: Proof, proof: Proof) -> bool
     """
     old, new = _chosen_params(earlier), _chosen_params(proof)
     if earlier.job.component_versions != proof.job.component_versions:
-        old["packing"], new["packing"] = (
-            old["packing"].get("holdout"),
-            new["packing"].get("holdout"),
-        )
+        for params in old, new:
+            params["packing"] = params["packing"].get("holdout")
     return (
         (old, earlier.sources) == (new, proof.sources)
         and earlier.inputs.keys() == proof.inputs.keys()

@@ -132,7 +132,7 @@ class Manifest(Model):
 
     def use_newest_format(self) -> None:
         """Move to the newest format, which says how the holdout is chosen."""
-        by_text = self.holdout or self.holds_out_by_text  # without a holdout, the key is idle
+        by_text = self.holdout or self.holds_out_by_text  # without a holdout, it has no effect
         self.holdout_by, self.format_version = "text" if by_text else "position", NEWEST_VERSION
 
     def add(self, later: "Manifest") -> None:

@@ -52,9 +52,8 @@ def write_blend_files(
         flags = [f"--data-args-path {root}/{DATA_PATH}", "--split 100,0,0", "--eval-iters 0"]
     if is_remote:
         # Megatron finds what it has cached by a shard's path, so other shards need other folders.
-        cache = (
-            f"megatron-cache/{digest([e.hashes for e in (*train.values(), *valid.values())])[:12]}"
-        )
+        hashes = [entry.hashes for entry in (*train.values(), *valid.values())]
+        cache = f"megatron-cache/{digest(hashes)[:12]}"
         flags += [
             "--no-mmap-bin-files",
             f"--object-storage-cache-path {cache}/shard-indices",

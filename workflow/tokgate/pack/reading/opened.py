@@ -27,7 +27,7 @@ class OpenSplit:
 
     @contextmanager
     def reading(self, number: int) -> Iterator[tuple[Path, Manifest, Shard]]:
-        """Yield the arguments that `shard_files` takes for a shard, and then check that it held."""
+        """Yield a shard's folder, manifest and entry. Raise if it was replaced during the read."""
         shard = self.manifest.shards[number]
         try:
             yield self.folder, self.manifest, shard
@@ -53,7 +53,7 @@ class OpenSplit:
 
 
 def take_snapshot(folder: Path) -> Snapshot:
-    """Return what one language's folder or a dataset's holds now. Its blend is never guessed."""
+    """Return what one language's folder or a dataset's holds, or raise if it is unfinished."""
     if (folder / MANIFEST).is_file():
         return Snapshot(manifests=[(".", read_manifest(folder))])
     unfinished = TokgateError(f"{folder} is still being packed; finish `tokgate run` first")

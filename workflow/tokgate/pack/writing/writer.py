@@ -107,7 +107,8 @@ def pack(
         blank.format_version = IN_PARTS_VERSION
     if settings.chat or settings.format == "nanotron" or (settings.holdout and part is None):
         blank.use_newest_format()
-    blank.tokenizer_name = blank.tokenizer_name and (tokenizer_name or blank.tokenizer_name)
+    if settings.format == "nanotron" and tokenizer_name:
+        blank.tokenizer_name = tokenizer_name
     earlier = packed_files(folder)
     places = ["", f"{VALIDATION}/"] if settings.holdout else [""]
     names = MANIFEST, *shard_names("shard_*", settings.format)
