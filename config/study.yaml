@@ -28,9 +28,9 @@ corpora:
 tokenizers:
   unigram_starved: {flavor: unigram, corpus: starved, normalization: nmt_nfkc}
   unigram_destarved: {flavor: unigram, corpus: destarved, normalization: nmt_nfkc}
-  bpe_starved: {flavor: bpe, corpus: starved, split: whitespace}
-  bpe_destarved: {flavor: bpe, corpus: destarved, split: whitespace}
-  pa_destarved: {flavor: pa, corpus: destarved, split: whitespace, variant: window}
+  bpe_starved: {flavor: bpe, corpus: starved, split: whitespace, whole_characters: false}
+  bpe_destarved: {flavor: bpe, corpus: destarved, split: whitespace, whole_characters: false}
+  pa_destarved: {flavor: pa, corpus: destarved, split: whitespace, whole_characters: false, variant: window}
 
 datasets:
   sample: {bytes_per_language: 10MB, dtype: uint16}

@@ -55,8 +55,9 @@ def _description(command: App) -> str:
 def _table(arguments: Iterable[Argument]) -> Iterator[str]:
     yield from ("| Argument | Meaning |", "|---|---|")
     for argument in arguments:
-        # cyclopts lists negative forms here, which the app turns off.
+        # cyclopts also lists the negative forms that the app turns off.
         names = [name for name in argument.names if name not in argument.negatives]
+        names += argument.parameter.negative or ()
         more = " ..." if argument.token_count()[1] else ""
         spelt = ", ".join(f"`{name}{more}`" for name in names)
         yield f"| {spelt} | {_escaped(' '.join(_meaning(argument).split()))} |"

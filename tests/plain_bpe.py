@@ -1,5 +1,6 @@
 """The merge engine's rules, written as plainly as possible. It recounts everything each merge."""
 
+import unicodedata
 from collections import Counter, deque
 from itertools import pairwise
 
@@ -42,6 +43,35 @@ def length(words):
     return sum(len(word) * count for word, count in words.items())
 
 
+def characters(piece):
+    """A piece's bytes, in a group for each character or part of one."""
+    data = bytes(BYTE_ORDER[ALIASES.index(alias)] for alias in piece)
+    return regex.findall(rb"[\x00-\x7f]|[\x80-\xff][\x80-\xbf]*", data)
+
+
+def is_whole(group):
+    return group.decode(errors="ignore") != "" and len(group.decode(errors="replace")) == 1
+
+
+def may_merge(left, right, settings):
+    """`whole_characters` is Land and Arnett's rule on the pair, and not a test of the piece."""
+    one, other = characters(left), characters(right)
+    both_whole = all(map(is_whole, one + other))
+    is_a_start = len(one) == 1 and one[0][0] >= 0xC0 and not is_whole(one[0])
+    if settings.whole_characters and not (both_whole or (is_a_start and len(right) == 1)):
+        return False
+    text = [group.decode() if is_whole(group) else "\0" for group in characters(left + right)]
+    if len(text) == 1:
+        return True
+    kinds = {unicodedata.category(char)[0] for char in text if char not in "'’_་"}
+    if settings.keep_apart and {"\n", "\r"} & set(text) and not all(map(str.isspace, text)):
+        return False
+    if settings.keep_apart == "punctuation" and "L" in kinds and kinds & {"P", "S"}:
+        return False
+    is_forbidden = any(regex.search(pattern, "".join(text)) for pattern in settings.forbid)
+    return len(text) <= (settings.max_piece_length or len(text)) and not is_forbidden
+
+
 def best_pair(words, settings, tie):
     counts = Counter()
     for word, count in words.items():
@@ -49,7 +79,9 @@ def best_pair(words, settings, tie):
             counts[pair] += count
     specials = {"".join(aliased(name)) for name in settings.specials}
     usable = [
-        p for p, n in counts.items() if n >= settings.min_frequency and "".join(p) not in specials
+        p
+        for p, n in counts.items()
+        if n >= settings.min_frequency and "".join(p) not in specials and may_merge(*p, settings)
     ]
     return max(usable, key=lambda pair: (counts[pair], tie(pair)), default=None)
 

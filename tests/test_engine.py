@@ -60,7 +60,7 @@ def test_counting_is_the_same_on_any_threads_and_as_tables_grow():
 
 def random_case(seed):
     random = Random(seed)
-    atoms = ["a", "a", "b", "ab", " ", " ", "é", "1", "\r", "<eos>", "中", "'s"]
+    atoms = ["a", "a", "b", "ab", " ", " ", "é", "1", "\r", "<eos>", "中", "'s", "。", "😀"]
 
     def lines(most):
         own = random.sample(atoms, 7)
@@ -75,7 +75,12 @@ def random_case(seed):
         "corpus": "c",
         "newlines": random.choice(["drop", "keep"]),
         "special_tokens": ["aba"],
+        "whole_characters": seed % 4 > 1,
     }
+    if seed % 2:
+        options["keep_apart"] = random.choice([None, "newlines", "punctuation"])
+        options["max_piece_length"] = random.choice([None, 1, 3, 5])
+        options["forbid"] = random.sample(["^ a", "b$", "中", r"a\d"], random.randint(0, 2))
     if seed % 3 == 0:
         chosen = Bpe(flavor="bpe", **options)
     else:
@@ -115,7 +120,9 @@ def test_merges_worked_by_hand(cli, tmp_path):
 
 def test_counts_past_two_to_the_31():
     words = Words.of({b"ab": 2**33, b"cd": 2**33 + 1, b"abx": 2**31})
-    learnt = engine.Engine([words], alphabet=256, merges=3).learn(engine.Parity())
+    learnt = engine.Engine([words], alphabet=256, merges=3).learn_all(
+        lambda *pair: True, engine.Parity()
+    )
     assert learnt.merges[:, :3].tolist() == [
         [97, 98, 2**33 + 2**31],
         [99, 100, 2**33 + 1],
@@ -239,7 +246,10 @@ def test_against_tokenizers(cli, tmp_path, languages, merges, options):
 
 def test_the_worked_example_of_a_merge():
     merging = engine.Engine([Words.of({b"abab": 3})], alphabet=256, merges=5)
-    assert merging.learn(engine.Parity()).merges[:, :3].tolist() == [[97, 98, 6], [256, 256, 3]]
+    assert merging.learn_all(lambda *pair: True, engine.Parity()).merges[:, :3].tolist() == [
+        [97, 98, 6],
+        [256, 256, 3],
+    ]
 
 
 def test_jobs_that_start_together_compile_once_and_write_nothing_beside_the_source(tmp_path):

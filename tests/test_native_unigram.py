@@ -24,6 +24,7 @@ from tokgate.settings.unigram import NativeOptions
 from tokgate.storage.tables import read_table
 from tokgate.text import streams
 from tokgate.tokenizer.formats.spm import NORMAL, parse_model, unreachable_pieces
+from tokgate.train.constraints import Constraints
 from tokgate.train.extension.base import Base
 from tokgate.train.unigram import candidates, segments
 from tokgate.train.unigram.counting import count_segments
@@ -67,7 +68,7 @@ def test_segments_are_the_plain_ones(text):
 @given(st.lists(st.text("aab  中", min_size=1, max_size=40).filter(str.strip), min_size=1))
 def test_seeds_are_the_plain_ones(lines):
     laid_out = segments.lay_out({"text": counted(lines)}, 1)
-    found = seed(laid_out, size=10**6, room=0, longest=16, threads=2)
+    found = seed(laid_out, size=10**6, room=0, longest=16, constraints=Constraints(), threads=2)
     spelt = [piece.replace("▁", " ") for piece in found.scores()]
     weights = dict(zip(spelt, found.counts[1:] // 2**22, strict=True))
     longer = {piece: count for piece, count in weights.items() if len(piece) > 1}
@@ -89,7 +90,9 @@ def test_the_model_is_the_plain_one(tmp_path, lines, size):
 
 def test_both_passes_by_hand():
     """` ab` has the cuts ▁|a|b, ▁a|b, ▁|ab and ▁ab, here in the proportions 1 : 2 : 4 : 8."""
-    found = seed(segments.lay_out({"t": counted(["ab", "ac"] * 15)}, 1), 999, 0, 16, 1)
+    found = seed(
+        segments.lay_out({"t": counted(["ab", "ac"] * 15)}, 1), 999, 0, 16, Constraints(), 1
+    )
     pieces = ["", *found.scores()]
     chances = dict.fromkeys(pieces, 0.25) | {"▁a": 1 / 8, "ab": 1 / 4, "▁ab": 1 / 8}
     only_ab = np.array([15.0, 0.0])
@@ -107,7 +110,7 @@ def test_expected_uses_cover_a_long_segment_exactly(tmp_path):
     """Its probability is far below what a float can hold."""
     line = "".join(Random(0).choices([chr(0x4E00 + i) for i in range(300)], k=1000))
     texts = {"zh": [plain(write_lines(tmp_path / "a.txt", [line, line[500:]]))]}
-    found, _ = prepare(texts, BLANK, 700, 1)
+    found, _ = prepare(texts, BLANK, 700, Constraints(), 1)
     assert found.counts @ found.pieces["length"] / ONE == pytest.approx(1502, abs=0.01)
 
 

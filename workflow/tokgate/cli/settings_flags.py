@@ -25,7 +25,7 @@ def settings_flags(models: Mapping[str, type[Model]]) -> Any:
             if _flag(setting):
                 found.setdefault(key, {})[name] = setting
     fields = [
-        (key, _annotation(by_model, len(models)), field(default=None))
+        (key, _annotation(key, by_model, len(models)), field(default=None))
         for key, by_model in found.items()
     ]
     flags = make_dataclass("SettingsFlags", fields, frozen=True)
@@ -47,7 +47,7 @@ def _flag(setting: FieldInfo) -> Flag | None:
     return next((each for each in setting.metadata if isinstance(each, Flag)), None)
 
 
-def _annotation(by_model: Mapping[str, FieldInfo], models: int) -> Any:
+def _annotation(key: str, by_model: Mapping[str, FieldInfo], models: int) -> Any:
     """Return the annotated type of one flag, whose help text includes the setting's defaults."""
     setting = next(iter(by_model.values()))
     flag = _flag(setting)
@@ -59,7 +59,8 @@ def _annotation(by_model: Mapping[str, FieldInfo], models: int) -> Any:
     elif setting.default:
         text += f" Default: {_shown(setting.default)}."
     kind: Any = flag.type or setting.annotation
-    return Annotated[kind | None, Parameter(help=text)]
+    negative = spelling(f"no_{key}") if setting.default is True else ()
+    return Annotated[kind | None, Parameter(help=text, negative=negative)]
 
 
 def _shown(default: Any) -> Any:

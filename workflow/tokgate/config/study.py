@@ -7,6 +7,7 @@ from pydantic import Field, ModelWrapValidatorHandler, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from tokgate.analysis.gate import Gate
+from tokgate.config.defaults import CHANGED_DEFAULTS
 from tokgate.config.families import (
     Member,
     expand,
@@ -182,10 +183,23 @@ class Study(Model):
     @property
     def stated(self) -> list[str]:
         """The keys that the config gives a value, among those whose defaults have changed."""
-        parts = {"parallel": self.parallel, **{f"corpora.{n}": c for n, c in self.corpora.items()}}
+        parts: dict[str, Model] = {"parallel": self.parallel}
+        parts |= {f"corpora.{name}": corpus for name, corpus in self.corpora.items()}
+        parts |= {f"tokenizers.{name}": settings for name, settings in self.tokenizers.items()}
         return [
-            f"{k}.decontaminate" for k, p in parts.items() if "decontaminate" in p.model_fields_set
+            f"{name}.{key}"
+            for name, part in parts.items()
+            for key in CHANGED_DEFAULTS
+            if key in part.model_fields_set
         ]
+
+    @property
+    def config_keys(self) -> dict[str, str]:
+        """For each size or replicate, such as `tokenizers.bpe@4096`, the key that defines it."""
+        copies = filter(self.is_replicate, self.corpora)
+        keys = {f"corpora.{name}": f"corpora.{name.rpartition('.r')[0]}" for name in copies}
+        members = ((name, m.family) for name, m in self.members.items() if name != m.family)
+        return keys | {f"tokenizers.{name}": f"tokenizers.{family}" for name, family in members}
 
     @property
     def optional_tables(self) -> dict[str, bool]:

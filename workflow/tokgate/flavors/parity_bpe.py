@@ -10,6 +10,7 @@ from tokgate.errors import TokgateError
 from tokgate.flavors.bpe import ByteLevelBpe, MinFrequency
 from tokgate.flavors.flavor import Context, Files, LanguagesIn, Requirements, TrainingInputs
 from tokgate.flavors.parity import Shares, check_shares, require_covered, require_dev_text
+from tokgate.settings.constraints import PieceLimits
 from tokgate.settings.fields import Count, Flag, Name, Positive, require_known
 from tokgate.train.bpe_files import bpe_files, check_split
 from tokgate.train.external import external_merges, trainer_files
@@ -68,6 +69,9 @@ class ParityBpe(ByteLevelBpe):
             return self
         if "split" not in self.model_fields_set:
             raise ValueError("state the `split` that the external `trainer` uses")
+        if self.whole_characters and "whole_characters" in self.model_fields_set:
+            raise ValueError("`whole_characters` cannot be passed on to an external `trainer`")
+        self.whole_characters = False
         for key in (
             "newlines",
             "min_frequency",
@@ -78,6 +82,8 @@ class ParityBpe(ByteLevelBpe):
             "shares",
             "digits",
             "superwords",
+            "keep_apart",
+            *PieceLimits.model_fields,
         ):
             if getattr(self, key) != ParityBpe.model_fields[key].default:
                 raise ValueError(f"`{key}` cannot be passed on to an external `trainer`")
@@ -125,10 +131,10 @@ class ParityBpe(ByteLevelBpe):
             return self._train_externally(self.trainer, inputs, threads)
         from tokgate.train.bpe import learn_merges, merges_as_text, trace_table
 
-        steering = self._steering(inputs)
-        learnt = learn_merges([*inputs.texts.values()], self._rules(), threads, steering)
+        rules, steering = self._rules(), self._steering(inputs)
+        learnt = learn_merges([*inputs.texts.values()], rules, threads, steering)
         merges = merges_as_text(learnt)
-        return self._files(merges) | {
+        return self._files(rules, merges) | {
             "trace.parquet": trace_table(learnt, merges, list(inputs.texts), self.shares)
         }
 

@@ -15,9 +15,11 @@ from tokgate.flavors.unigram import (
     native_files,
     native_options,
 )
+from tokgate.settings.constraints import PieceLimits
+from tokgate.train.constraints import Constraints
 
 
-class ParityUnigram(SentencePiece):
+class ParityUnigram(PieceLimits, SentencePiece):
     """Parity-aware Unigram, which is pruned to even out the languages' token counts."""
 
     version = 1
@@ -50,6 +52,6 @@ class ParityUnigram(SentencePiece):
         check_shares("shares", self.shares, inputs.texts)
         blank = initial_native_model(self)
         model, rounds = train_with_parity(
-            inputs.texts, inputs.dev, self.shares, blank, self.size(), threads
+            inputs.texts, inputs.dev, self.shares, blank, self.size(), Constraints(self), threads
         )
         return native_files(self, model) | {"rounds.parquet": rounds_table(inputs.name, rounds)}

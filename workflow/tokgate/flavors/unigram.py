@@ -9,8 +9,10 @@ from tokgate.flavors.flavor import Files, Requirements, TrainingInputs
 from tokgate.flavors.sentencepiece import KEPT_BYTES, SentencePiece, SentencePieceTrained
 from tokgate.runtime.costs import DISTINCT_WORDS, ResourceModel
 from tokgate.runtime.progress import log
+from tokgate.settings.constraints import PieceLimits
 from tokgate.settings.fields import Flag, validate
 from tokgate.settings.unigram import NativeOptions
+from tokgate.train.constraints import Constraints
 from tokgate.version import TOKGATE_TRAINER
 
 NATIVE_COST = ResourceModel(700, 20, 0.4, memory_power=DISTINCT_WORDS)
@@ -18,7 +20,7 @@ NATIVE_LIBRARIES = ("sentencepiece", "fonttools")
 HINT_FROM_BYTES = 20 * 10**6
 
 
-class Unigram(SentencePieceTrained):
+class Unigram(PieceLimits, SentencePieceTrained):
     """A SentencePiece Unigram model, trained by `sentencepiece` or by tokgate's native engine."""
 
     version = 1
@@ -40,6 +42,8 @@ class Unigram(SentencePieceTrained):
                     "`trainer_threads` goes with `engine: sentencepiece`; "
                     "the native engine gives the same model on any number of threads"
                 )
+        elif limited := [key for key in PieceLimits.model_fields if getattr(self, key)]:
+            raise ValueError(f"`{limited[0]}` needs `engine: native` (--engine native)")
         return self
 
     @model_serializer(mode="wrap")
@@ -70,7 +74,9 @@ class Unigram(SentencePieceTrained):
             return super().train(inputs, threads)
         from tokgate.train.unigram.training import train_unigram
 
-        model = train_unigram(inputs.files, initial_native_model(self), self.size(), threads)
+        model = train_unigram(
+            inputs.files, initial_native_model(self), self.size(), Constraints(self), threads
+        )
         return native_files(self, model)
 
 

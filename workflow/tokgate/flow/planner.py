@@ -40,7 +40,11 @@ class Planner:
         self.host, self.root, self.results = host, host.origin.results, Results(host.origin.results)
         self.is_due: dict[str, bool] = {}  # by the results of the jobs planned so far
         self._study, self._others, self._plan = study, others, Plan(plan, self.root, is_new=True)
-        self._facts = {"config": digest(study.model_dump(mode="json")), "stated": study.stated}
+        self._facts: dict[str, object] = {
+            "config": digest(study.model_dump(mode="json")),
+            "stated": study.stated,
+        }
+        self._facts["config_keys"] = study.config_keys
         self._preflight = Preflight(study, self.root, self.results.listings, others.is_generated)
         self._checked: set[str | None] = set()  # the datasets and packs, and None for the study
         self._divisions: dict[str, dict[str, list[Entry]]] = {}

@@ -16,6 +16,8 @@ from tokgate.kernels.pairs import PAIRS_USED, TOKENS, Int64s, Text, ban, merge, 
 
 DONE, NEEDS_ROOM, NEEDS_CONSENT = 0, -3, -4
 LEFT, RIGHT, COUNT, LANGUAGE = range(4)
+ANSWER = 2
+UNANSWERED, REJECTED, ACCEPTED = -1, 0, 1
 NO_LANGUAGE = -1
 
 
@@ -38,11 +40,7 @@ class MergeLoopState(NamedTuple):
     held: Int64s  # each language's picks in the window
     picks: Int64s  # a single element: how many picks have entered the window
     max_share: float
-    forbidden: NDArray[np.uint8]  # the concatenated spellings that no merge may produce
-    forbidden_bounds: Int64s
-    # Empty, unless the caller has to accept each pair. Then it holds the index of the pair that is
-    # proposed, and of the pair that the caller has accepted.
-    consent: Int64s
+    proposal: Int64s  # the LEFT and RIGHT of the pair to merge next, and the caller's ANSWER
     alphabet: int
     merges: Int64s  # out: rows of (LEFT, RIGHT, COUNT, LANGUAGE)
     trace: Int64s  # out: each language's measured length after each merge
@@ -94,31 +92,15 @@ def _enter_window(choice: MergeLoopState, language: int) -> None:
         choice.picks[0] += 1
 
 
-@inner
-def _is_forbidden(text: Text, heaps: Heaps, choice: MergeLoopState, index: int) -> bool:
-    pair = text.pairs[index]
-    length = text.token_length[pair["left"]] + text.token_length[pair["right"]]
-    cell = text.positions[pair["start"]]  # a stale position still spells the pair
-    for item in range(len(choice.forbidden_bounds) - 1):
-        start = choice.forbidden_bounds[item]
-        if choice.forbidden_bounds[item + 1] - start == length:
-            same = 0
-            while same < length and choice.forbidden[start + same] == heaps.spelling[cell + same]:
-                same += 1
-            if same == length:
-                return True
-    return False
-
-
 @kernel
-def learn_merges(text: Text, heaps: Heaps, choice: MergeLoopState, until: int) -> int:
-    """Learn merges until there are `until` in total, and return a status.
+def learn_merges(text: Text, heaps: Heaps, choice: MergeLoopState) -> int:
+    """Learn merges until `choice.merges` is full, and return a status.
 
     DONE means that they were all learnt, and EMPTY that no pair is left to merge. After
     NEEDS_REFILL or NEEDS_ROOM, the caller must refill the heaps or grow `text.pairs`, and call
-    again. After NEEDS_CONSENT, it must accept or ban the proposed pair.
+    again. After NEEDS_CONSENT, it must answer the proposal.
     """
-    while text.used[TOKENS] - choice.alphabet < until:
+    while text.used[TOKENS] - choice.alphabet < len(choice.merges):
         made = text.used[TOKENS] - choice.alphabet
         language, group = NO_LANGUAGE, choice.global_group
         if made >= choice.global_merges:
@@ -138,15 +120,18 @@ def learn_merges(text: Text, heaps: Heaps, choice: MergeLoopState, until: int) -
             return index
         if index == EMPTY:
             choice.active[language] = False
-        elif _is_forbidden(text, heaps, choice, index):
-            ban(text, index)
-            continue
-        elif len(choice.consent) and choice.consent[1] != index:
-            choice.consent[0] = index
-            return NEEDS_CONSENT
         elif not room_for(text, index):
             return NEEDS_ROOM
+        elif choice.proposal[ANSWER] == UNANSWERED:
+            choice.proposal[LEFT] = text.pairs[index]["left"]
+            choice.proposal[RIGHT] = text.pairs[index]["right"]
+            return NEEDS_CONSENT
+        elif choice.proposal[ANSWER] == REJECTED:
+            choice.proposal[ANSWER] = UNANSWERED
+            ban(text, index)
+            continue
         else:
+            choice.proposal[ANSWER] = UNANSWERED
             pair, row = text.pairs[index], choice.merges[made]
             row[LEFT], row[RIGHT], row[COUNT] = pair["left"], pair["right"], pair["count"]
             row[LANGUAGE] = language

@@ -137,7 +137,7 @@ def room_for(text: Text, index: int) -> bool:
             return bool(needed <= len(text.pairs))
 
 
-@kernel
+@inner
 def ban(text: Text, index: int) -> None:
     """Exclude a pair from merging, by emptying its list of positions in every group."""
     member = index

@@ -18,8 +18,8 @@ class Plan:
     """A file with a line for each job. A job finds its own line without parsing the others.
 
     A line has the job, the `reason` why its proof did not hold when the run began, and whether it
-    `is_forced`. Of its study it has the `root`, the hash of the `config`, and which of the settings
-    whose defaults have changed are `stated`.
+    `is_forced`. Of its study it has the `root`, the hash of the `config`, its `config_keys`, and
+    which of the settings whose defaults have changed are `stated`.
     """
 
     def __init__(self, file: Path, root: Path, *, is_new: bool = False) -> None:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from tokgate.config.defaults import former
 from tokgate.errors import TokgateError
 from tokgate.proofs import gates
 from tokgate.proofs.plan import Line, Plan
@@ -56,7 +57,7 @@ def run_and_prove(plan: Plan, line: Line, threads: int) -> bool:
     def require_consent(change: str, forcerun: str) -> None:
         if is_forced or not (found := objection(before, earlier, proof, line["stated"])):
             return
-        if settings := " and ".join(f"`{each}`" for each in found.settings_to_keep):
+        if settings := _settings_to_keep(found.keys, line["config_keys"]):
             why = f"because a default has changed. To keep the old result, set {settings}"
         else:
             why = "although no change to your config or sources accounts for that"
@@ -103,6 +104,15 @@ def run_and_prove(plan: Plan, line: Line, threads: int) -> bool:
     proof.key = proof.computed_key()
     write_if_changed(before.proof_path(job.result), readable_json(proof.model_dump()))
     return bool(is_due)
+
+
+def _settings_to_keep(keys: list[str], config_keys: dict[str, str]) -> str:
+    """Name the former default of each key, as the config would spell it."""
+    settings = []
+    for key in keys:
+        owner, _, name = key.rpartition(".")
+        settings.append(f"`{config_keys.get(owner, owner)}.{name}: {str(former(key)).lower()}`")
+    return " and ".join(dict.fromkeys(settings))
 
 
 def _needed_proofs(results: Results, job: Job) -> list[Proof]:

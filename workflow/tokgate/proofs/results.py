@@ -10,6 +10,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from tokgate.config.defaults import with_former_defaults
 from tokgate.proofs.hashes import Hashes
 from tokgate.proofs.proof import Job, Proof, flat
 from tokgate.steps import STEPS, step_named
@@ -64,6 +65,8 @@ class Results:
                         proof.former_key = proof.key
                         if job.step == "corpus":  # which left out its default
                             job.params["settings"].setdefault("decontaminate", False)
+                        if job.step == "train":
+                            job.params["settings"] = with_former_defaults(job.params["settings"])
                     self._proofs[result] = proof
         return self._proofs[result]
 

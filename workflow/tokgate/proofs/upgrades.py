@@ -4,10 +4,10 @@ Each proof has an `Ancestry`. If a job gives other ids or shards from the same o
 tokgate, its defaults or a library can be the cause.
 """
 
-import re
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
+from tokgate.config.defaults import follows_the_default, former
 from tokgate.proofs.proof import Ancestry, Proof, without_absent
 from tokgate.proofs.results import Results
 from tokgate.storage.serialization import digest
@@ -20,7 +20,7 @@ _LIST_PARAMS = ("text", "studied")
 class Objection(NamedTuple):
     """Says that no edit accounts for a job's new result."""
 
-    settings_to_keep: list[str]  # these would give the old result; there may be none
+    keys: list[str]  # their former defaults would give the old result; there may be none
 
 
 def ancestry_of(results: Results, proof: Proof, *, in_format_1: bool = False) -> Ancestry:
@@ -34,8 +34,11 @@ def ancestry_of(results: Results, proof: Proof, *, in_format_1: bool = False) ->
     if job.step == "corpus":
         params["settings"] = dict(params["settings"])
         name = job.wildcards["corpus"]
-        name = re.sub(r"\.r\d+$", "", name) if params.get("is_replicate") else name
         defaults[f"corpora.{name}.decontaminate"] = params["settings"].pop("decontaminate")
+    elif job.step == "train" and "whole_characters" in params["settings"]:
+        params["settings"] = dict(params["settings"])
+        for key in "split", "whole_characters":
+            defaults[f"tokenizers.{job.wildcards['tokenizer']}.{key}"] = params["settings"].pop(key)
     elif job.result == "parallel/dev.parquet":
         defaults["parallel.decontaminate"] = bool(job.inputs.get("eval"))
         needs = [name for name in needs if name != "parallel/eval.parquet"]
@@ -61,8 +64,8 @@ def objection(
 ) -> Objection | None:
     """Return None if the user's edits account for a job giving another result than `earlier` has.
 
-    `stated` are the settings with changed defaults that the config gives a value. Every such
-    default was false in the releases whose proofs have no ancestry.
+    `stated` are the settings with changed defaults that the config gives a value. The releases
+    whose proofs have no ancestry had the former defaults.
     """
     if earlier and not earlier.ancestry and proof.job.step == "train":
         # A trainer's files that were not watched before are no edit.
@@ -70,19 +73,25 @@ def objection(
         proof = proof.model_copy(update={"sources": watched})
     now = ancestry_of(results, proof)
     if not earlier:
-        return Objection([f"{k}: false" for k, v in now.defaults.items() if v and k not in stated])
+        followed = [k for k, v in now.defaults.items() if follows_the_default(k, former(k), v)]
+        return Objection([key for key in followed if key not in stated])
     before = earlier.ancestry or ancestry_of(results, earlier, in_format_1=True)
     changed = [key for key, value in now.defaults.items() if before.defaults.get(key) != value]
-    new_defaults = [] if earlier.ancestry else [key for key in changed if key not in stated]
-    if new_defaults:  # they are a likelier cause than an edit elsewhere
-        is_edited = before.direct_sha256 != now.direct_sha256
+    followed = [
+        key
+        for key in changed
+        if follows_the_default(key, before.defaults.get(key), now.defaults[key])
+    ]
+    has_new_defaults = not earlier.ancestry and not set(followed) <= set(stated)
+    if has_new_defaults:  # they are a likelier cause than an edit elsewhere
+        is_edited = followed != changed or before.direct_sha256 != now.direct_sha256
     elif proof.job.step == "part" and _is_packed_as_before(results, earlier, proof):
         is_edited = False
     else:
         is_edited = bool(changed) or before.sha256 != now.sha256
     if is_edited or (proof.job.step == "part" and _has_another_tokenizer(results, earlier, proof)):
         return None
-    return Objection([f"{key}: false" for key in new_defaults])
+    return Objection(followed if has_new_defaults else [])
 
 
 def _chosen_params(proof: Proof) -> dict[str, Any]:

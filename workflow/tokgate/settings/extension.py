@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from tokgate.settings.constraints import PieceLimits
 from tokgate.settings.fields import Count, Flag, Model, Pieces, Seed, omit_if_default
 from tokgate.settings.specials import (
     AnySpecials,
@@ -31,7 +32,7 @@ _Split = Annotated[
 ]
 
 
-class Extension(Model):
+class Extension(PieceLimits):
     """How to add tokens to a tokenizer, independent of the base tokenizer and the text.
 
     The `continue` method learns new tokens on top of the base's, by the base's own algorithm. The

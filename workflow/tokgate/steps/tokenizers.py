@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from tokgate.config.defaults import is_edited, with_former_defaults
 from tokgate.corpus.building import corpus_file
 from tokgate.errors import TokgateError, abbreviated
 from tokgate.flavors.flavor import Files, Requirements, TrainingInputs
@@ -73,7 +74,9 @@ def _replace(work: Workspace, name: str, settings: AnyFlavor, files: Files) -> N
     def approve() -> str:
         # Without a proof, only the old tokenizer's own settings can show an edit.
         stored = None if work.earlier_files else _stored_meta(meta).get("settings")
-        if stored in (None, settings.model_dump(mode="json")):
+        if not (
+            stored and is_edited(with_former_defaults(stored), settings.model_dump(mode="json"))
+        ):
             work.require_consent(f"tokenizer {name} has shards and would get other ids", str(meta))
         return work.cause()
 

@@ -5,13 +5,14 @@ keys that fit the byte budget. A first pass builds a histogram of bytes by key, 
 cutoff for any budget. A second pass yields the items below the cutoff.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokgate.numerics.seeding import uniform
+from tokgate.settings.stages import DEFAULT_SEED
 from tokgate.text.documents import documents_of
 from tokgate.text.fetching import Chunk, read_chunks
 from tokgate.text.files import TextFile
@@ -125,3 +126,15 @@ class Sampler:
         fraction, octave = np.frexp(uniform(self._seed, start, len(items)))  # exact, unlike np.log
         steps = ((2 * fraction - 1) * RANGES_PER_OCTAVE).astype(np.int64)
         return sizes, np.maximum(RANGES + (octave - 1) * RANGES_PER_OCTAVE + steps, 0)
+
+
+def sampled_blocks(blocks: Iterable[str], share: float, purpose: str) -> Iterator[str]:
+    """Yield about that share of each training block's texts, from a seeded place in it."""
+    for number, block in enumerate(blocks):
+        if share >= 1 or not block:
+            yield block
+            continue
+        [place] = uniform([DEFAULT_SEED, purpose], number, 1) * (1 - share) * len(block)
+        start = block.rfind(block[-1], 0, int(place)) + 1
+        end = block.index(block[-1], min(start + int(share * len(block)), len(block) - 1)) + 1
+        yield block[start:end]

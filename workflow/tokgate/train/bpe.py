@@ -15,11 +15,15 @@ from tokgate.errors import TokgateError
 from tokgate.kernels.merge_loop import COUNT, LANGUAGE
 from tokgate.text.documents import all_training_blocks, no_text
 from tokgate.text.files import TextFile
-from tokgate.tokenizer.formats.byte_level import ALIASES, BYTE_ORDER, DIGITS, unalias
+from tokgate.text.sampling import sampled_blocks
+from tokgate.tokenizer.formats.byte_level import ALIASES, BYTE_ORDER, DIGITS
 from tokgate.tokenizer.formats.components import bpe_document
+from tokgate.train.constraints import Constraints
 from tokgate.train.engine import Engine, LearntMerges, Parity
-from tokgate.train.superwords import SAMPLE_BYTES, is_allowed, sampled
+from tokgate.train.new_merges import NewMerges
 from tokgate.train.words import Words, count_words, sum_words, with_digits_apart
+
+SUPERWORD_BYTES = 32 * 10**6  # longer chunks rarely repeat, so superwords are learnt on a sample
 
 _SYMBOL_OF_BYTE = bytes(BYTE_ORDER.index(byte) for byte in range(256))
 
@@ -32,6 +36,7 @@ class BpeSettings(NamedTuple):
     keep_newlines: bool
     min_frequency: int
     specials: Sequence[str]  # the special tokens, which no merge may produce
+    constraints: Constraints
     digits: str | None = None
     superword_merges: int = 0  # how many of the merges may cross spaces
 
@@ -92,19 +97,20 @@ def learn_merges(
     first_stage = rules.merges - rules.superword_merges
     engine = _engine(counted, len(dev), 256, first_stage, rules, steering is not None)
     del counted, words
-    # A special token can clash with a piece both as UTF-8 text and as a string of byte aliases.
-    spellings = [form for name in rules.specials for form in (name.encode(), unalias(name))]
-    learnt = engine.learn(parity, [form.translate(_SYMBOL_OF_BYTE) for form in spellings if form])
+    new = NewMerges([bytes([byte]) for byte in BYTE_ORDER], rules.specials, rules.constraints)
+    learnt = engine.learn_all(new.accept, parity)
     if not rules.superword_merges:
         return learnt
     del engine
     samples = [
-        sampled(all_training_blocks(files), SAMPLE_BYTES / len(sizes) / size)
+        sampled_blocks(
+            all_training_blocks(files), SUPERWORD_BYTES / len(sizes) / size, "superwords"
+        )
         for files, size in zip(groups, sizes, strict=True)
     ]
     chunks = count_words([*samples, *dev], rules.stored_split, rules.keep_newlines, threads)
     return _with_superwords(
-        learnt, _with_sum(chunks, len(groups), steering), len(dev), rules, parity
+        learnt, new, _with_sum(chunks, len(groups), steering), len(dev), rules, parity
     )
 
 
@@ -130,23 +136,32 @@ def _engine(
 
 
 def _with_superwords(
-    learnt: LearntMerges, chunks: list[Words], dev: int, rules: BpeSettings, parity: Parity
+    learnt: LearntMerges,
+    new: NewMerges,
+    chunks: list[Words],
+    dev: int,
+    rules: BpeSettings,
+    parity: Parity,
 ) -> LearntMerges:
-    """Continue the `learnt` merges on longer chunks of text, until there are `rules.merges`."""
-    from tokgate.train.continuing import NewMerges, tokenize_words  # it loads `tokenizers`
+    """Continue the `learnt` merges on longer chunks of text, until there are `rules.merges`.
+
+    This is SuperBPE's second stage. The chunks end only at numbers, and at runs of punctuation or
+    of spaces, so these merges may cross a single space.
+    """
+    from tokgate.train.continuing import tokenize_words  # it loads `tokenizers`
 
     model = bpe_document([], merges_as_text(learnt), "none")["model"]
-    made, pieces = len(learnt.merges), list(model["vocab"])
+    made = len(learnt.merges)
     parity = replace(
         parity,
         global_merges=max(parity.global_merges - made, 0),
         first_lengths=[chunks[group].length for group in parity.measured],
     )
     tokenized = tokenize_words(model, chunks, "the first stage")
-    engine = _engine(tokenized, dev, len(pieces), rules.merges - made, rules, by_spelling=False)
-    for _ in engine.learn_with(NewMerges(pieces, rules.specials, (), is_allowed).accept, parity):
-        pass
-    return LearntMerges(*map(np.concatenate, zip(learnt, engine.learnt, strict=True)))
+    engine = _engine(tokenized, dev, 256 + made, rules.merges - made, rules, by_spelling=False)
+    rules.constraints.limit_superwords()
+    further = engine.learn_all(new.accept, parity)
+    return LearntMerges(*map(np.concatenate, zip(learnt, further, strict=True)))
 
 
 def _parity(steering: ParitySettings, languages: int) -> Parity:

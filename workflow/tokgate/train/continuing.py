@@ -1,6 +1,6 @@
-"""Learning further merges on top of a byte-level BPE model, for extensions and for superwords."""
+"""Tokenizing counted words with a byte-level BPE model, so that merging can continue from it."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -49,37 +49,3 @@ def tokenize_words(model: dict[str, Any], groups: Sequence[Words], origin: str) 
         bounds = np.cumsum(np.append(0, found.lengths[whole]))
         tokenized.append(Words(found.ids, bounds, words.counts[whole]))
     return tokenized
-
-
-class NewMerges:
-    """Decides which pairs may be merged, and records them. The merge engine calls `accept`."""
-
-    def __init__(
-        self,
-        pieces: list[str | None],
-        reserved: Iterable[str],
-        off_limits: Collection[tuple[int, int]] = (),
-        allows: Callable[[str], bool] = lambda piece: True,
-    ) -> None:
-        """`pieces` holds each id's piece in byte aliases, or None for one that never merges.
-
-        No new piece spells an existing one or a `reserved` text, or joins an `off_limits` pair.
-        """
-        self.merges: list[tuple[str, str]] = []
-        self._pieces, self._off_limits, self._allows = pieces, off_limits, allows
-        self._taken = {
-            *pieces,
-            *(form for text in reserved for form in (text, alias(text.encode()))),
-        }
-
-    def accept(self, left: int, right: int) -> bool:
-        """Return whether the pair may be merged, and if so give its piece the next id."""
-        first, second = self._pieces[left], self._pieces[right]
-        if not first or not second or (left, right) in self._off_limits:
-            return False
-        if (piece := first + second) in self._taken or not self._allows(piece):
-            return False
-        self._pieces.append(piece)
-        self._taken.add(piece)
-        self.merges.append((first, second))
-        return True

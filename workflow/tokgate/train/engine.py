@@ -6,6 +6,7 @@ kernel reports that it needs more room.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -20,13 +21,19 @@ from tokgate.kernels.heaps import (
     set_floors,
 )
 from tokgate.kernels.merge_loop import (
+    ACCEPTED,
+    ANSWER,
     DONE,
+    LEFT,
     NEEDS_CONSENT,
     NEEDS_ROOM,
+    REJECTED,
+    RIGHT,
+    UNANSWERED,
     MergeLoopState,
     learn_merges,
 )
-from tokgate.kernels.pairs import LINK, PAIR, TOKENS, WEIGHT, Int64s, Text, ban, link_cells
+from tokgate.kernels.pairs import LINK, PAIR, TOKENS, WEIGHT, Int64s, Text, link_cells
 from tokgate.runtime.progress import Progress
 from tokgate.train.words import Words, resized
 
@@ -95,49 +102,33 @@ class Engine:
         )
         self._make_room(NEEDS_REFILL)
 
-    def learn(self, parity: Parity, forbidden: Sequence[bytes] = ()) -> LearntMerges:
-        """Learn the requested number of merges, or fewer if the pairs run out.
-
-        No merge produces a token whose symbols equal one of the `forbidden` strings.
-        """
-        self._choice = choice = self._state(parity, forbidden, asks=False)
-        progress = Progress("merging", "merges", self._merges)
-        status = DONE
-        while status != EMPTY and (before := self._made) < self._merges:
-            until = min(before + MERGES_BETWEEN_REPORTS, self._merges)
-            status = learn_merges(self._text, self._heaps, choice, until)
-            self._make_room(status)
-            progress.advance(self._made - before)
-        return self.learnt
-
-    @property
-    def learnt(self) -> LearntMerges:
-        """The merges that `learn` or `learn_with` has made so far."""
-        return LearntMerges(self._choice.merges[: self._made], self._choice.trace[: self._made])
-
-    def learn_with(
+    def learn(
         self, accept: Callable[[int, int], bool], parity: Parity
     ) -> Iterator[tuple[int, int]]:
-        """Learn merges as `learn` does, and yield each pair of token ids that `accept` allows.
+        """Learn the requested number of merges, or fewer if the pairs run out, and yield each pair.
 
-        A pair that it rejects is never merged, and is not offered again.
+        A pair of token ids that `accept` rejects is never merged, and is not offered again.
         """
-        self._choice = choice = self._state(parity, (), asks=True)
-        status = DONE
-        while status != EMPTY and self._made < self._merges:
-            status = learn_merges(self._text, self._heaps, choice, self._merges)
-            self._make_room(status)
-            if status == NEEDS_CONSENT:
-                pair = self._text.pairs[index := choice.consent[0]]
-                if accept(left := int(pair["left"]), right := int(pair["right"])):
-                    choice.consent[1] = index
-                    yield left, right
-                else:
-                    ban(self._text, index)
+        self._choice = choice = self._state(parity)
+        proposal = choice.proposal.data
+        while (status := learn_merges(self._text, self._heaps, choice)) not in (DONE, EMPTY):
+            if status != NEEDS_CONSENT:
+                self._make_room(status)
+            elif accept(left := proposal[LEFT], right := proposal[RIGHT]):
+                proposal[ANSWER] = ACCEPTED
+                yield left, right
+            else:
+                proposal[ANSWER] = REJECTED
 
-    def _state(self, parity: Parity, forbidden: Sequence[bytes], asks: bool) -> MergeLoopState:
+    def learn_all(self, accept: Callable[[int, int], bool], parity: Parity) -> LearntMerges:
+        """Run `learn` to its end, and show the progress."""
+        progress, merges = Progress("merging", "merges", self._merges), self.learn(accept, parity)
+        while made := sum(1 for _ in islice(merges, MERGES_BETWEEN_REPORTS)):
+            progress.advance(made)
+        return LearntMerges(self._choice.merges[: self._made], self._choice.trace[: self._made])
+
+    def _state(self, parity: Parity) -> MergeLoopState:
         languages = len(parity.measured)
-        banned = Words.of(dict.fromkeys(forbidden, 1))
         measured = np.array(parity.measured, np.int64)
         shares = np.array(parity.shares or [0.0] * languages, np.float64)
         return MergeLoopState(
@@ -153,9 +144,7 @@ class Engine:
             held=np.zeros(languages, np.int64),
             picks=np.zeros(1, np.int64),
             max_share=parity.alpha / max(int((shares == 0).sum()), 1),
-            forbidden=banned.symbols,
-            forbidden_bounds=banned.bounds,
-            consent=np.full(2 if asks else 0, -1, np.int64),
+            proposal=np.array([0, 0, UNANSWERED], np.int64),
             alphabet=self._alphabet,
             merges=np.empty((self._merges, 4), np.int64),
             trace=np.empty((self._merges, languages), np.int64),
@@ -184,14 +173,14 @@ def continued_merges(
     merges: int,
     accept: Callable[[int, int], bool],
 ) -> Iterator[tuple[int, int]]:
-    """Yield further merges for words that are already tokenized, as `Engine.learn_with` does.
+    """Yield further merges for words that are already tokenized, as `Engine.learn` does.
 
     With `dev` text for each training group, the merges are parity-aware, with the defaults of `pa`.
     """
     measured = range(len(training), len(training) + len(dev))
     parity = Parity(measured, window_size=100, alpha=2.0, global_merges=0) if dev else Parity()
     engine = Engine(training, dev, alphabet=alphabet, merges=merges, min_frequency=2 if dev else 1)
-    return engine.learn_with(accept, parity)
+    return engine.learn(accept, parity)
 
 
 def _lay_out(groups: Sequence[Words], size: int, alphabet: int, tokens: int) -> Text:

@@ -113,11 +113,11 @@ class AlphabetTooLargeError(TokgateError):
         self.smallest = smallest
 
 
-def too_little_text(size: int, largest: int) -> TokgateError:
+def too_little_text(size: int, largest: int, cause: str = "") -> TokgateError:
     """Return the error for a vocabulary size that the text has too few pieces to fill."""
     return TokgateError(
         f"vocab_size {size} is too large for this amount of text: the largest size that works is "
-        f"{largest}"
+        f"{largest}{cause}"
     )
 
 

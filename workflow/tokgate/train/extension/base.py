@@ -14,6 +14,7 @@ from tokgate.text.documents import read_documents, split_long_line, training_lin
 from tokgate.text.files import TextFile
 from tokgate.text.scripts import COUNTS_AS_HAN, LONG_VOWEL_MARK, script_of
 from tokgate.tokenizer.formats.spm import NORMAL, SPACE_MARK, processor
+from tokgate.train.constraints import Constraints
 
 Scored = dict[str, float]  # each new piece's score, in the order of their ids
 
@@ -33,10 +34,13 @@ def _script_for_splitting(char: str, split_by_number: bool) -> str:
 class Base:
     """A SentencePiece model to extend, with its rules for normalising and splitting text."""
 
-    def __init__(self, model: Any, newlines: bool = False) -> None:
+    def __init__(
+        self, model: Any, newlines: bool = False, constraints: Constraints | None = None
+    ) -> None:
         """Wrap a `ModelProto`. With `newlines`, a new piece may contain a newline."""
         self._barred = _NEVER_IN_A_PIECE - {"\n"} if newlines else _NEVER_IN_A_PIECE
         self.model = model
+        self.constraints = constraints or Constraints()
         self.known = {piece.piece for piece in model.pieces}
         self.lowest_score = min((p.score for p in model.pieces if p.type == NORMAL), default=0.0)
         self._spec = spec = model.trainer_spec
@@ -74,7 +78,7 @@ class Base:
         return counts
 
     def admits(self, piece: str) -> bool:
-        """Return whether a piece is new, and the base's own training could have made it."""
+        """Return whether a piece is new and allowed, and the base's training could have made it."""
         spec = self._spec
         if piece in self.known or len(piece) > spec.max_sentencepiece_length:
             return False
@@ -84,7 +88,7 @@ class Base:
             return False
         if not self._spaces_fit(piece) or (spec.split_by_unicode_script and self._mixed(piece)):
             return False
-        return bool(self._bare.normalize(piece) == piece)
+        return self._bare.normalize(piece) == piece and self.constraints.allows_text(piece)
 
     def _spaces_fit(self, piece: str) -> bool:
         if not piece.strip(SPACE_MARK):

@@ -19,14 +19,16 @@ from tokgate.text.files import TextFile
 from tokgate.tokenizer.base import Encoded
 from tokgate.tokenizer.formats.backend import SEPARATOR, Backend, JoiningBackend, can_join
 from tokgate.tokenizer.formats.bpe_encoder import library_classes
-from tokgate.tokenizer.formats.byte_level import alias
+from tokgate.tokenizer.formats.byte_level import alias, unalias
 from tokgate.tokenizer.formats.components import bpe_model, steps
 from tokgate.tokenizer.formats.known_splits import SINGLE_DIGITS, known_split
 from tokgate.tokenizer.formats.tokenizer_json import JsonTokenizer
-from tokgate.train.continuing import NewMerges, tokenize_words
+from tokgate.train.constraints import Constraints
+from tokgate.train.continuing import tokenize_words
 from tokgate.train.engine import continued_merges
 from tokgate.train.extension.new_text import NewText
 from tokgate.train.extension.resplitting import with_marks
+from tokgate.train.new_merges import NewMerges
 from tokgate.train.words import WordCounter, Words, count_blocks, scan_block
 
 FLOOR_SAMPLE = 2000  # the most documents of each file that the floor is estimated from
@@ -42,6 +44,7 @@ def continue_merging(
     protect: Sequence[TextFile],
     budget: int,
     specials: Sequence[str],
+    constraints: Constraints,
     threads: int,
 ) -> list[tuple[str, str]]:
     """Return up to `budget` new merges, in byte aliases, that leave the `protect` text unchanged.
@@ -62,16 +65,15 @@ def continue_merging(
             raise no_text(protect)
         off_limits |= _pairs(tokenize_words(document["model"], [protected], origin)[0])
 
-    pieces: list[str | None] = [None] * base.vocab_size
+    pieces: list[bytes | None] = [None] * base.vocab_size
     for piece, index in document["model"]["vocab"].items():
-        pieces[index] = None if index in base.special_names else piece
+        pieces[index] = None if index in base.special_names else unalias(piece)
     added = [token["content"] for token in document["added_tokens"]]
-    new = NewMerges(pieces, [*added, *specials, *base.special_tokens], off_limits)
+    new = NewMerges(pieces, [*added, *specials, *base.special_tokens], constraints, off_limits)
     tokenized = tokenize_words(document["model"], counted, origin)
     training, dev = tokenized[: len(text.groups)], tokenized[len(text.groups) :]
-    for _ in continued_merges(training, dev, base.vocab_size, budget, new.accept):
-        pass
-    return new.merges
+    merges = continued_merges(training, dev, base.vocab_size, budget, new.accept)
+    return [(alias(pieces[left] or b""), alias(pieces[right] or b"")) for left, right in merges]
 
 
 def _pairs(words: Words) -> set[tuple[int, int]]:

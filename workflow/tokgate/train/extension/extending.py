@@ -28,6 +28,7 @@ from tokgate.tokenizer.formats.spm import (
 from tokgate.tokenizer.formats.tokenizer_json import JsonTokenizer
 from tokgate.tokenizer.importing.side_files import SideFiles
 from tokgate.tokenizer.stored import Roles
+from tokgate.train.constraints import Constraints
 from tokgate.train.extension.base import Base, Scored
 from tokgate.train.extension.harvest import harvest
 from tokgate.train.extension.json_bases import (
@@ -175,7 +176,7 @@ def _extend_model(
     model = appended(model, dict.fromkeys(specials, 0.0), CONTROL)
     if settings.keep_spaces:
         model.normalizer_spec.remove_extra_whitespaces = False
-    base = Base(model, newlines=any(file.whole for file in text.files))
+    base = Base(model, any(file.whole for file in text.files), Constraints(settings))
     if not budget:
         pieces = {}
     elif settings.method == "harvest":
@@ -186,7 +187,8 @@ def _extend_model(
             raise no_text(protect)
         pieces = _continue(base, text, protected, budget, compete, seed, threads)
     if len(pieces) < budget:
-        raise too_few_pieces(settings, size, len(pieces) + len(specials), wanted, bool(protect))
+        found = len(pieces) + len(specials)
+        raise too_few_pieces(settings, size, found, wanted, bool(protect), base.constraints)
     return appended(model, pieces)
 
 

@@ -50,7 +50,8 @@ def harvest(
             size += error.smallest
             continue
         offered = [piece.piece for piece in candidate.pieces if piece.type == NORMAL]
-        pieces = [p for p in dict.fromkeys([*basics, *offered]) if p not in base.known][:budget]
+        new = (piece for piece in dict.fromkeys([*basics, *offered]) if piece not in base.known)
+        pieces = [*filter(base.constraints.allows_text, new)][:budget]
         if len(pieces) == budget or settings.candidate_size or len(candidate.pieces) < size:
             break
         size *= 2

@@ -29,6 +29,7 @@ from tokgate.tokenizer.formats.tokenizer_json import JsonTokenizer
 from tokgate.tokenizer.importing.side_files import SideFiles
 from tokgate.tokenizer.importing.tokenizer_classes import GENERIC
 from tokgate.tokenizer.stored import MAPPING, TOKENIZER_CONFIG, TokenizerFiles
+from tokgate.train.constraints import Constraints
 from tokgate.train.extension.new_text import NewText
 from tokgate.train.extension.protection import require_same_ids
 from tokgate.train.extension.resplitting import resplit
@@ -79,11 +80,11 @@ def extend_byte_level(
     views = [document]
     if settings.split == "keep" and (other := in_transformers_5(base)):
         views.append(other.document)
-    merges = continue_merging(base, views, text, protect, budget, specials, threads)
+    constraints = Constraints(settings)
+    merges = continue_merging(base, views, text, protect, budget, specials, constraints, threads)
     if len(merges) < budget:
-        raise too_few_pieces(
-            settings, base.vocab_size, len(merges) + len(specials), wanted, bool(protect)
-        )
+        found = len(merges) + len(specials)
+        raise too_few_pieces(settings, base.vocab_size, found, wanted, bool(protect), constraints)
     if settings.split == "keep":
         report_floor(base, text.files)
     return with_merges(document, base.vocab_size, specials, ["".join(p) for p in merges], merges)
@@ -175,12 +176,17 @@ def pieces_to_add(settings: Extension, size: int, specials: int) -> int:
 
 
 def too_few_pieces(
-    settings: Extension, size: int, found: int, wanted: int, protects: bool
+    settings: Extension,
+    size: int,
+    found: int,
+    wanted: int,
+    protects: bool,
+    constraints: Constraints,
 ) -> TokgateError:
     """Return the error for a text that yields only `found` of the `wanted` new pieces."""
     more = "a larger candidate size" if settings.candidate_size else "more text"
     more += ", or protect less text" if protects else ""
     return TokgateError(
         f"only {found} new pieces were found, of the {wanted} requested; add {found} (size "
-        f"{size + found}), or give {more}"
+        f"{size + found}), or give {more}{constraints.effect}"
     )

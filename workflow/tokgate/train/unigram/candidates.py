@@ -93,14 +93,16 @@ class Candidates:
         self.pieces["prefix"] = new_index[self.pieces["prefix"]]
         self.pieces["prefix"][: self.letters] = NO_PIECE
 
+    def text(self, index: int) -> str:
+        """Return the text of a multi-character piece."""
+        symbols = self.segments.symbols[self.starts[index] :][: self.pieces["length"][index]]
+        return "".join(map(self.segments.alphabet.__getitem__, symbols.tolist()))
+
     def scores(self) -> dict[str, float]:
         """Return each piece's log probability by its text, without the END symbol at index 0."""
-        alphabet, symbols = self.segments.alphabet, self.segments.symbols
-        spans = zip(self.starts.tolist(), self.pieces["length"].tolist(), strict=True)
-        spelt = (symbols[start : start + length].tolist() for start, length in spans)
-        resized = ["".join(map(alphabet.__getitem__, piece)) for piece in spelt][self.letters :]
+        longer = map(self.text, range(self.letters, len(self.pieces)))
         scores = np.log(self.probabilities()).astype(np.float32).tolist()
-        return dict(zip([*alphabet[1:], *resized], scores[1:], strict=True))
+        return dict(zip([*self.segments.alphabet[1:], *longer], scores[1:], strict=True))
 
     def sums(self, add: Callable[..., None], weights: Floats) -> Ints:
         """Run the lattice pass `add` over all segments, and return its sum for each piece."""

@@ -20,6 +20,7 @@ from tokgate.text.documents import lines_of
 from tokgate.text.files import TextFile
 from tokgate.tokenizer.formats.spm import SentencePieceTokenizer
 from tokgate.tokenizer.stored import TokenizerFiles
+from tokgate.train.constraints import Constraints
 from tokgate.train.unigram.training import prepare, prune_to_model
 
 ROUNDS = 6
@@ -51,6 +52,7 @@ def train_with_parity(
     shares: Mapping[str, float],
     blank: Any,
     size: int,
+    constraints: Constraints,
     threads: int,
 ) -> tuple[Any, list[Round]]:
     """Train for ROUNDS rounds, and return the model of the fairest one and a record of them all.
@@ -61,7 +63,7 @@ def train_with_parity(
     for language, lines in sentences.items():
         if not lines:
             raise TokgateError(f"the dev text of {language} is empty")
-    seeds, room = prepare(texts, blank, size, threads)
+    seeds, room = prepare(texts, blank, size, constraints, threads)
     sizes = seeds.segments.text_sizes
     weights, rates = np.ones(len(sentences)), np.full(len(sentences), FIRST_RATE)
     last_gaps = np.zeros(len(sentences))

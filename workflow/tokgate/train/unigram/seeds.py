@@ -1,6 +1,6 @@
 """Find the seed vocabulary that pruning starts from: the alphabet and the frequent substrings."""
 
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from tokgate.kernels.seeds import (
 from tokgate.kernels.segments import Int32s
 from tokgate.runtime.progress import Progress
 from tokgate.runtime.threads import ordered_map
+from tokgate.train.constraints import Constraints
 from tokgate.train.unigram.candidates import Candidates
 from tokgate.train.unigram.segments import Segments
 
@@ -31,7 +32,9 @@ ENOUGH = 2**24  # the weight of a substring that occurs just often enough
 TASKS = 64
 
 
-def seed(segments: Segments, size: int, room: int, longest: int, threads: int) -> Candidates:
+def seed(
+    segments: Segments, size: int, room: int, longest: int, constraints: Constraints, threads: int
+) -> Candidates:
     """Return the initial candidates for a vocabulary of `size` pieces.
 
     `room` is the number of multi-character pieces that the vocabulary will have. A substring has to
@@ -44,8 +47,10 @@ def seed(segments: Segments, size: int, room: int, longest: int, threads: int) -
     fewest = np.maximum(by_size.astype(np.int64), FEWEST_OCCURRENCES)
     while True:
         found, by_position = _substrings(segments, -(-ENOUGH // fewest), longest, threads)
-        if len(found) - len(segments.alphabet) >= 2 * room or fewest.max() == 1:
-            return _most_frequent(segments, found, by_position, SEEDS_PER_PIECE * size, threads)
+        candidates = _as_candidates(segments, found, by_position, threads)
+        _keep_most_frequent(candidates, SEEDS_PER_PIECE * size, constraints)
+        if len(candidates) >= 2 * room or fewest.max() == 1:
+            return candidates
         fewest = np.maximum(fewest // 2, 1)
 
 
@@ -95,11 +100,18 @@ def _scratch(places: int, letters: int) -> Scratch:
     )
 
 
-def _most_frequent(
-    segments: Segments, rows: Ints, by_position: Int32s, most: int, threads: int
-) -> Candidates:
+def _as_candidates(segments: Segments, rows: Ints, by_position: Int32s, threads: int) -> Candidates:
     pieces = np.empty(len(rows), PIECE)
     pieces["prefix"], pieces["length"] = rows[:, PARENT], rows[:, LENGTH]
-    candidates = Candidates(segments, by_position, pieces, rows[:, START], rows[:, WEIGHT], threads)
-    candidates.keep(most, candidates.counts)
-    return candidates
+    return Candidates(segments, by_position, pieces, rows[:, START], rows[:, WEIGHT], threads)
+
+
+def _keep_most_frequent(candidates: Candidates, most: int, constraints: Constraints) -> None:
+    if not constraints:  # then no candidate has to be spelt, which is slow
+        return candidates.keep(most, candidates.counts)
+    first = candidates.letters
+    ranked = first + np.argsort(-candidates.counts[first:], kind="stable")
+    allowed = (index for index in ranked if constraints.allows_text(candidates.text(index)))
+    is_kept = np.zeros(len(candidates.pieces), np.int64)
+    is_kept[list(islice(allowed, most))] = 1
+    candidates.keep(int(is_kept.sum()), is_kept)

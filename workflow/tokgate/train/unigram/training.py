@@ -19,6 +19,7 @@ from tokgate.settings.unigram import NativeOptions
 from tokgate.text.documents import all_training_blocks, no_text
 from tokgate.text.files import TextFile
 from tokgate.tokenizer.formats.spm import BYTE, CONTROL, UNKNOWN, appended, fragment_processor
+from tokgate.train.constraints import Constraints
 from tokgate.train.spm import AlphabetTooLargeError, too_little_text
 from tokgate.train.unigram.candidates import Candidates
 from tokgate.train.unigram.counting import count_segments
@@ -33,14 +34,20 @@ _OF_THE_NORMALIZER = {"add_dummy_prefix", "remove_extra_whitespaces"}
 MARGIN = 0.01  # how far a piece's score is raised above the segmentation that beat it
 
 
-def train_unigram(files: Sequence[TextFile], blank: Any, size: int, threads: int) -> Any:
+def train_unigram(
+    files: Sequence[TextFile], blank: Any, size: int, constraints: Constraints, threads: int
+) -> Any:
     """Train on `files`, and return the `blank` model filled up to exactly `size` pieces."""
-    candidates, room = prepare({"the text": files}, blank, size, threads)
+    candidates, room = prepare({"the text": files}, blank, size, constraints, threads)
     return prune_to_model(candidates, room, blank, np.ones(1))
 
 
 def prepare(
-    texts: Mapping[str, Sequence[TextFile]], blank: Any, size: int, threads: int
+    texts: Mapping[str, Sequence[TextFile]],
+    blank: Any,
+    size: int,
+    constraints: Constraints,
+    threads: int,
 ) -> tuple[Candidates, int]:
     """Return the seeds, with their initial counts, and how many multi-character pieces will fit.
 
@@ -60,9 +67,9 @@ def prepare(
     if size < smallest:
         raise AlphabetTooLargeError(size, smallest)
     room = size - smallest
-    candidates = seed(segments, size, room, spec.max_sentencepiece_length, threads)
+    candidates = seed(segments, size, room, spec.max_sentencepiece_length, constraints, threads)
     if len(candidates) < room:
-        raise too_little_text(size, smallest + len(candidates))
+        raise too_little_text(size, smallest + len(candidates), constraints.effect)
     candidates.estimate()
     candidates.estimate()
     return candidates, room
