@@ -62,7 +62,7 @@ def seeds(corpus: Path, ntrex: Path, scratch: Path) -> None:
             rows = (r for r in tables["summary"] if r["family"] in pair)
             members = {row["tokenizer"] for row in rows if row["replicate"] <= replicates}
             own = {k: [r for r in tables[k] if r["tokenizer"] in members] for k in kinds}
-            [said] = advice(choose(Evidence(own, set()), [], None, ()))
+            [said] = advice({"choice": choose(Evidence(own, set()), [], None, ())})
             close += said.headline.startswith("Too close to call")
         print(f"{replicates} replicate(s): too close to call in {close} of {TRIES} tries")
 

@@ -101,7 +101,11 @@ def test_a_study_from_its_trial_to_a_papers_tables(tmp_path, text, cli, refused,
 
     print_verdict(verdict_on(tmp_path / "results/gate.parquet"))
     printed, page = capfd.readouterr().out, (tmp_path / "results/report.html").read_text()
-    said = [line for each in advice(choice) for line in (each.headline, *each.details)]
+    said = [
+        line
+        for each in advice({"choice": choice})
+        for line in (each.headline, each.margin, *each.details)
+    ]
     for line in *said, *closing_notes({"choice": choice, "trials": trials}):
         assert line in printed and re.split("['<]", line)[0] in page
 

@@ -34,7 +34,11 @@ def chosen(found, model=None, **limits):
 
 
 def words(rows):
-    return " ".join(line for each in advice(rows) for line in (each.headline, *each.details))
+    return " ".join(
+        line
+        for each in advice({"choice": rows})
+        for line in (each.headline, each.margin, *each.details)
+    )
 
 
 def test_the_largest_vocabulary_does_not_win_by_its_size():
@@ -67,7 +71,7 @@ def test_a_lucky_sample_is_too_close_to_call():
         b={1000: [(103, 103), (102, 102), (103, 103)]},
     )
     assert words(chosen(found)[1]).startswith("Too close to call")
-    assert advice(chosen(found)[1])[0].standing == "cheapest, within noise"
+    assert advice({"choice": chosen(found)[1]})[0].standing == "cheapest, within noise"
 
 
 def test_a_confounded_lead_is_never_called_clear():
@@ -94,8 +98,8 @@ def test_a_family_is_judged_on_its_interval(limit):
 def test_the_headline_allows_for_a_cheaper_tokenizer_that_failed():
     costs = {"unfair": (10, 20), "best": (30, 30), "next": (40, 40)}
     found = evidence(**{name: {1000: [each] * 3} for name, each in costs.items()})
-    assert advice(chosen(found)[1])[0].headline.endswith("It needs the fewest tokens.")
-    headline = advice(chosen(found, max_parity=1.5)[1])[0].headline
+    assert advice({"choice": chosen(found)[1]})[0].headline.endswith("It needs the fewest tokens.")
+    headline = advice({"choice": chosen(found, max_parity=1.5)[1]})[0].headline
     assert headline.endswith("It needs the fewest tokens among the tokenizers that qualify.")
 
 

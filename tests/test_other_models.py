@@ -40,7 +40,7 @@ def test_protection_is_judged_as_transformers_5_tokenizes(refused, tmp_path, tex
 
 def test_an_export_that_the_models_class_would_undo_is_refused(refused, tmp_path, trained):
     write_files(tmp_path / "m", {"config.json": {"model_type": "qwen3_5"}})
-    flags = "--tokenizer", trained("bpe"), "--format", "transformers", "--output", "m"
+    flags = "--tokenizer", trained("o200k"), "--format", "transformers", "--output", "m"
     assert "Qwen3_5Tokenizer" in refused("export", *flags)
 
 

@@ -3,7 +3,8 @@ import shutil
 import pytest
 
 from sampletext import write_lines
-from tokgate.report.page import token_parts, write_page
+from tokgate.report.display import token_parts
+from tokgate.report.page import write_page
 from tokgate.report.wording import visible
 from tokgate.storage.tables import read_table, write_table
 from trainers import NTREX, regex_bpe_file

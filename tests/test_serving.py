@@ -81,7 +81,7 @@ def test_the_file_has_the_whole_tokenizer(cli, served, without_llama_cpp):
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("bpe", "only llama-tokenize can confirm.*split: qwen35.*conda install"),
+        ("o200k", "only llama-tokenize can confirm.*split: qwen35.*conda install"),
         ("unigram", "not BPE.*flavor: sp_bpe"),
         ("tags", "not BPE"),
         ("none", "does not have its pre-tokenizer.*split: qwen35"),
@@ -131,8 +131,8 @@ def test_verify_runs_tiktoken_and_finds_swapped_ids(cli, refused, served, text, 
 
 def test_the_gate_fails_what_a_runtime_cannot_serve(tmp_path, text, cli):
     tokenizers = {
-        "usual": {"flavor": "bpe", "corpus": "c"},
-        "served": {"flavor": "bpe", "corpus": "c", "split": "qwen35"},
+        "usual": {"flavor": "bpe", "corpus": "c", "split": "o200k"},
+        "served": {"flavor": "bpe", "corpus": "c"},
         "sp": {"flavor": "sp_bpe", "corpus": "c"},
     }
     gate = {"runtimes": ["llama.cpp", "transformers"]}

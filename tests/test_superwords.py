@@ -19,9 +19,9 @@ from sampletext import (
     write_lines,
 )
 from tokgate.storage.tables import read_table
+from tokgate.text.sampling import sampled_blocks
 from tokgate.tokenizer.formats.byte_level import PATTERNS
 from tokgate.train import bpe
-from tokgate.train.superwords import sampled
 from tokgate.train.words import count_words
 
 
@@ -79,7 +79,7 @@ def test_each_superword_is_the_most_frequent_pair_that_is_allowed(cli, tmp_path)
 
 def test_a_sample_has_whole_texts_and_its_share():
     blocks = ["".join(f"{block} {line}\n" for line in range(1000)) for block in range(10)]
-    taken = list(sampled(blocks, 0.2))
+    taken = list(sampled_blocks(blocks, 0.2, "superwords"))
     assert all(f"\n{part}" in f"\n{block}" for part, block in zip(taken, blocks, strict=True))
     assert sum(map(len, taken)) / sum(map(len, blocks)) == pytest.approx(0.2, abs=0.01)
     assert len({part.split()[1] for part in taken}) > 5

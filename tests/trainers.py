@@ -27,6 +27,7 @@ FLAVORS = {
     "pa_unigram": {"flavor": "pa_unigram"},
     "sp_bpe": {"flavor": "sp_bpe"},
     "bpe": {"flavor": "bpe"},
+    "o200k": {"flavor": "bpe", "split": "o200k", "whole_characters": False},
     "pa": {"flavor": "pa", "split": "gpt2"},
     "none": {"flavor": "bpe", "split": "none"},
     "regex": {"flavor": "bpe", "split": r"regex:\p{L}+"},
@@ -42,7 +43,7 @@ WITH_TEMPLATES = {
     "chatml": {"flavor": "bpe", "chat_template": "chatml"},
     "chatml_unigram": {"flavor": "unigram", "engine": "native", "chat_template": "chatml"},
 }
-LOSSLESS = list(FLAVORS)[:11]
+LOSSLESS = list(FLAVORS)[:12]
 
 
 def plain(path, **reading):

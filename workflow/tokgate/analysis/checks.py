@@ -146,6 +146,19 @@ def unk_rate(evidence: Evidence, limit: float | None) -> Iterator[Row]:
 
 
 @check(
+    limit=Limit("max_byte_token_share", Share, skips_imports=True),
+    remedy="For `bpe` and `pa`, leave `whole_characters` true. If it is, or for another flavor, "
+    "give this language more training text, or raise `vocab_size`.",
+)
+def byte_token_share(evidence: Evidence, limit: float | None) -> Iterator[Row]:
+    """Check the share of each language's tokens that are bytes or fragments of characters."""
+    for found in evidence.tables.get("fertility", []):
+        row = {"tokenizer": found["tokenizer"], "language": found["language"]}
+        row["value"] = found["byte_token_share"]
+        yield _at_most(row, limit, informational=not found["study"])
+
+
+@check(
     limit=Limit(
         "max_parity", Positive, "the study has only the anchor language", skips_imports=True
     ),

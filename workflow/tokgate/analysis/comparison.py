@@ -7,8 +7,10 @@ from pathlib import Path
 from tokgate.analysis.choice import choose
 from tokgate.analysis.diagnostics import domain_rows
 from tokgate.analysis.evidence import Evidence
+from tokgate.analysis.flags import vocabulary_rows
 from tokgate.analysis.gate import judge
 from tokgate.analysis.measuring import AGAINST_BASE, measure
+from tokgate.analysis.vocabulary import classify
 from tokgate.errors import TokgateError
 from tokgate.runtime.progress import log
 from tokgate.settings.source import Source
@@ -75,10 +77,10 @@ def compare(
 
 
 def compare_domains(paths: Sequence[str], domains: Mapping[str, list[str]]) -> Tables:
-    """Return only the `domains` table, for a comparison that has no parallel text."""
-    rows = [
-        {"tokenizer": name} | row
-        for name, path in zip(short_names(paths), paths, strict=True)
-        for row in domain_rows(load(path), domains)
-    ]
-    return {"domains": rows}
+    """Return the `domains` and `vocabulary` tables, for a comparison without parallel text."""
+    tables: Tables = {"domains": [], "vocabulary": []}
+    for name, tokenizer in zip(short_names(paths), map(load, paths), strict=True):
+        found = domain_rows(tokenizer, domains), vocabulary_rows(tokenizer, classify(tokenizer))
+        for table, rows in zip(tables.values(), found, strict=True):
+            table.extend({"tokenizer": name} | row for row in rows)
+    return tables

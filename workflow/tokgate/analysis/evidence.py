@@ -132,6 +132,11 @@ class Evidence:
         return self.weights or dict.fromkeys(self.study, 1.0)
 
     @property
+    def is_weighted(self) -> bool:
+        """Whether the `mix` is other than the study's languages in equal parts."""
+        return len(set(self.mix.values())) > 1 or self.mix.keys() != set(self.study)
+
+    @property
     def domain_unit(self) -> float:
         """The bytes of a domain that count as one sentence: those of the anchor's average one."""
         anchor = next(row for row in self.tables["fertility"] if row["language"] == self.anchor)

@@ -6,19 +6,25 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from tokgate.analysis.diagnostics import as_tokens, fallback_rows
-from tokgate.analysis.vocabulary import PieceProperties, allocation, classify
+from tokgate.analysis.vocabulary import PieceProperties, allocation
 from tokgate.errors import TokgateError
 from tokgate.numerics.statistics import gini, renyi_efficiency, renyi_terms
 from tokgate.runtime.threads import ordered_map
 from tokgate.storage.tables import Row, Tables
 from tokgate.text.parallel import Sentences
+from tokgate.text.pieces import is_aligned
 from tokgate.tokenizer.base import Encoded, Tokenizer
 
 SAMPLE_QUANTILES = (0.25, 0.4, 0.6)  # the samples shown are at these quantiles of sentence length
 
 
 def fertility_tables(
-    name: str, tokenizer: Tokenizer, sentences: Sentences, study: Sequence[str], threads: int
+    name: str,
+    tokenizer: Tokenizer,
+    vocabulary: PieceProperties,
+    sentences: Sentences,
+    study: Sequence[str],
+    threads: int,
 ) -> Tables:
     """Tokenize the parallel sentences, and return the tables that describe the result.
 
@@ -26,7 +32,6 @@ def fertility_tables(
     argument `sentences` may hold more languages than the `study`, but the summary covers only the
     study's.
     """
-    vocabulary = classify(tokenizer)
     batches = ordered_map(tokenizer.encode_flat, sentences.values(), threads)
     encoded = dict(zip(sentences, batches, strict=True))
     tables: Tables = {"fertility": [], "sentences": [], "fallbacks": []}
@@ -98,6 +103,7 @@ def _summary(tokenizer: Tokenizer, encoded: list[Encoded]) -> Row:
         "tokens_per_sentence": statistics.fmean(costs),
         "flavor": tokenizer.stored.meta.get("flavor", "import"),
         "corpus": tokenizer.stored.meta.get("corpus"),
+        "whole_characters": all(map(is_aligned, filter(None, tokenizer.pieces))),
     }
 
 

@@ -8,7 +8,11 @@ import numpy as np
 from tokgate.analysis.diagnostics import awkward_text_rows, domain_rows
 from tokgate.analysis.extension import audit
 from tokgate.analysis.fertility import fertility_tables
+from tokgate.analysis.flags import vocabulary_rows
+from tokgate.analysis.usage import count_usage
+from tokgate.analysis.vocabulary import classify
 from tokgate.storage.tables import Row, Tables, complete, read_parquet
+from tokgate.text.files import TextFile
 from tokgate.text.parallel import Sentences
 from tokgate.tokenizer.base import Tokenizer
 
@@ -26,6 +30,7 @@ MEASURED = (
     "fallbacks",
     "leaks",
     "runtimes",
+    "vocabulary",
     *AGAINST_BASE,
 )
 
@@ -41,18 +46,23 @@ def measure(
     *,
     base: tuple[str, Tokenizer] | None = None,
     domains: Mapping[str, Sequence[str]] | None = None,
+    corpus: Sequence[TextFile] = (),
     facts: Row | None = None,
     leaks: Sequence[Row] = (),
 ) -> Tables:
     """Measure a tokenizer, and return a table of each kind in MEASURED.
 
     `sentences` may hold more languages than the `study`. For an extended tokenizer, `base` is the
-    name and tokenizer to audit it against. The workflow passes what only it knows as `facts`, which
-    are extra columns of the summary, and as `leaks`.
+    name and tokenizer to audit it against. The workflow passes what only it knows: the training
+    `corpus`, `facts` that are extra columns of the summary, and `leaks`.
     """
     from tokgate.serving.runtimes import runtime_rows  # it loads both tokenizer libraries
 
-    tables = fertility_tables(name, tokenizer, sentences, study, threads)
+    properties = classify(tokenizer)
+    tables = fertility_tables(name, tokenizer, properties, sentences, study, threads)
+    usage = count_usage(tokenizer, corpus, threads) if corpus else None
+    first_new = base[1].vocab_size if base else 0
+    tables["vocabulary"] = vocabulary_rows(tokenizer, properties, usage, first_new)
     tables["summary"][0] |= {"family": name, "replicate": 1, **(facts or {})}
     tables |= {
         "domains": domain_rows(tokenizer, domains or {}),

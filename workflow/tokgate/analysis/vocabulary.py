@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokgate.storage.tables import Row
-from tokgate.text.scripts import script_of
+from tokgate.text.scripts import COUNTS_AS_HAN, script_of
 from tokgate.tokenizer.base import Tokenizer
 
 SPECIAL, BYTE, PARTIAL, SYMBOL, MIXED = "special", "byte", "partial", "symbol", "mixed"
+JAPANESE = "Japanese"  # for a piece that combines kanji, hiragana or katakana
 _NO_SCRIPT = {"Common", "Inherited", "Unknown"}
 
 
@@ -55,6 +56,8 @@ def _kind(tokenizer: Tokenizer, index: int, piece: bytes | None) -> tuple[str | 
     except UnicodeDecodeError:
         return PARTIAL, 0
     scripts = set(map(script_of, text)) - _NO_SCRIPT
+    if len(scripts) > 1 and scripts <= {"Han", *COUNTS_AS_HAN}:
+        scripts = {JAPANESE}
     bucket = MIXED if len(scripts) > 1 else scripts.pop() if scripts else SYMBOL
     return bucket, len(text.removeprefix(" ") or text)
 

@@ -17,7 +17,7 @@ from tokgate.runtime.threads import ordered_map
 from tokgate.settings.source import Reading
 from tokgate.settings.stages import Content, Temperature, Weights
 from tokgate.storage.atomic import atomic_folder
-from tokgate.storage.tables import Row, write_table
+from tokgate.storage.tables import Row, read_table, write_table
 from tokgate.text.documents import no_text, require_documents
 from tokgate.text.files import TextFile, local_file
 from tokgate.text.parallel import Sentences
@@ -212,3 +212,10 @@ def byte_premiums(dev: Sentences) -> dict[str, float]:
     sizes = {language: sum(len(text.encode()) for text in texts) for language, texts in dev.items()}
     anchor = next(iter(sizes.values()))
     return {language: size / anchor for language, size in sizes.items()}
+
+
+def corpus_texts(manifest: Path, first: Sequence[str] = ()) -> dict[str, list[TextFile]]:
+    """Return a built corpus's files by language: the `first` ones, then the rest alphabetically."""
+    found = [row["language"] for row in read_table(manifest) if row["lines"]]
+    order = sorted(found, key=[*first, *sorted(found)].index)
+    return {language: [corpus_file(manifest.parent, language)] for language in order}

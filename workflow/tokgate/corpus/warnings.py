@@ -31,14 +31,14 @@ def corpus_warnings(
                 "documents that contain them"
             )
     if is_replicate:
-        yield from _replicate_warnings(manifest, files or {})
+        yield from replicate_warnings(manifest, files)
 
 
-def _replicate_warnings(manifest: Sequence[Row], files: Files) -> Iterator[str]:
+def replicate_warnings(manifest: Sequence[Row], files: Files | None = None) -> Iterator[str]:
     """Yield warnings about languages whose replicates would contain mostly the same text."""
     most, from_the_start = [], []
     for row in (row for row in manifest if row["bytes"]):
-        own, size = files.get(row["language"], []), row["source_bytes"]
+        own, size = (files or {}).get(row["language"], []), row["source_bytes"]
         if size is None:  # the source was read only as far as the budget
             size = sum(map(_text_bytes, own))
             if any(f.is_url and f.format != "parquet" and not has_random_access(f) for f in own):

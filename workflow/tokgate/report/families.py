@@ -45,3 +45,14 @@ def _mean(rows: Sequence[Row]) -> Row:
         key: fmean(row[key] for row in rows) if isinstance(value, float) else value
         for key, value in rows[0].items()
     }
+
+
+def candidates(tables: Tables) -> list[Row]:
+    """Return the rows of `choice` to plot.
+
+    A reference's size and cost are so far from the others' that it would flatten their curves.
+    """
+    imports = (row for row in tables["summary"] if row["flavor"] == "import")
+    references = {row["tokenizer"] for row in imports if not row.get("frozen")}
+    own = [row for row in tables["choice"] if row["tokenizer"] not in references]
+    return own or tables["choice"]

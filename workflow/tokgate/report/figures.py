@@ -74,8 +74,17 @@ class Plot(NamedTuple):
         return file.getvalue()
 
     def __html__(self) -> Markup:
-        svg = self._saved_as("svg", (8.6, self.height), {}).decode()
-        return Markup(svg[svg.index("<svg") :])  # matplotlib has escaped the labels
+        """Return two drawings, of which the style sheet shows the narrow one on a phone."""
+        drawings = {
+            "wide": self._saved_as("svg", (8.6, self.height), {}),
+            "narrow": self.for_a_column("svg"),
+        }
+        return Markup(  # matplotlib has escaped the labels
+            "".join(
+                f'<div class="{name}">{svg[svg.index(b"<svg") :].decode()}</div>'
+                for name, svg in drawings.items()
+            )
+        )
 
 
 def _legend(axes: Axes, labels: Sequence[str]) -> None:
@@ -111,7 +120,9 @@ def _height(choice: Sequence[Row]) -> float:
     return max(3.3, 0.22 * len({row["family"] for row in choice}) + 0.5)
 
 
-def cost_against_gini(choice: Sequence[Row], lossy: Collection[str]) -> Plot:
+def cost_against_gini(
+    choice: Sequence[Row], lossy: Collection[str], is_weighted: bool = False
+) -> Plot:
     """Plot the Gini coefficient against tokens per sentence, from the rows of `choice`.
 
     A line joins the sizes of a family, and a larger vocabulary has a larger marker. The `lossy`
@@ -134,7 +145,8 @@ def cost_against_gini(choice: Sequence[Row], lossy: Collection[str]) -> Plot:
             axes.plot(xs, ys, **look, markerfacecolor=fill, linewidth=(0.8 if len(rows) > 1 else 0))
             labels.append(rows[0]["family"] + (" (lossy)" if is_lossy else ""))
         _legend(axes, labels)
-        axes.set(xlabel="Tokens per sentence (lower is cheaper)")
+        tokens = "Weighted tokens" if is_weighted else "Tokens"
+        axes.set(xlabel=f"{tokens} per sentence (lower is cheaper)")
         axes.set(ylabel="Gini coefficient (lower is fairer)")
         axes.margins(0.1)
         axes.set_ylim(0, 1.12 * max(row["gini"] for row in choice) or 1)

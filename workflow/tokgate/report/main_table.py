@@ -53,7 +53,7 @@ def main_table(evidence: Evidence, rows: Sequence[Row], baseline: str | None) ->
         "is in parentheses if it may be noise.",
         "Tokens are per sentence, and fertility is tokens per word in languages that have spaces.",
     ]
-    if len(set(evidence.mix.values())) > 1 or list(evidence.mix) != evidence.study:
+    if evidence.is_weighted:
         mix = ", ".join(f"{name} {weight:g}" for name, weight in evidence.mix.items())
         notes.append(f"Tokens and loss are weighted: {mix}.")
     if trial:

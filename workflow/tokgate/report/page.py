@@ -1,35 +1,44 @@
 """Render report.html, a single self-contained page that is built from the Parquet results alone."""
 
-import math
 import re
-import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
 from tokgate.analysis.checks import CHECKS
 from tokgate.analysis.evidence import stored_evidence
 from tokgate.analysis.gate import checked, failures
-from tokgate.analysis.vocabulary import BYTE, MIXED, PARTIAL, SPECIAL, SYMBOL
+from tokgate.analysis.vocabulary import BYTE, JAPANESE, MIXED, PARTIAL, SPECIAL, SYMBOL
 from tokgate.corpus.warnings import corpus_warnings
+from tokgate.errors import abbreviated
 from tokgate.flavors.registry import FLAVORS
 from tokgate.pack.datasets.blend import MANY_EPOCHS
 from tokgate.report import figures, trials, wording
-from tokgate.report.families import by_family
+from tokgate.report.display import is_rtl, shade, token_parts, visible_piece, with_code
+from tokgate.report.families import by_family, candidates
 from tokgate.report.figures import RatioScale
-from tokgate.report.recommendation import advice, closing_notes, freeze_commands
+from tokgate.report.flagged import FLAGS, flagged_pieces
+from tokgate.report.flaws import MANY_FRAGMENTS, flaws_of, fragments
+from tokgate.report.recommendation import (
+    NONE_QUALIFIES,
+    NOT_RANKED,
+    advice,
+    closing_notes,
+    freeze_commands,
+)
 from tokgate.storage.atomic import write_atomic
 from tokgate.storage.schemas import SCHEMAS
 from tokgate.storage.tables import Row, Tables, folder_of, grouped, read_table
+from tokgate.text.scripts import COUNTS_AS_HAN, script_of
 
 PAGE = "report.html"
-FEW_LANGUAGES = 12  # a list of up to this many rows is shown in full, without a collapsed part
-MAX_SCRIPTS = 7
+FEW_ROWS = 12  # a list of up to this many rows is shown in full, without a collapsed part
+LARGEST_SCRIPTS = 7
 SPACELESS_CHARS_PER_WORD = 12
-_UNSEEN = re.compile("([\udc80-\udcff]+|[\0-\x1f]+)")
 
 
 def write_page(paths: Iterable[Path], page: Path) -> None:
@@ -38,7 +47,9 @@ def write_page(paths: Iterable[Path], page: Path) -> None:
     Sections whose table is missing are left out.
     """
     tables: Tables = {kind: [] for kind in SCHEMAS}
-    tables |= {path.stem: read_table(path) for path in paths if path.stem in SCHEMAS}
+    files = {path.stem: path for path in paths if path.stem in SCHEMAS}
+    flagged = flagged_pieces(files.pop("vocabulary")) if "vocabulary" in files else None
+    tables |= {kind: read_table(path) for kind, path in files.items()}
     environment = Environment(
         loader=PackageLoader("tokgate.report"),
         autoescape=True,
@@ -46,16 +57,35 @@ def write_page(paths: Iterable[Path], page: Path) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    helpers: dict[str, Any] = {"grouped": grouped, "token_parts": token_parts, "shade": shade}
-    helpers["folder_of"] = folder_of
-    environment.globals |= helpers | {"is_rtl": is_rtl, "wording": wording, "figures": figures}
+    helpers = (abbreviated, folder_of, grouped, is_rtl, shade, token_parts, visible_piece)
+    environment.globals |= {helper.__name__: helper for helper in helpers}
+    environment.globals |= {"headings": _headings, "wording": wording, "figures": figures}
+    environment.filters["code"] = with_code
     replicates = max(row["replicate"] or 1 for row in tables["summary"])
     evidence, tables = stored_evidence(tables), by_family(tables)
     fertility, gate = tables["fertility"], tables["gate"]
     first = [row for row in fertility if row["tokenizer"] == fertility[0]["tokenizer"]]
+    study = [row["language"] for row in first if row["study"]]
+    recommended, summary = advice(tables), {row["tokenizer"]: row for row in tables["summary"]}
+    fragmented = {name: fragments(row, fertility) for name, row in summary.items()}
+    shown = candidates(tables)
     html = environment.get_template("page.html").render(
         tables,
-        advice=advice(tables["choice"]),
+        advice=recommended,
+        no_advice=NONE_QUALIFIES if all(r["passed_over"] for r in tables["choice"]) else NOT_RANKED,
+        flaws={
+            each.tokenizer: flaws_of(
+                each.tokenizer, tables, (flagged or {}).get(each.tokenizer, {})
+            )
+            for each in recommended
+        },
+        fragmented={name: flaw for name, flaw in fragmented.items() if flaw},
+        many_fragments=MANY_FRAGMENTS,
+        flagged=flagged,
+        flags=FLAGS,
+        candidates=shown,
+        # The plot stands above the summary's table, and shows the same figures.
+        plotted=[row | summary[row["tokenizer"]] | {"family": row["family"]} for row in shown],
         closing_notes=closing_notes(tables),
         freeze_commands=freeze_commands(tables),
         replicates=replicates,
@@ -68,13 +98,16 @@ def write_page(paths: Iterable[Path], page: Path) -> None:
         failed=failures(gate),
         judged=checked(gate).total(),
         many_epochs=MANY_EPOCHS,
-        few=FEW_LANGUAGES,
+        few=FEW_ROWS,
         languages=[row["language"] for row in first],
-        study=[row["language"] for row in first if row["study"]],
+        study=study,
         spaceless={r["language"] for r in first if r["chars_per_word"] > SPACELESS_CHARS_PER_WORD},
         lossy={row["tokenizer"] for row in tables["summary"] if not row["lossless"]},
         cells={(row["tokenizer"], row["language"]): row for row in fertility},
-        scripts=_script_grid(tables["allocation"]),
+        scripts=_script_grid(
+            tables["allocation"],
+            [row["text"] for row in tables["samples"] if row["language"] in study],
+        ),
     )
     write_atomic(page, html.encode())
 
@@ -99,48 +132,27 @@ def _doubts(mixtures: Sequence[Row], replicated: bool) -> list[str]:
     ]
 
 
-def shade(parity: float) -> str:
-    """Return the CSS background colour for a parity: blue below 1, and orange above.
-
-    The colour reaches full strength at a factor of three in either direction.
-    """
-    strength = min(abs(math.log(parity)) / math.log(3), 1) ** 0.7
-    return f"rgb({'230 140 0' if parity > 1 else '86 170 233'} / {strength:.2f})"
+def _headings(sections: Markup) -> list[tuple[str, Markup]]:
+    """Return the id and the title of each section, for the table of contents."""
+    found = re.findall(r'<section id="([\w-]+)"[^>]*>\s*<h2>(.*?)</h2>', sections)
+    return [(name, Markup(title)) for name, title in found]  # the title is escaped already
 
 
-def is_rtl(text: str) -> bool:
-    """Return whether `text` has more right-to-left characters than left-to-right ones."""
-    directions = [unicodedata.bidirectional(char) for char in text]
-    return directions.count("R") + directions.count("AL") > directions.count("L")
-
-
-def token_parts(piece: bytes) -> list[tuple[bool, str]]:
-    """Split a token's bytes for display, into runs of (whether it is an escape code, its text).
-
-    Control characters are shown as escapes, and the bytes of incomplete characters in hexadecimal.
-    """
-    runs = _UNSEEN.split(piece.decode(errors="surrogateescape"))
-    return [(True, _code(run)) if at % 2 else (False, run) for at, run in enumerate(runs) if run]
-
-
-def _code(run: str) -> str:
-    if run.isascii():
-        return repr(run)[1:-1]
-    return run.encode(errors="surrogateescape").hex(" ").upper()
-
-
-def _script_grid(allocation: Sequence[Row]) -> dict[str, Any]:
+def _script_grid(allocation: Sequence[Row], samples: Sequence[str]) -> dict[str, Any]:
     """Return the data for the table of pieces by script.
 
-    The scripts that take the largest share of some vocabulary get their own columns, and the rest
-    are summed.
+    A script gets a row of its own if the `samples` of the study's languages are written in it, or
+    if it is among those that take the largest share of some vocabulary. The rest are summed.
     """
     folded = {BYTE: "bytes", PARTIAL: "bytes", SYMBOL: "symbols", SPECIAL: "other", MIXED: "other"}
     rows = pd.DataFrame(allocation)
     sizes = rows.groupby("tokenizer", sort=False)["pieces"].sum()
     rows["share"] = rows["pieces"] / rows["tokenizer"].map(sizes)
     by_share = rows.sort_values("share", ascending=False, kind="stable")["script"]
-    shown = list(by_share[~by_share.isin(list(folded))].unique()[:MAX_SCRIPTS])
+    ranked = list(by_share[~by_share.isin(list(folded))].unique())
+    written = set(map(script_of, "".join(samples)))
+    written |= {JAPANESE} if written & set(COUNTS_AS_HAN) else set()
+    shown = [name for rank, name in enumerate(ranked) if rank < LARGEST_SCRIPTS or name in written]
     columns = [*shown, "symbols", "bytes", "other"]
     rows["column"] = rows["script"].map(folded | {name: name for name in shown}).fillna("other")
 
@@ -150,7 +162,7 @@ def _script_grid(allocation: Sequence[Row]) -> dict[str, Any]:
 
     pieces, long = pivot("pieces"), pivot("multi_char_pieces")
     return {
-        "columns": columns,
+        "rows": columns,
         "long": long.to_dict("index"),
         "single": (pieces - long).to_dict("index"),
         "sizes": sizes.to_dict(),

@@ -9,7 +9,7 @@ from tokgate.analysis.evidence import Evidence, stored_evidence
 from tokgate.errors import TokgateError
 from tokgate.numerics.statistics import Estimate, mean_with_t_interval
 from tokgate.report import figures, trials
-from tokgate.report.families import by_family
+from tokgate.report.families import by_family, candidates
 from tokgate.report.main_table import LOSSY, for_print, main_table, one_of_each_family
 from tokgate.report.markup import FORMATS, Compared, Table
 from tokgate.report.recommendation import advice
@@ -59,7 +59,7 @@ def publishable(
     }
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
-        for name, plot in _plots(by_family(tables)):
+        for name, plot in _plots(by_family(tables), evidence.is_weighted):
             files |= {f"{name}.{kind}": plot.for_a_column(kind) for kind in ("svg", "pdf")}
     if any("Glyph" in str(each.message) for each in caught):
         log.warning("the PDF figures' font lacks some characters of your names; use the SVG files")
@@ -150,7 +150,7 @@ def _choice(rows: list[Row]) -> Table:
         columns["gflop_per_sentence"] = 2, [row["flops_per_sentence"] / 1e9 for row in rows]
     if any(row["against"] for row in rows):
         columns["cost_ratio"] = 3, [_estimate(row, "cost_ratio", "cost_ratio") for row in rows]
-    standings = {each.tokenizer: each.standing for each in advice(rows)}
+    standings = {each.tokenizer: each.standing for each in advice({"choice": rows})}
     notes = [
         standings.get(row["tokenizer"])
         or (row["passed_over"] and f"excluded: {row['passed_over']}")
@@ -163,13 +163,10 @@ def _choice(rows: list[Row]) -> Table:
     return Table(list(columns), list(zip(*cells, strict=True)), digits)
 
 
-def _plots(tables: Tables) -> Iterator[tuple[str, figures.Plot]]:
-    # An imported tokenizer's size and cost are so far from the others' that it flattens the curves.
-    imported = {row["tokenizer"] for row in tables["summary"] if row["flavor"] == "import"}
-    choice = [row for row in tables["choice"] if row["tokenizer"] not in imported]
-    choice = choice or tables["choice"]
+def _plots(tables: Tables, is_weighted: bool) -> Iterator[tuple[str, figures.Plot]]:
+    choice = candidates(tables)
     lossy = {row["tokenizer"] for row in tables["summary"] if not row["lossless"]}
-    yield "cost_against_gini", figures.cost_against_gini(choice, lossy)
+    yield "cost_against_gini", figures.cost_against_gini(choice, lossy, is_weighted)
     if choice[0]["flops_per_sentence"]:
         yield "compute_against_size", figures.compute_against_size(choice)
     ratios = [row for row in tables["gate"] if row["check"] == "token_ratio"]

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from tokgate.analysis.choice import of_equal_size
 from tokgate.analysis.gate import checked, failures
-from tokgate.storage.tables import Row, Tables
+from tokgate.corpus.warnings import replicate_warnings
+from tokgate.storage.tables import Row, Tables, grouped
 
 NOT_QUALITY = (
     "This ranks cost, not quality: token counts do not say how good a trained model will be. To "
@@ -44,19 +45,28 @@ class Advice(NamedTuple):
     tokenizer: str
     standing: str  # a few words that fit a table's cell, such as "best choice"
     headline: str
+    margin: str  # how far the runner-up is behind, or nothing if there is none
     details: list[str]
 
 
-def advice(choice: Sequence[Row]) -> list[Advice]:
+def advice(tables: Tables) -> list[Advice]:
     """Return the advice for each recommended row of `choice`, in order of vocabulary size.
 
     If the config describes no model, each vocabulary size may have its own recommendation.
     """
+    choice, overlapping = tables.get("choice", []), _with_overlapping_replicates(tables)
     return [
-        _advice(best, [row for row in choice if row["against"] == best["tokenizer"]])
+        _advice(best, [row for row in choice if row["against"] == best["tokenizer"]], overlapping)
         for best in sorted(choice, key=lambda row: row["vocab_size"])
         if best["recommended"]
     ]
+
+
+def _with_overlapping_replicates(tables: Tables) -> set[str]:
+    """Return the tokenizers whose corpus is so much of its source that its samples are alike."""
+    manifests = grouped(tables.get("mixtures", []), "corpus")
+    corpora = {name for name, rows in manifests.items() if any(replicate_warnings(rows))}
+    return {row["tokenizer"] for row in tables.get("summary", []) if row["corpus"] in corpora}
 
 
 def freeze_commands(tables: Tables, results: Path = Path("results")) -> list[str]:
@@ -67,7 +77,7 @@ def freeze_commands(tables: Tables, results: Path = Path("results")) -> list[str
     where = [] if results == Path("results") else ["--results", str(results)]
     return [
         shlex.join(["tokgate", "freeze", each.tokenizer, "--output", "tokenizer-v1", *where])
-        for each in advice(tables.get("choice", []))
+        for each in advice(tables)
         if each.tokenizer in trained and checked(tables["gate"])
     ]
 
@@ -109,7 +119,7 @@ def _more(row: Row) -> str:
     return f"{text} (95% confidence interval {low:+.1%} to {high:+.1%})"
 
 
-def _advice(best: Row, group: Sequence[Row]) -> Advice:
+def _advice(best: Row, group: Sequence[Row], overlapping: set[str]) -> Advice:
     others = sorted((r for r in group if r is not best), key=lambda row: row["cost_ratio"])
     rivals = [row for row in others if not row["passed_over"]]
     close = [row for row in rivals if (row["cost_ratio_low"] or 0) <= 1]
@@ -151,13 +161,14 @@ def _advice(best: Row, group: Sequence[Row]) -> Advice:
         )
     else:
         standing, headline = "cheapest", f"Cheapest: {_called(best)}. It needs {what}."
+    margin = _margin(best, rivals, close, overlapping) if rivals else ""
     details = [
-        *_details(best, rivals, close),
+        *_details(best, rivals),
         *_edge(best, group),
         *_cheaper(others),
         *_fairer(best, lost),
     ]
-    return Advice(best["tokenizer"], standing, headline, details)
+    return Advice(best["tokenizer"], standing, headline, margin, details)
 
 
 def _edge(best: Row, group: Sequence[Row]) -> Iterator[str]:
@@ -169,7 +180,31 @@ def _edge(best: Row, group: Sequence[Row]) -> Iterator[str]:
             yield "It is the smallest size that was tried, so a smaller one may be cheaper still."
 
 
-def _details(best: Row, rivals: Sequence[Row], close: Sequence[Row]) -> Iterator[str]:
+def _margin(best: Row, rivals: Sequence[Row], close: Sequence[Row], overlapping: set[str]) -> str:
+    second = rivals[0]
+    following = f"runner-up, {_called(second)}, needs {_more(second)}"
+    if second["confounds"]:
+        return f"The {following}. This comparison is {second['confounds']}."
+    if second["cost_ratio_low"] is None:
+        return f"The {following}. There are too few eval sentences for a confidence interval."
+    if close:
+        gaps = "; ".join(f"{_called(row)} needs {_more(row)}" for row in close[:3])
+        return f"These differences may be noise: {gaps}."
+    replicated = {row["tokenizer"] for row in (best, second) if row["replicates"] > 1}
+    if not replicated:
+        return (
+            f"The {following}. Another sample of the corpus could change the order; set "
+            "`replicates` to find out."
+        )
+    if replicated & overlapping:
+        return (
+            f"The {following}. That interval is too narrow, because the replicates were trained "
+            "on mostly the same text."
+        )
+    return f"The lead is clear: the {following}."
+
+
+def _details(best: Row, rivals: Sequence[Row]) -> Iterator[str]:
     cost = f"An average sentence takes {best['tokens_per_sentence']:.1f} tokens"
     if flops := best["flops_per_sentence"]:
         yield (
@@ -181,22 +216,6 @@ def _details(best: Row, rivals: Sequence[Row], close: Sequence[Row]) -> Iterator
         yield f"{cost}, with all languages weighted equally."
     if not rivals:
         return
-    following = f"runner-up, {_called(rivals[0])}, needs {_more(rivals[0])}"
-    if rivals[0]["confounds"]:
-        yield f"The {following}. This comparison is {rivals[0]['confounds']}."
-    elif rivals[0]["cost_ratio_low"] is None:
-        yield f"The {following}. There are too few eval sentences for a confidence interval."
-    elif close:
-        gaps = "; ".join(f"{_called(row)} needs {_more(row)}" for row in close[:3])
-        yield f"These differences may be noise: {gaps}."
-    elif max(best["replicates"], rivals[0]["replicates"]) > 1:
-        yield f"The lead is clear: the {following}."
-    else:
-        yield (
-            f"The {following}. That interval reflects only the choice of eval sentences. Training "
-            "on another sample of the corpus could change the order; set `replicates` in the "
-            "config to find out."
-        )
     fairest = min([best, *rivals], key=lambda row: row["gini"])
     if fairest is best:
         yield (

@@ -13,6 +13,7 @@ from tokgate.analysis.gate import Verdict, checked, failures
 from tokgate.errors import abbreviated
 from tokgate.report import trials
 from tokgate.report.families import by_family
+from tokgate.report.flaws import fragment_warnings
 from tokgate.report.recommendation import advice, closing_notes, freeze_commands
 from tokgate.report.wording import (
     DEFLATED,
@@ -63,7 +64,7 @@ def print_verdict(verdict: Verdict) -> None:
     if verdict.changes:
         return _print_out_of_date(path, verdict.changes)
     tables = {"gate": gate}
-    kinds = "fertility summary domains choice leaks extension trials sentences articles"
+    kinds = "fertility summary domains choice leaks extension trials sentences articles mixtures"
     beside = (path.with_name(f"{kind}.parquet") for kind in kinds.split())
     tables |= {table.stem: read_table(table) for table in beside if table.exists()}
     if not verdict.has_trials:
@@ -185,9 +186,11 @@ def print_tables(tables: Tables, *, every_language: bool = False) -> None:
             for note in all_caveats([row])
         }
         plain_console().print("\n".join([*warnings, *interval_notes(contrasts)]))
-    for each in advice(tables.get("choice", [])):
-        lines = [f"\n{each.headline}", *(f"- {line}" for line in each.details)]
-        plain_console().print(*lines, sep="\n")
+    for line in fragment_warnings(tables):
+        plain_console().print(line)
+    for each in advice(tables):
+        lines = [f"- {line}" for line in (each.margin, *each.details) if line]
+        plain_console().print(f"\n{each.headline}", *lines, sep="\n")
     if tables.get("choice"):
         plain_console().print(*closing_notes(tables), sep="\n")
     for rows in grouped(tables.get("trials", []), "trial").values():

@@ -84,11 +84,6 @@ LANGUAGE_MEASURES = {
         "The share of tokens that are a single character. A high share means that the vocabulary "
         "has few longer pieces for the language.",
     ),
-    "byte_token_share": (
-        "Byte tokens",
-        "{:.1%}",
-        "The share of tokens that are fallback bytes or incomplete characters. Lower is better.",
-    ),
     "split_char_share": (
         "Split characters",
         "{:.1%}",

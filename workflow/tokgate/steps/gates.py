@@ -120,7 +120,7 @@ def gate(
     choice: Path,
 ) -> None:
     """Write the gate and the choice. A failed check is a row of the table, and not an error."""
-    found = {path.stem: read_table(path) for path in tables}
+    found = {path.stem: read_table(path) for path in tables if path.stem != "vocabulary"}
     stored = {row["tokenizer"]: row["vocab_size"] for row in found["summary"]}
     sizes = {  # an imported base's size is known only now
         name: study.size_of(name) or settings.size(stored.get(settings.requirements.base))

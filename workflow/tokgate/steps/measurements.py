@@ -1,10 +1,12 @@
 """The step that measures one tokenizer."""
 
+from itertools import chain
 from pathlib import Path
 
 from tokgate.analysis import measuring
 from tokgate.analysis.measuring import corpus_leaks, dev_leaks
 from tokgate.config.families import Member
+from tokgate.corpus.building import corpus_texts
 from tokgate.freezing.leaks import carried_leaks, held_out_hashes
 from tokgate.freezing.record import Frozen
 from tokgate.steps.step import OptionalPath, Workspace, step
@@ -15,7 +17,7 @@ from tokgate.tokenizer.loading import load
 
 
 @step(
-    version=7,
+    version=8,
     libraries=("pyarrow", "fonttools"),
     encodes=True,
     files=("*.parquet",),
@@ -56,6 +58,7 @@ def measure_tokenizer(
         work.threads,
         base=(base.parent.name, load(base.parent)) if base else None,
         domains={path.stem: [row["text"] for row in read_table(path)] for path in domains},
+        corpus=[*chain.from_iterable(corpus_texts(corpus).values())] if corpus else [],
         facts=facts | {"corpus_bytes": sum(row["bytes"] for row in manifest) or None},
         leaks=leaks,
     )

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tokgate.config.defaults import is_edited, with_former_defaults
-from tokgate.corpus.building import corpus_file
+from tokgate.corpus.building import corpus_texts
 from tokgate.errors import TokgateError, abbreviated
 from tokgate.flavors.flavor import Files, Requirements, TrainingInputs
 from tokgate.flavors.registry import FLAVORS, AnyFlavor
@@ -14,7 +14,6 @@ from tokgate.freezing.replacing import replace_tokenizer
 from tokgate.steps.step import OptionalPath, Workspace, step
 from tokgate.storage.serialization import parse_json
 from tokgate.storage.tables import read_table
-from tokgate.text.files import TextFile
 from tokgate.text.listing import Listings
 from tokgate.text.parallel import align
 from tokgate.tokenizer.loading import load
@@ -56,7 +55,7 @@ def train(
 ) -> None:
     """Write a tokenizer's folder, from what its flavor requires."""
     anchor = languages[0] if languages else None
-    texts = _corpus_texts(corpus, languages or []) if corpus else {}
+    texts = corpus_texts(corpus, languages or []) if corpus else {}
     inputs = TrainingInputs(
         name=tokenizer,
         texts=texts,
@@ -87,12 +86,6 @@ def _stored_meta(path: Path) -> dict[str, Any]:
     with suppress(FileNotFoundError, TokgateError):
         return parse_json(path.read_bytes(), str(path))
     return {}
-
-
-def _corpus_texts(manifest: Path, first: list[str]) -> dict[str, list[TextFile]]:
-    found = [row["language"] for row in read_table(manifest) if row["lines"]]
-    order = sorted(found, key=[*first, *sorted(found)].index)
-    return {language: [corpus_file(manifest.parent, language)] for language in order}
 
 
 def _dev_texts(

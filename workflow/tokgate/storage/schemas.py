@@ -89,6 +89,16 @@ SCHEMAS = {
         replicate=INT,
         frozen=BOOL,
         leaks_unchecked=pa.list_(TEXT),
+        whole_characters=BOOL,
+    ),
+    "vocabulary": _schema(
+        tokenizer=TEXT,
+        id=INT,
+        piece=TEXT,
+        script=TEXT,
+        characters=INT,
+        count=INT,
+        flags=pa.list_(TEXT),
     ),
     "allocation": _schema(tokenizer=TEXT, script=TEXT, pieces=INT, multi_char_pieces=INT),
     "samples": _schema(tokenizer=TEXT, language=TEXT, sentence=INT, text=TEXT, **_TOKENS),
@@ -237,6 +247,7 @@ SCHEMAS = {
 LATER_COLUMNS = {
     "gate": ["source", "caveats", "interval_note"],
     "choice": SCHEMAS["choice"].names[SCHEMAS["choice"].names.index("loss_ratio") :],
+    "summary": ["whole_characters"],
     "sentences": ["words", "renyi_terms"],
     "trials": ["model", "sentence_bits", "sentence_bytes"],
 }

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from tokgate.errors import TokgateError
-from tokgate.storage.atomic import write_atomic
+from tokgate.storage.atomic import atomic_file, write_atomic
 from tokgate.storage.schemas import LATER_COLUMNS, SCHEMAS
 
 Row = dict[str, Any]
@@ -76,6 +76,14 @@ def table_bytes(kind: str, rows: Iterable[Row]) -> bytes:
 def write_table(path: Path, kind: str, rows: Iterable[Row]) -> None:
     """Write rows of the given kind to a Parquet file, atomically."""
     write_atomic(path, table_bytes(kind, rows))
+
+
+def concatenate(parts: Sequence[Path], path: Path) -> None:
+    """Join tables of the kind that `path` is named after, holding only one of them at a time."""
+    with atomic_file(path) as scratch, pq.ParquetWriter(scratch, SCHEMAS[path.stem]) as writer:
+        for part in parts:
+            with part.open("rb") as file:
+                writer.write_table(read_parquet(file))
 
 
 def read_parquet(file: BinaryIO) -> Any:
