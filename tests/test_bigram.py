@@ -107,7 +107,7 @@ def test_a_study_from_its_trial_to_a_papers_tables(tmp_path, text, cli, refused,
         for line in (each.headline, each.margin, *each.details)
     ]
     for line in *said, *closing_notes({"choice": choice, "trials": trials}):
-        assert line in printed and re.split("['<]", line)[0] in page
+        assert line in printed and re.split("['<`]", line)[0] in page
 
     cli("tables", "--format", "csv", "--baseline", "plain", "--vocab-size", 400)
     with (tmp_path / "results/tables/main.csv").open() as file:

@@ -207,8 +207,8 @@ def test_a_loss_that_is_not_comparable_rules_nothing_out():
 def test_a_domain_weighs_as_many_bytes_as_the_anchors_sentences():
     found = three()
     found.tables["fertility"] = [
-        {"language": "en", "study": True, "unk_rate": 0}
-        | {"bytes_per_token": 2.0, "tokens_per_sentence": 60.0}
+        {"tokenizer": "a@1000", "language": "en", "study": True, "unk_rate": 0}
+        | {"byte_token_share": 0, "bytes_per_token": 2.0, "tokens_per_sentence": 60.0}
     ]
     found.tables["domains"] = [
         {"tokenizer": name, "domain": "code", "bytes_per_token": 4.0 if name[0] == "c" else 2.0}

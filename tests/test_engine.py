@@ -145,13 +145,13 @@ def test_a_megabyte_without_a_space(cli, tmp_path, split, letters):
 
 
 @pytest.mark.interface
-@pytest.mark.parametrize("name", ["bpe", "pa", "whitespace", "none", "regex"])
+@pytest.mark.parametrize("name", ["bpe", "o200k", "pa", "whitespace", "none", "regex"])
 def test_the_library_splits_as_training_does(cli, tmp_path, name):
     """With every pair merged, each word of training is one token."""
     from sampletext import AWKWARD
     from trainers import FLAVORS
 
-    split = FLAVORS[name].get("split", "o200k")
+    split = FLAVORS[name].get("split", "qwen35")
     random = Random(0)
     atoms = [atom for atom in AWKWARD if "<" not in atom and "\n" not in atom]
     lines = ["x" + "".join(random.choices(atoms, k=8)) + "." for _ in range(300)]
@@ -188,6 +188,7 @@ def ntrex_merges(cli, tmp_path, languages, flavor, *flags):
         return [NTREX / split / f"{language}.txt" for language in languages]
 
     dev = ["--dev", *files("dev")] if flavor == "pa" and "--ratio" not in flags else []
+    flags = [*flags, "--no-whole-characters"]
     cli("train", flavor, "--input", *files("train"), *dev, *flags, "--output", "t")
     return (tmp_path / "t/merges.txt").read_bytes()
 

@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from tokgate.cli.app import COMMANDS, build_app, run
+from tokgate.storage.schemas import SCHEMAS
 from tokgate.version import __version__
 from trainers import ROOT
 
@@ -72,3 +73,11 @@ def test_help_and_the_reference_say_the_same(name, capsys, monkeypatch):
 
 def test_the_citation_names_this_version():
     assert yaml.safe_load((ROOT / "CITATION.cff").read_text())["version"] == __version__
+
+
+def test_each_table_has_a_section_and_each_column_a_row():
+    page = (ROOT / "docs/results.md").read_text()
+    sections = dict(re.findall(r"(?ms)^### (\w+).parquet$.*?^\|---\|---\|$(.*?)(?:^$|\Z)", page))
+    elsewhere = {"parallel", "manifest", "staged", "scores", "id_map", "documents"}
+    found = {kind: re.findall(r"(?m)^\| `(\w+)` \|", rows) for kind, rows in sections.items()}
+    assert found == {kind: SCHEMAS[kind].names for kind in SCHEMAS.keys() - elsewhere}

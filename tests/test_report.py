@@ -40,7 +40,9 @@ def browser():
         page.on("pageerror", problems.append)
         page.on("request", lambda r: r.url.endswith("/report.html") or problems.append(r.url))
         yield lambda folder: page.goto((folder / "report.html").as_uri()) and page
-        assert page.evaluate("document.documentElement.scrollWidth") <= 1200
+        for width in 1200, 390:
+            page.set_viewport_size({"width": width, "height": 900})
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
         chromium.close()
     assert not problems
 
@@ -67,8 +69,8 @@ def test_text_stays_text(compared, browser):
     assert page.locator("#samples .tokens").first.text_content() == SCRIPT
     verdict = page.locator("section").first.text_content()
     assert all(part in verdict for part in ("Gate failed", SCRIPT, "Do not train on these shards"))
-    assert NAME in page.locator("#tokenizers svg").text_content()
-    assert page.locator("#convergence svg").count() == 2
+    assert NAME in page.locator("#tokenizers .wide svg").text_content()
+    assert page.locator("#convergence .wide svg").count() == 2
     assert "zh †" in page.locator("#parity").text_content()
 
 

@@ -240,7 +240,18 @@ def test_verify_finds_another_tokenizer_and_a_damaged_file(cli, refused, served,
 def test_o200k_is_exported_only_if_llama_cpp_confirms_it(cli, refused, tmp_path):
     for name, line in ("plain", "the cat sat on the mat"), ("marks", "यह किताब मेरी है"):
         text = write_lines(tmp_path / f"{name}.txt", [line])
-        cli("train", "bpe", "--vocab-size", 270, "--input", text, "--output", name)
+        cli(
+            "train",
+            "bpe",
+            "--split",
+            "o200k",
+            "--vocab-size",
+            270,
+            "--input",
+            text,
+            "--output",
+            name,
+        )
     assert "gives other ids" in refused(*export("marks"))
     assert "run `tokgate verify` on your own text" in cli(*export("plain")).err
 

@@ -50,7 +50,7 @@ def train(cli, text):
 def test_only_the_last_merges_cross_spaces_on_any_threads(
     train, tmp_path, text, monkeypatch, flavor
 ):
-    monkeypatch.setattr(bpe, "SAMPLE_BYTES", 150_000)
+    monkeypatch.setattr(bpe, "SUPERWORD_BYTES", 150_000)
     plain, new = train(flavor, output="plain"), train(flavor, "--superwords", 0.25, "--threads", 1)
     assert new.vocab_size == 2260 and new.lossless and not new.unreachable_ids()
     assert new.pieces[:1760] == plain.pieces[:1760]

@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import pytest
+import yaml
 
 from fork_server import launcher
 from object_store import ObjectStore
@@ -69,14 +70,28 @@ def last_release(tmp_path_factory, text, trained):
     config = edited(config, corpora__c__decontaminate=True)
     folder = new_project(tmp_path_factory.mktemp("last"), text, config)
     release(tmp_path_factory.mktemp("released"), "a55171f")(folder, TOKGATE, "run", "all", "pack")
+    with_former_defaults(folder, "t")
     return folder
+
+
+FORMER = {"split": "o200k", "whole_characters": False}
+
+
+def with_former_defaults(folder, *names):
+    """State in a project's config what the releases' defaults were for these tokenizers."""
+    config = yaml.safe_load((folder / "config/config.yaml").read_text())
+    write_config(
+        folder,
+        edited(config, **{f"tokenizers__{n}__{k}": v for n in names for k, v in FORMER.items()}),
+    )
 
 
 def gate_without_notes(folder):
     """The notes are free text, which a release may reword."""
     gate = read_table(folder / "results/gate.parquet", "gate")
+    later = ("not_checked", "byte_token_share")
     notes = {"note": None, "caveats": None, "interval_note": None}
-    return [row | notes for row in gate if row["check"] != "not_checked"]
+    return [row | notes for row in gate if row["check"] not in later]
 
 
 def test_an_upgrade_rebuilds_only_what_was_wrong(tmp_path, tmp_path_factory, text):
@@ -126,6 +141,7 @@ def test_released_results_end_with_the_same_bytes(released, tmp_path, text):
     assert "Gate passed" in stored
     assert "could not check it" in stored
 
+    with_former_defaults(tmp_path, "pa", "bpe")
     done = tokgate(tmp_path, "run", "results/gate.parquet")
     assert "could not check it" not in done.stdout
     after = hashes(tmp_path)
@@ -231,6 +247,7 @@ def test_a_new_default_changes_no_ids_unasked(each_release, tmp_path, text):
     config = leaky_project(tmp_path, text)
     each_release(tmp_path, TOKGATE, "run", "results/gate.parquet")
     before = ids_and_shards(tmp_path)
+    config["tokenizers"]["t"] |= FORMER
     keys = ["`corpora.c.decontaminate: false`", "`parallel.decontaminate: false`"]
     elsewhere = [{"path": "moved/{lang}.txt"}, {"path": "data/eval/no.txt", "language": "unused"}]
     steps = [
@@ -251,6 +268,35 @@ def test_a_new_default_changes_no_ids_unasked(each_release, tmp_path, text):
     write_config(tmp_path, edited(config, parallel__decontaminate=False))
     tokgate(tmp_path, "run", "gate")
     assert ids_and_shards(tmp_path) == before
+
+
+def test_the_new_defaults_of_bpe_change_no_ids_unasked(each_release, tmp_path, text):
+    config = edited(tiny_config(), tokenizers__t__flavor="bpe")
+    config = edited(config, corpora__c__decontaminate=False, parallel__decontaminate=False)
+    older = edited(config, corpora__c__decontaminate=None, parallel__decontaminate=None)
+    each_release(new_project(tmp_path, text, older), TOKGATE, "run", "results/gate.parquet")
+    before = ids_and_shards(tmp_path)
+    keys = ["`tokenizers.t.split: o200k`", "`tokenizers.t.whole_characters: false`"]
+    for changes, named in ({}, keys), ({"tokenizers__t__split": "o200k"}, keys[1:]):
+        write_config(tmp_path, edited(config, **changes))
+        [line] = error_lines(tokgate(tmp_path, "run", "gate", status=1))
+        assert re.findall(r"`\S+: \w+`", line) == named
+        assert ids_and_shards(tmp_path) == before
+    edit = shutil.copytree(tmp_path, tmp_path / "edit")
+    write_config(edit, edited(config, tokenizers__t__split="gpt2"))
+    assert "tokenizer t has changed" in tokgate(edit, "run", "gate").stdout
+    with_former_defaults(tmp_path, "t")
+    tokgate(tmp_path, "run", "gate")
+    assert ids_and_shards(tmp_path) == before
+
+
+def test_the_guard_names_a_family_as_the_config_does(tmp_path, tmp_path_factory, text):
+    config = edited(tiny_config(), tokenizers__t__flavor="bpe", vocab_size=[500, 600])
+    config = edited(config, corpora__c__decontaminate=True, datasets__sample__tokenizers=["t@500"])
+    new_project(tmp_path, text, config)
+    release(tmp_path_factory.mktemp("released"), "a55171f")(tmp_path, TOKGATE, "run", "gate")
+    [line] = error_lines(tokgate(tmp_path, "run", "gate", status=1))
+    assert "set `tokenizers.t.split: o200k` and `tokenizers.t.whole_characters: false`" in line
 
 
 def test_a_holdout_by_position_is_repacked_only_when_asked(each_release, tmp_path, text):
