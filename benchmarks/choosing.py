@@ -100,7 +100,7 @@ def code(corpus: Path, ntrex: Path, scratch: Path) -> None:
     records = (json.dumps({"text": text}) + "\n" for n, text in enumerate(documents) if n % 10)
     (scratch / "code.jsonl").write_text("".join(records))
     files = [scratch / "code.jsonl", *(corpus / f"{name}.txt" for name in CODES.values())]
-    flavors = {"bpe": ["bpe"], "native": ["unigram", "--engine", "native"]}
+    flavors = {"bpe": ["bpe", "--split", "o200k"], "native": ["unigram", "--engine", "native"]}
     settings = {"": [], ", documents": ["--documents"], ", digits": ["--digits", "single"]}
     commands: dict[str, Command] = {
         name + setting: [

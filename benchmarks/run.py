@@ -33,10 +33,12 @@ def training(flavor: str, files: list[Path], size: int, output: Path, *more: obj
 def train(given: argparse.Namespace, files: list[Path], scratch: Path) -> None:
     size, folder, peer_file = given.vocab_size, scratch / "ours", scratch / "peer.json"
     steering = ["--dev", *given.dev] if given.dev else ["--ratio", *[1] * len(files)]
+    as_peers = "--split", "gpt2", "--no-whole-characters"
     commands = {
-        "tokgate bpe, gpt2": training("bpe", files, size, folder, "--split", "gpt2"),
-        "tokgate bpe, o200k": training("bpe", files, size, folder),
-        "tokgate pa, gpt2": training("pa", files, size, folder, "--split", "gpt2", *steering),
+        "tokgate bpe, gpt2": training("bpe", files, size, folder, *as_peers),
+        "tokgate bpe": training("bpe", files, size, folder),
+        "tokgate bpe, unconstrained": training("bpe", files, size, folder, "--no-whole-characters"),
+        "tokgate pa, gpt2": training("pa", files, size, folder, *as_peers, *steering),
     }
     for name in "tokgate bpe, gpt2", "tokgate pa, gpt2":
         commands[f"{name}, superwords"] = [*commands[name], "--superwords", 0.1]

@@ -16,12 +16,12 @@ corpora:
   starved: {mixture: temperature, bytes: 4MB}
 
 tokenizers:
-  bpe: {flavor: bpe, corpus: five}
-  bpe_no_split: {flavor: bpe, corpus: five, split: none}
-  bpe_starved: {flavor: bpe, corpus: starved}
-  bpe_superwords: {flavor: bpe, corpus: five, superwords: 0.1}
-  pa: {flavor: pa, corpus: five}
-  pa_superwords: {flavor: pa, corpus: five, superwords: 0.1}
+  bpe: &bpe {flavor: bpe, corpus: five, split: o200k, whole_characters: false}
+  bpe_no_split: {<<: *bpe, split: none}
+  bpe_starved: {<<: *bpe, corpus: starved}
+  bpe_superwords: {<<: *bpe, superwords: 0.1}
+  pa: {<<: *bpe, flavor: pa}
+  pa_superwords: {<<: *bpe, flavor: pa, superwords: 0.1}
   unigram: {flavor: unigram, engine: native, corpus: five}
 
 datasets:

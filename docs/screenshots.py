@@ -8,6 +8,7 @@ from playwright.sync_api import sync_playwright
 
 # Each picture's name, and the part of the report that it shows.
 PICTURES = {
+    "verdict": "#verdict",
     "compute": "#choice figure",
     "contrast": "#contrasts .cards > div:nth-child(2)",
     "fairness": "#tokenizers figure",

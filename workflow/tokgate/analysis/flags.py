@@ -8,7 +8,7 @@ from tokgate.storage.tables import Row
 from tokgate.text.pieces import joins_newline, text_of
 from tokgate.tokenizer.base import Tokenizer
 
-LONG = 20  # characters
+LONG = 24  # characters, which few real words exceed
 USES_PER_LINE = 3  # below this, a piece in few lines is merely rare
 
 

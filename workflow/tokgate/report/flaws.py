@@ -50,7 +50,7 @@ def fragment_warnings(tables: Tables) -> Iterator[str]:
                 f"{row['tokenizer']} ({shares[0]})"
             )
     for remedy, names in by_remedy.items():
-        yield f"Many tokens are fragments of characters with {abbreviated(names)}. {remedy}"
+        yield f"Many tokens are fragments of characters with {abbreviated(names, 8)}. {remedy}"
 
 
 def fragments(summary: Row, fertility: Sequence[Row]) -> Flaw | None:

@@ -22,7 +22,7 @@ from tokgate.report.display import is_rtl, shade, token_parts, visible_piece, wi
 from tokgate.report.families import by_family, candidates
 from tokgate.report.figures import RatioScale
 from tokgate.report.flagged import FLAGS, flagged_pieces
-from tokgate.report.flaws import MANY_FRAGMENTS, flaws_of, fragments
+from tokgate.report.flaws import MANY_FRAGMENTS, flaws_of, fragment_warnings, fragments
 from tokgate.report.recommendation import (
     NONE_QUALIFIES,
     NOT_RANKED,
@@ -67,7 +67,6 @@ def write_page(paths: Iterable[Path], page: Path) -> None:
     first = [row for row in fertility if row["tokenizer"] == fertility[0]["tokenizer"]]
     study = [row["language"] for row in first if row["study"]]
     recommended, summary = advice(tables), {row["tokenizer"]: row for row in tables["summary"]}
-    fragmented = {name: fragments(row, fertility) for name, row in summary.items()}
     shown = candidates(tables)
     html = environment.get_template("page.html").render(
         tables,
@@ -79,7 +78,8 @@ def write_page(paths: Iterable[Path], page: Path) -> None:
             )
             for each in recommended
         },
-        fragmented={name: flaw for name, flaw in fragmented.items() if flaw},
+        fragmented=[name for name, row in summary.items() if fragments(row, fertility)],
+        fragment_warnings=list(fragment_warnings(tables)),
         many_fragments=MANY_FRAGMENTS,
         flagged=flagged,
         flags=FLAGS,

@@ -74,7 +74,7 @@ def route_of(tokenizer: Tokenizer) -> Route:
     if isinstance(tokenizer, JsonTokenizer) and "merges" in tokenizer.document["model"]:
         find = _byte_level_route if tokenizer.byte_level else _sentencepiece_style_route
         return find(tokenizer.document)
-    raise _no_route("it is not BPE, as a SentencePiece model or a tokenizer.json", _USE_BPE)
+    raise _no_route("it is not BPE, the only kind that llama.cpp runs exactly", _USE_BPE)
 
 
 def _no_route(reason: str, remedy: str) -> TokgateError:

@@ -37,5 +37,7 @@ class PieceLimits(Model):
         list[Annotated[str, AfterValidator(_needs_a_character)]],
         BeforeValidator(listed, json_schema_input_type=str | list[str]),
         omit_if_default([]),
-        Flag("Regular expressions. No new piece of several characters contains a match."),
+        Flag(
+            "Regular expressions. No new piece of several characters contains a match.", list[str]
+        ),
     ] = []
