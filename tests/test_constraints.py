@@ -105,10 +105,11 @@ def test_too_few_pieces_names_the_constraint_and_the_counts(refused, tmp_path):
         ("sp_bpe --forbid a", "--forbid does not apply to sp_bpe"),
         ("unigram --max-piece-length 4", "`max_piece_length` needs `engine: native`"),
         ("unigram --engine native --keep-apart newlines", "--keep-apart does not apply"),
-        ("pa_unigram --no-whole-characters", "--whole-characters does not apply"),
+        ("pa_unigram --no-whole-characters", "--no-whole-characters does not apply"),
         ("pa --trainer x --split gpt2 --whole-characters", "`whole_characters` cannot be passed"),
         ("pa --trainer x --split gpt2 --forbid a", "`forbid` cannot be passed"),
         ("bpe --forbid (", "forbid.0: the pattern does not compile"),
+        ("bpe --forbid ␣the", "write a space as a space"),
         ("bpe --forbid a*", "matches empty text"),
         ("bpe --max-piece-length 0", "max_piece_length"),
     ],
@@ -116,6 +117,19 @@ def test_too_few_pieces_names_the_constraint_and_the_counts(refused, tmp_path):
 def test_a_constraint_that_cannot_be_honoured_is_refused(refused, text, words, message):
     flags = ["--input", text / "train/en.txt", "--output", "t", "--vocab-size", 300]
     assert message in refused("train", *words.split(), *flags)
+
+
+def test_an_extension_keeps_characters_whole_if_its_base_does(cli, text, trained):
+    def extended(base, language, output):
+        flags = ["--input", text / f"train/{language}.txt", "--add", 60, "--output", output]
+        cli("extend", "--tokenizer", base, *flags)
+        return tokgate.load(output).pieces[-60:]
+
+    assert not all(map(is_aligned, extended(trained("o200k"), "zh", "free")))
+    extended(trained("bpe"), "no", "once")
+    copy = tokgate.load("once")
+    assert b'"whole_characters": true' in copy.import_metadata_files()["meta.json"]
+    assert all(map(is_aligned, extended("once", "zh", "twice")))
 
 
 def test_the_default_split_gives_way_to_groups_of_digits(cli, tmp_path, text):

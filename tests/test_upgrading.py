@@ -277,7 +277,13 @@ def test_the_new_defaults_of_bpe_change_no_ids_unasked(each_release, tmp_path, t
     each_release(new_project(tmp_path, text, older), TOKGATE, "run", "results/gate.parquet")
     before = ids_and_shards(tmp_path)
     keys = ["`tokenizers.t.split: o200k`", "`tokenizers.t.whole_characters: false`"]
-    for changes, named in ({}, keys), ({"tokenizers__t__split": "o200k"}, keys[1:]):
+    write_lines(tmp_path / "chat.jinja", ["{{ messages[0].content }}"])
+    unrelated = {"tokenizers__t__chat_template": "chat.jinja"}
+    for changes, named in (
+        ({}, keys),
+        (unrelated, keys),
+        ({"tokenizers__t__split": "o200k"}, keys[1:]),
+    ):
         write_config(tmp_path, edited(config, **changes))
         [line] = error_lines(tokgate(tmp_path, "run", "gate", status=1))
         assert re.findall(r"`\S+: \w+`", line) == named

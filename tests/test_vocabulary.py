@@ -94,7 +94,7 @@ def test_the_report_points_out_fragments_and_shows_flagged_pieces(study):
     page = (study / "results/report.html").read_text()
     sections = dict(re.findall(r'(?s)<section id="(\w+)"(.*?)</section>', page))
     words = {name: unescape(re.sub("<[^>]*>", "", html)) for name, html in sections.items()}
-    assert re.search(r"with t \(\d+% in zh\). Set whole_characters: true", words["fragments"])
+    assert re.search(r": t \(\d+% in zh\). Set whole_characters: true", words["fragments"])
     assert "␣jsmithqx" in words["flagged"]
     assert "Thai" in words["vocabulary"]
     assert re.search("(?s)Gate failed.*Which tokenizer.*What is wrong with clean", words["verdict"])

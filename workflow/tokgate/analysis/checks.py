@@ -147,8 +147,9 @@ def unk_rate(evidence: Evidence, limit: float | None) -> Iterator[Row]:
 
 @check(
     limit=Limit("max_byte_token_share", Share, skips_imports=True),
-    remedy="For `bpe` and `pa`, leave `whole_characters` true. If it is, or for another flavor, "
-    "give this language more training text, or raise `vocab_size`.",
+    remedy="For `bpe` and `pa`, leave `whole_characters` true. Otherwise give this language "
+    "more training text, and raise `vocab_size`, a SentencePiece model's `character_coverage`, or "
+    "an extension's `add`.",
 )
 def byte_token_share(evidence: Evidence, limit: float | None) -> Iterator[Row]:
     """Check the share of each language's tokens that are bytes or fragments of characters."""

@@ -30,7 +30,7 @@ INTERVAL_NOTE = "the interval covers the choice of eval sentences, not the corpu
 REPLICATED_NOTE = "the interval covers both the choice of eval sentences and the corpus sample"
 FEW_NOTE = f"a confidence interval needs at least {FEWEST_SENTENCES} sentences"
 UNEQUAL = 1.05  # corpus or vocabulary sizes within this ratio of each other count as equal
-_WITH_ALPHABETS = ("unigram", "pa_unigram", "sp_bpe")  # these need a piece for each character
+WITH_ALPHABETS = ("unigram", "pa_unigram", "sp_bpe")  # these need a piece for each character
 CROWDED = 0.4  # from this share of a vocabulary, single characters can confound a comparison
 LEAKY = 0.01  # from this share of a language's eval sentences, a leak confounds a comparison
 
@@ -220,7 +220,7 @@ class Evidence:
         """Return a note if a tokenizer's required characters crowd out its longer pieces."""
         own, size = self._single_characters[name], self.summary[name]["vocab_size"]
         others = self._single_characters[other] / self.summary[other]["vocab_size"]
-        ours, theirs = (self.summary[n].get("flavor") in _WITH_ALPHABETS for n in (name, other))
+        ours, theirs = (self.summary[n].get("flavor") in WITH_ALPHABETS for n in (name, other))
         if not ours or theirs or own / size < max(CROWDED, others + CROWDED / 2):
             return []
         return [

@@ -59,5 +59,5 @@ def _flags_of_usage(text: str, usage: Usage, index: int) -> Iterator[str]:
     count, lines = usage.counts[index], usage.lines[index]
     if not count:
         yield "unused"
-    elif len(text) > 1 and lines <= FEW_LINES and count >= USES_PER_LINE * lines:
+    elif len(text.strip()) > 1 and lines <= FEW_LINES and count >= USES_PER_LINE * lines:
         yield "narrow"

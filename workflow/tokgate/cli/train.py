@@ -47,9 +47,10 @@ def train(
         documents: Train on whole documents, so that newlines and indentation can become pieces.
     """
     model = TRAINED[flavor]
-    for key in given(flags):
+    for key, value in given(flags).items():
         if key not in model.model_fields:
-            raise TokgateError(f"{spelling(key)} does not apply to {flavor}")
+            flag = spelling(f"no_{key}" if value is False else key)
+            raise TokgateError(f"{flag} does not apply to {flavor}")
     settings = from_flags(
         model, flavor=flavor, corpus="input", vocab_size=vocab_size, **given(flags)
     )

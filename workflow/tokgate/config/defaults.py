@@ -26,7 +26,13 @@ def follows_the_default(key: str, old: Any, new: Any) -> bool:
     return CHANGED_DEFAULTS.get(key.rpartition(".")[2]) == (old, new)
 
 
+def affecting_ids(settings: dict[str, Any]) -> dict[str, Any]:
+    """Return a tokenizer's settings without a chat template's file. `chatml` adds tokens."""
+    return {k: v for k, v in settings.items() if k != "chat_template" or v == "chatml"}
+
+
 def is_edited(old: dict[str, Any], new: dict[str, Any]) -> bool:
     """Return whether two sets of settings differ by more than the changed defaults."""
+    old, new = affecting_ids(old), affecting_ids(new)
     values = ((key, old.get(key), new.get(key)) for key in old.keys() | new.keys())
     return any(was != now and not follows_the_default(key, was, now) for key, was, now in values)

@@ -114,10 +114,14 @@ class ByteLevelBpe(PieceLimits, Trained):
         return bpe_files(self.specials, merges, rules.stored_split, digits, self.record())
 
     def record(self) -> dict[str, Any]:
-        """Mention `whole_characters` only if it is true, as older folders lack the setting."""
+        """Mention `whole_characters` only if it is true, as older folders lack the setting.
+
+        It then stands outside the settings too, where copies keep it and extensions find it.
+        """
         record = super().record()
-        if not self.whole_characters:
-            del record["settings"]["whole_characters"]
+        if self.whole_characters:
+            return record | {"whole_characters": True}
+        del record["settings"]["whole_characters"]
         return record
 
 

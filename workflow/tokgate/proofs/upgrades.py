@@ -7,7 +7,7 @@ tokgate, its defaults or a library can be the cause.
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from tokgate.config.defaults import follows_the_default, former
+from tokgate.config.defaults import affecting_ids, follows_the_default, former
 from tokgate.proofs.proof import Ancestry, Proof, without_absent
 from tokgate.proofs.results import Results
 from tokgate.storage.serialization import digest
@@ -45,8 +45,7 @@ def ancestry_of(results: Results, proof: Proof, *, in_format_1: bool = False) ->
     chosen: list[Any] = [params, proof.sources]
     if job.step == "list_remote" and not proof.sources:  # the files at a URL
         chosen.append(proof.files)
-    direct: list[Any] = [{k: v for k, v in params.items() if k not in _LIST_PARAMS}]
-    direct.append(sorted(map(digest, proof.sources.values())))  # moving a file is no edit
+    direct = _direct_choices(proof, params)
     for needed in filter(None, map(results.proof, needs)):
         if job.step == "part" and needed.job.result.startswith("tokenizers/"):
             continue  # a change to the tokenizer was checked when it was trained
@@ -57,6 +56,15 @@ def ancestry_of(results: Results, proof: Proof, *, in_format_1: bool = False) ->
         if needed.job.result.startswith(("corpora/", "tokenizers/")):
             direct.append(earlier.direct_sha256)
     return Ancestry(sha256=digest(chosen), direct_sha256=digest(direct), defaults=defaults)
+
+
+def _direct_choices(proof: Proof, params: dict[str, Any]) -> list[Any]:
+    """Return a job's own settings and sources, without those that cannot change ids."""
+    own, sources = {k: v for k, v in params.items() if k not in _LIST_PARAMS}, dict(proof.sources)
+    if proof.job.step == "train":
+        sources.pop(own["settings"].get("chat_template"), None)
+        own["settings"] = affecting_ids(own["settings"])
+    return [own, sorted(map(digest, sources.values()))]  # moving a file is no edit
 
 
 def objection(

@@ -28,7 +28,10 @@ FLAGS = {
     "long": Flag("Long", f"over {LONG} characters long", "characters"),
     "mixed_scripts": Flag("Mixed scripts", "written in several scripts", "count"),
     "joins_newline": Flag(
-        "Joins a newline", "a newline joined to other than whitespace", "count", 20
+        "Joins a newline",
+        "a line break together with something that is not whitespace",
+        "count",
+        20,
     ),
     "partial": Flag("Partial", "several bytes that are not whole characters", "count", 20),
     "unused": Flag(

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from tokgate.analysis.evidence import WITH_ALPHABETS
 from tokgate.errors import abbreviated
 from tokgate.storage.tables import Row, Tables
 
@@ -13,7 +14,9 @@ MANY_FRAGMENTS = 0.05  # as a share of a language's tokens
 UNFAIR = 1.5  # the most expensive language's tokens divided by the cheapest one's
 EXAMPLES, SHOWN = 3, 24  # so many pieces, and so many characters of each
 _LOSSLESS = "`bpe`, `pa` and `unigram` lose nothing with their default settings."
-_TRAIN_WHOLE = "Training `bpe` or `pa` with `whole_characters`, the default, avoids most of them."
+_TRAIN_WHOLE = (
+    "Train `bpe` or `pa` with `whole_characters`, the default, or extend one that was so trained."
+)
 _BYTE_LEVEL = ("bpe", "pa")
 _CONSTRAINED = (*_BYTE_LEVEL, "pa_unigram", "extend")
 
@@ -47,10 +50,11 @@ def fragment_warnings(tables: Tables) -> Iterator[str]:
     for row in tables["summary"]:
         if shares := _fragment_shares(row, tables["fertility"]):
             by_remedy.setdefault(_against_fragments(row), []).append(
-                f"{row['tokenizer']} ({shares[0]})"
+                f"{row['tokenizer']} ({abbreviated(shares, 2)})"
             )
     for remedy, names in by_remedy.items():
-        yield f"Many tokens are fragments of characters with {abbreviated(names, 8)}. {remedy}"
+        listed = abbreviated(names, 8)
+        yield f"These tokenizers give many fragments of characters: {listed}. {remedy}"
 
 
 def fragments(summary: Row, fertility: Sequence[Row]) -> Flaw | None:
@@ -69,14 +73,20 @@ def _fragment_shares(summary: Row, fertility: Sequence[Row]) -> list[str]:
 
 
 def _against_fragments(summary: Row) -> str:
+    flavor = summary["flavor"]
     if summary.get("whole_characters") is False:
-        return "Set `whole_characters: true`." if summary["flavor"] in _BYTE_LEVEL else _TRAIN_WHOLE
-    if summary["flavor"] == "import":
-        return "Add the missing characters with `flavor: extend`."
-    return (
-        "Give these languages more text, or raise `vocab_size`, so that more of their characters "
-        "get a piece (`whole_characters` already holds)."
-    )
+        return "Set `whole_characters: true`." if flavor in _BYTE_LEVEL else _TRAIN_WHOLE
+    if flavor in _BYTE_LEVEL:
+        return (
+            "`whole_characters` is on, but many characters have no piece: add text in those "
+            "languages, or raise `vocab_size`."
+        )
+    if flavor in WITH_ALPHABETS:
+        return (
+            "Many characters have no piece: add text in those languages, or raise "
+            "`character_coverage`."
+        )
+    return "Many characters have no piece: add pieces for those languages with `flavor: extend`."
 
 
 def _unserved(runtimes: Sequence[Row]) -> Iterator[Flaw]:
@@ -110,11 +120,13 @@ def _unfair(summary: Row, fertility: Sequence[Row]) -> Flaw:
     own = [r for r in fertility if r["tokenizer"] == summary["tokenizer"] and r["study"]]
     best, *_, worst = sorted(own, key=lambda row: row["tokens_per_sentence"])
     ratio = worst["tokens_per_sentence"] / best["tokens_per_sentence"]
-    is_parity_aware = summary["flavor"] in ("pa", "pa_unigram")
+    remedy = "`flavor: pa` or `pa_unigram` evens out the languages."
+    if summary["flavor"] in ("pa", "pa_unigram"):
+        remedy = f"Give {worst['language']} more text, or raise `vocab_size`."
+    elif summary["flavor"] in ("extend", "import"):
+        remedy = f"Add pieces for {worst['language']} with `flavor: extend`."
     return Flaw(
         f"It needs {ratio:.1f} times as many tokens for {worst['language']} as for "
         f"{best['language']}.",
-        f"Give {worst['language']} more text, or raise `vocab_size`."
-        if is_parity_aware
-        else "`flavor: pa` or `pa_unigram` evens out the languages.",
+        remedy,
     )

@@ -43,6 +43,7 @@ class Advice(NamedTuple):
     """The text that presents one recommended tokenizer."""
 
     tokenizer: str
+    vocab_size: int
     standing: str  # a few words that fit a table's cell, such as "best choice"
     headline: str
     margin: str  # how far the runner-up is behind, or nothing if there is none
@@ -168,7 +169,7 @@ def _advice(best: Row, group: Sequence[Row], overlapping: set[str]) -> Advice:
         *_cheaper(others),
         *_fairer(best, lost),
     ]
-    return Advice(best["tokenizer"], standing, headline, margin, details)
+    return Advice(best["tokenizer"], best["vocab_size"], standing, headline, margin, details)
 
 
 def _edge(best: Row, group: Sequence[Row]) -> Iterator[str]:
@@ -193,8 +194,8 @@ def _margin(best: Row, rivals: Sequence[Row], close: Sequence[Row], overlapping:
     replicated = {row["tokenizer"] for row in (best, second) if row["replicates"] > 1}
     if not replicated:
         return (
-            f"The {following}. Another sample of the corpus could change the order; set "
-            "`replicates` to find out."
+            f"The {following}. Another sample of the corpus could change the order; a study "
+            "with `replicates` finds out."
         )
     if replicated & overlapping:
         return (

@@ -96,7 +96,7 @@ def _byte_level_route(document: dict[str, Any]) -> Route:
     if any(name.startswith("superwords") and escaped == (PATTERNS[name],) for name in PATTERNS):
         raise _no_route(
             "llama.cpp lacks the pattern of `superwords`",
-            "train without it, and with `split: qwen35`",
+            "without `superwords`, `split: qwen35` has an exact route",
         )
     if not (routes := BYTE_LEVEL_ROUTES.get(escaped)):
         raise _no_route("llama.cpp does not have its pre-tokenizer", USE_QWEN35)

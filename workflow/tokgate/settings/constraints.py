@@ -19,7 +19,10 @@ def compiled(pattern: str) -> Any:
         raise ValueError(f"the pattern does not compile: {error}") from None
 
 
-def _needs_a_character(pattern: str) -> str:
+def _can_match(pattern: str) -> str:
+    if marks := [mark for mark in "␣▁" if mark in pattern]:
+        code = ascii(marks[0])[1:-1]
+        raise ValueError(f"write a space as a space; to forbid the sign {marks[0]}, write {code}")
     if compiled(pattern).search(""):
         raise ValueError(f"{pattern!r} matches empty text; it must match at least one character")
     return pattern
@@ -34,7 +37,7 @@ class PieceLimits(Model):
         Flag("The most characters that a new piece may have, with its leading space.", int),
     ] = None
     forbid: Annotated[
-        list[Annotated[str, AfterValidator(_needs_a_character)]],
+        list[Annotated[str, AfterValidator(_can_match)]],
         BeforeValidator(listed, json_schema_input_type=str | list[str]),
         omit_if_default([]),
         Flag(

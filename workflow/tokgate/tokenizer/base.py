@@ -44,6 +44,8 @@ Tools = Sequence[Mapping[str, Any]] | None
 TEXTS_PER_THREAD = 2048
 LARGE_CALL = 2**22  # characters; `encode_batch` loads a compiled encoder only for this much text
 
+KEPT_IN_COPIES = ("chat_template", "whole_characters")  # keys of meta.json
+
 _ONE_BUILDER = threading.Lock()
 
 
@@ -433,7 +435,7 @@ class Tokenizer(ABC):
     def metadata_files(self, **meta: Any) -> dict[str, bytes]:
         """Return meta.json, with `meta` added to it, and token_mapping.json, by file name."""
         size = {"vocab_size": self.vocab_size, "lossless": self.lossless}
-        kept = {key: value for key, value in self.stored.meta.items() if key == "chat_template"}
+        kept = {key: value for key, value in self.stored.meta.items() if key in KEPT_IN_COPIES}
         files = metadata_files(
             self.stored.model_file, self.roles, self.special_tokens, **size, **kept, **meta
         )

@@ -73,6 +73,8 @@ def extend(
             listing = table_bytes("new_pieces", new_piece_rows(base, new, base.vocab_size, name))
             folder = {"new_pieces.parquet": listing}
             folder |= model_files(model, meta, roles) if model else {}
+            if "whole_characters" in base.stored.meta:
+                meta = {**meta, "whole_characters": True}
             metadata = new.import_metadata_files(
                 trainer=TRAINER if model else TOKGATE_TRAINER, **meta
             )

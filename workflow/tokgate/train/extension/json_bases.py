@@ -80,7 +80,7 @@ def extend_byte_level(
     views = [document]
     if settings.split == "keep" and (other := in_transformers_5(base)):
         views.append(other.document)
-    constraints = Constraints(settings)
+    constraints = Constraints(settings, whole_characters="whole_characters" in base.stored.meta)
     merges = continue_merging(base, views, text, protect, budget, specials, constraints, threads)
     if len(merges) < budget:
         found = len(merges) + len(specials)
