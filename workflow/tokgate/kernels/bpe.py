@@ -1,4 +1,4 @@
-"""Tokenize text with byte-level BPE exactly as `tokenizers` does, using a cache of words.
+"""Tokenize text with BPE exactly as the tokenizer's library does, using a cache of words.
 
 The cache is direct-mapped, so its size is fixed and a new word evicts an old one. Words are handled
 in groups: a group's cache rows are prefetched while it is scanned, and the words that are not in
@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tokgate.kernels.added_tokens import END, ORDINARY, START, TEXT, TOKEN
 from tokgate.kernels.counting import Bytes, Ints
+from tokgate.kernels.cutting import cut_end
 from tokgate.kernels.jit import inlined, inner, kernel
 from tokgate.kernels.machine import prefetch, unsigned
 from tokgate.kernels.merging import (
@@ -28,7 +30,7 @@ from tokgate.kernels.merging import (
 )
 from tokgate.kernels.pair_table import SCRAMBLER
 from tokgate.kernels.scanning import stretch_end, word_end
-from tokgate.kernels.splits import Split
+from tokgate.kernels.splits import CUTS, Split
 
 GROUP = 512  # words
 
@@ -41,17 +43,18 @@ _KEY_MASKS[HALF_BYTES] = 0  # a word that is too long gets a key that no row has
 
 # A word of the current group: its key, its bytes, its `row` of the cache, the `text` that it is in,
 # and where its ids go in the `output`. `place` is 0 if the cache has it, or else in the lanes.
-_FIELDS = "start", "end", "row", "text", "output", "place"
+# `token` is the id of an added token, and otherwise ORDINARY.
+_FIELDS = "start", "end", "row", "text", "output", "place", "token"
 WORD = np.dtype([("key", np.int64, HALF), *((name, np.int64) for name in _FIELDS)])
 
 
 class Texts(NamedTuple):
-    """A batch of UTF-8 texts in one buffer, with one byte between each text and the next."""
+    """A batch of UTF-8 texts in one buffer."""
 
     data: Bytes  # with HALF_BYTES to spare after the last text
     eights: Ints  # eights[i] is the eight bytes that start at data[i]
     kinds: Bytes  # for each byte, the class flags of its character
-    ends: Ints
+    spans: Ints  # see `added_tokens`
 
 
 class Scratch(NamedTuple):
@@ -74,21 +77,27 @@ class Output(NamedTuple):
 @kernel
 def encode_texts(model: Merges, split: Split, texts: Texts, scratch: Scratch, out: Output) -> int:
     """Write the texts' ids into `out`, and return their number, or TOO_LONG."""
-    count = found = at = 0
-    for text in range(len(texts.ends)):
-        while at < texts.ends[text]:
-            stop = stretch_end(split, texts.kinds, at, texts.ends[text])
+    count = found = 0
+    data, _, kinds, spans = texts
+    for row in range(len(spans)):
+        at, last, token = spans[row, START], spans[row, END], spans[row, TOKEN]
+        while at < last:
+            stop = stretch_end(split, kinds, at, last) if token == ORDINARY else last
             while at < stop:
-                end = word_end(split, texts.data, texts.kinds, at, stop)
+                if token != ORDINARY:
+                    end = stop
+                elif split.pattern == CUTS:
+                    end = cut_end(model.neighbours, data, kinds, at, stop)
+                else:
+                    end = word_end(split, data, kinds, at, stop)
                 word = scratch.words[unsigned(found)]
-                word["text"] = text
+                word["text"], word["token"] = spans[row, TEXT], token
                 _note_word(texts, scratch, word, at, end)
                 at, found = end, found + 1
                 if found == GROUP:
                     count, found = _encode_group(model, texts, scratch, found, out, count), 0
                     if count == TOO_LONG:
                         return count
-        at += 1
     return _encode_group(model, texts, scratch, found, out, count)
 
 
@@ -117,7 +126,8 @@ def _encode_group(
         for part in range(HALF):
             difference |= cache[unsigned(word["row"])]["key"][part] ^ word["key"][part]
         word["place"], missed[unsigned(misses)] = difference != 0, index
-        misses += (difference != 0) & (word["end"] - word["start"] <= WINDOW)
+        is_mergeable = (word["token"] == ORDINARY) & (word["end"] - word["start"] <= WINDOW)
+        misses += (difference != 0) & is_mergeable
 
     free = BLOCK
     for lane in range(misses):
@@ -129,7 +139,10 @@ def _encode_group(
     per_eight = 8 // out.ids.itemsize
     for word in words[:found]:
         first = word["output"] = count
-        if not word["place"]:
+        if word["token"] != ORDINARY:
+            out.ids[unsigned(count)] = word["token"]
+            count += 1
+        elif not word["place"]:
             row = cache[unsigned(word["row"])]
             for part in range(HALF):
                 out.eights[unsigned(count + part * per_eight)] = row["ids"][part]

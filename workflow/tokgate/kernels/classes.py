@@ -30,17 +30,30 @@ CLASSES = {
     LOWER: r"\p{Ll}\p{Lm}\p{Lo}\p{M}",
 }
 
+# DeepSeek's patterns need other classes, which take the bits of those that they do without.
+CJK, ASCII_LETTER = UPPER, LOWER
+DEEPSEEK_CLASSES = {
+    SPACE: r"\s",
+    LETTER: r"\p{L}\p{M}",
+    DIGIT: r"\p{N}",
+    OTHER: r"\p{P}\p{S}",
+    CJK: "\u4e00-\u9fa5\u3040-\u30ff",
+    ASCII_LETTER: "A-Za-z",
+}
+
+
+def with_other(table: Table) -> Table:
+    """Add OTHER to each character that is neither whitespace, a letter nor a number."""
+    table[table & (SPACE | LETTER | NUMBER) == 0] |= OTHER
+    return table
+
 
 def stored_table(name: str, build: Callable[[], Table]) -> Table:
-    """Return the table that `build` makes, which is cached on disk under `name`.
-
-    OTHER is added to each character that is neither whitespace, a letter nor a number.
-    """
+    """Return the table that `build` makes, which is cached on disk under `name`."""
     path = cache_folder() / f"classes-{name}.bin"
     if (data := read_cached(path)) is not None:
         return np.frombuffer(data, np.uint8).copy()  # numba would compile anew for a read-only one
     table = build()
-    table[table & (SPACE | LETTER | NUMBER) == 0] |= OTHER
     write_cached(path, table.tobytes())
     return table
 
@@ -63,6 +76,6 @@ def class_table() -> Table:
         for flag, members in (CLASSES | {WORD: r"\w"}).items():
             for match in regex.finditer(f"[{members}]+", characters):
                 table[match.start() : match.end()] |= flag
-        return table
+        return with_other(table)
 
     return stored_table(regex.__version__, build)

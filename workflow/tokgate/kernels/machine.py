@@ -45,23 +45,31 @@ def _prefetch(typing_context: Any, array: Any, row: Any) -> Any:
 prefetch: Callable[[Any, Any], None] = intrinsic(_prefetch)
 
 
-def _leading_run(typing_context: Any, array: Any, first: Any, flags: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        vector = ir.VectorType(cgutils.int8_t, 32)
-        items = _load_vector(context, builder, array, arguments, vector)
-        byte = builder.trunc(arguments[2], cgutils.int8_t)
-        wanted = builder.insert_element(vector(None), byte, cgutils.int32_t(0))
-        wanted = builder.shuffle_vector(wanted, wanted, ir.VectorType(cgutils.int32_t, 32)(None))
-        lacking = builder.icmp_unsigned("==", builder.and_(items, wanted), vector(None))
-        leading = builder.cttz(builder.bitcast(lacking, cgutils.int32_t), cgutils.false_bit)
-        return builder.zext(leading, ir.IntType(64))
+def _leading(comparison: str) -> Any:
+    """Return an intrinsic that counts bytes up to the first whose flags compare so with zero."""
 
-    return numba.int64(array, numba.int64, numba.int64), emit
+    def count(typing_context: Any, array: Any, first: Any, flags: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            vector = ir.VectorType(cgutils.int8_t, 32)
+            items = _load_vector(context, builder, array, arguments, vector)
+            byte = builder.trunc(arguments[2], cgutils.int8_t)
+            wanted = builder.insert_element(vector(None), byte, cgutils.int32_t(0))
+            wanted = builder.shuffle_vector(
+                wanted, wanted, ir.VectorType(cgutils.int32_t, 32)(None)
+            )
+            ending = builder.icmp_unsigned(comparison, builder.and_(items, wanted), vector(None))
+            leading = builder.cttz(builder.bitcast(ending, cgutils.int32_t), cgutils.false_bit)
+            return builder.zext(leading, ir.IntType(64))
+
+        return numba.int64(array, numba.int64, numba.int64), emit
+
+    return intrinsic(count)
 
 
 # In a kernel, `leading_run(array, first, flags)` counts how many of the 32 bytes from `first` on
 # have one of the flags, up to the first that has none. A loop's end would often be mispredicted.
-leading_run: Callable[[Any, Any, Any], int] = intrinsic(_leading_run)
+leading_run: Callable[[Any, Any, Any], int] = _leading("==")
+leading_gap: Callable[[Any, Any, Any], int] = _leading("!=")  # counts those that have none
 
 
 def _load_vector(context: Any, builder: Any, array: Any, arguments: Any, vector: Any) -> Any:

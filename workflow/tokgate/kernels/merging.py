@@ -14,6 +14,7 @@ from tokgate.kernels.counting import Bytes
 from tokgate.kernels.jit import inlined, inner
 from tokgate.kernels.machine import least_of_32, signed, unsigned
 from tokgate.kernels.pair_table import ABSENT, PairTable, look_up
+from tokgate.kernels.scanning import character_at
 from tokgate.kernels.segments import Int32s
 
 TokenIds = NDArray[Any]  # uint16 if the vocabulary allows it, and otherwise int32
@@ -24,7 +25,7 @@ LONGEST_LANE = 2**PLACE_BITS - 1  # in bytes
 NO_MERGE = ABSENT << PLACE_BITS
 NO_TOKEN = ABSENT  # stands on both sides of a word, and merges with nothing
 WINDOW = 112  # bytes; a longer word is merged this many at a time
-TOO_LONG = -1
+TOO_LONG = TIED = -1
 
 # A token, and the distances to the places of the tokens before and after it.
 NODE = np.dtype([("token", np.int32), ("back", np.uint16), ("forward", np.uint16)])
@@ -33,12 +34,16 @@ LANE = np.dtype([("first", np.uint32), ("size", np.uint32), ("best", np.uint32)]
 
 
 class Merges(NamedTuple):
-    """A byte-level BPE model, as the arrays that the kernels read."""
+    """A BPE model, as the arrays that the kernels read."""
 
     ranks: PairTable  # the rank of each pair that is merged
-    results: Int32s  # by rank, the id that the merge makes
+    results: Int32s  # by rank, the id that the merge makes, or TIED if several pieces have the rank
+    tied_results: PairTable  # the id that each of those pairs makes
     byte_ids: Int32s
     byte_ranks: Int32s  # the rank for each two bytes, which saves hashing them
+    # For SentencePiece BPE: by code point, its id, or ABSENT if it falls back to its bytes.
+    character_ids: Int32s
+    neighbours: Bytes  # the table of `cutting`
     widths: Int32s  # by id, the length in bytes
     # With `ignore_merges`, a word that is in the vocabulary is one token, even if the merges split
     # it. The splits of such words are paths in a trie, whose first nodes are the ids themselves.
@@ -60,18 +65,41 @@ def lay_out(
 ) -> int:
     """Put the word `data[start:end]` at the place `first`, and return where the next can go."""
     nodes, candidates, active = lanes
-    size, byte = end - start, data[unsigned(start)]
+    size, byte, bits = end - start, data[unsigned(start)], 0
     active[lane]["first"], active[lane]["size"] = first, size
     for offset in range(size):
         node, following = nodes[unsigned(first + offset)], data[unsigned(start + offset + 1)]
         node["token"], node["back"], node["forward"] = model.byte_ids[byte], 1, 1
-        rank = model.byte_ranks[unsigned(byte * 256 + following)]
+        rank, bits = model.byte_ranks[unsigned(byte * 256 + following)], bits | byte
         candidates[unsigned(first + offset)], byte = rank << PLACE_BITS | offset, following
     before, after = nodes[unsigned(first - 1)], nodes[unsigned(first + size)]
     before["token"] = after["token"] = NO_TOKEN
     for offset in range(BLOCK):
         candidates[unsigned(first + size - 1 + offset)] = NO_MERGE
+    if len(model.character_ids) and bits >= 0x80:
+        _join_characters(model, lanes, first, data, start, end)
     return first + (size + BLOCK) // BLOCK * BLOCK
+
+
+@inlined
+def _join_characters(
+    model: Merges, lanes: Lanes, first: int, data: Bytes, start: int, end: int
+) -> None:
+    """In a word that is laid out as bytes, make each character that has a piece one token."""
+    nodes, candidates, _ = lanes
+    offset, back = 0, 1
+    while offset < end - start:
+        place, width = unsigned(first + offset), 1
+        token = nodes[place]["token"]
+        if data[unsigned(start + offset)] >= 0xC0:
+            code, size = character_at(data, start + offset)
+            if model.character_ids[unsigned(code)] != ABSENT:
+                token, width = model.character_ids[unsigned(code)], size
+        nodes[place]["token"], nodes[place]["back"], nodes[place]["forward"] = token, back, width
+        if offset:
+            rank = look_up(model.ranks, nodes[place - unsigned(back)]["token"], token)
+            candidates[place - unsigned(back)] = rank << PLACE_BITS | offset - back
+        offset, back = offset + width, width
 
 
 @inlined
@@ -107,6 +135,8 @@ def _merge_pair(model: Merges, lanes: Lanes, first: int, candidate: int) -> None
     place = unsigned(first + offset)
     node = nodes[place]
     right, back = place + unsigned(node["forward"]), unsigned(node["back"])
+    if token == TIED:
+        token = look_up(model.tied_results, node["token"], nodes[right]["token"])
     width = unsigned(node["forward"] + nodes[right]["forward"])
     before, after = nodes[place - back], nodes[place + width]
     rank_before = look_up(model.ranks, before["token"], token)
@@ -146,9 +176,11 @@ def merge_long_word(
 
     This uses the lane at `first`. The result is TOO_LONG if the tokens taken back overflow it.
     """
-    earliest = count
-    for window in range(start, end, WINDOW):
-        stop, kept, at = min(window + WINDOW, end), count, window
+    earliest, stop = count, start
+    while stop < end:
+        at, kept, stop = stop, count, min(stop + WINDOW, end)
+        while len(model.character_ids) and stop < end and data[stop] & 0xC0 == 0x80:
+            stop += 1
         while True:
             for _ in range(min(max(count - kept, 1), kept - earliest)):
                 kept -= 1

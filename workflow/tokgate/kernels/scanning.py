@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokgate.kernels.classes import (
+    ASCII_LETTER,
+    CJK,
     CONTINUATION,
     DIGIT,
     LETTER,
@@ -20,8 +22,8 @@ from tokgate.kernels.classes import (
     WORD,
 )
 from tokgate.kernels.jit import inlined, kernel
-from tokgate.kernels.machine import leading_run, signed, unsigned
-from tokgate.kernels.splits import GPT2, LLAMA3, O200K, SUPERWORDS, WHITESPACE, Split
+from tokgate.kernels.machine import leading_gap, leading_run, signed, unsigned
+from tokgate.kernels.splits import DEEPSEEK, GPT2, LLAMA3, O200K, SUPERWORDS, WHITESPACE, Split
 
 Bytes = NDArray[np.uint8]
 
@@ -74,15 +76,25 @@ def stretch_end(split: Split, kinds: Bytes, at: int, stop: int) -> int:
         return stop
     if kinds[at] & DIGIT:
         return _characters_end(kinds, at, stop, DIGIT, split.isolated_digits)
-    while at < stop and not kinds[at] & DIGIT:
-        at += 1
-    return at
+    isolated = DIGIT | CJK if split.pattern == DEEPSEEK else DIGIT
+    if kinds[at] & isolated:
+        return _run(kinds, at, stop, CJK)
+    while True:
+        length = leading_gap(kinds, at, isolated)
+        at += length
+        if length < SPARE or at >= stop:
+            return min(at, stop)
 
 
 @inlined
 def word_end(split: Split, data: Bytes, kinds: Bytes, at: int, stop: int) -> int:
     """Return the end of the word that starts at `at`."""
-    if split.pattern in (GPT2, O200K, LLAMA3):  # a shortcut for letters, perhaps after a space
+    if split.pattern in (
+        GPT2,
+        O200K,
+        LLAMA3,
+        DEEPSEEK,
+    ):  # a shortcut for letters, perhaps after a space
         body = at + (data[unsigned(at)] == BLANK)
         end: int = body + leading_run(kinds, body, LOWER if split.pattern == O200K else LETTER)
         after = unsigned(end)
@@ -96,6 +108,8 @@ def word_end(split: Split, data: Bytes, kinds: Bytes, at: int, stop: int) -> int
         return _gpt2_end(split, data, kinds, at, stop)
     if split.pattern == LLAMA3:
         return _llama3_end(split, data, kinds, at, stop)
+    if split.pattern == DEEPSEEK:
+        return _deepseek_end(data, kinds, at, stop)
     if split.pattern == SUPERWORDS:
         return _superwords_end(data, kinds, at, stop)
     return _whitespace_end(kinds, at, stop) if split.pattern == WHITESPACE else stop
@@ -260,6 +274,27 @@ def _symbols_or_spaces_end(data: Bytes, kinds: Bytes, at: int, stop: int, traili
     while end > at and data[end - 1] != CR and data[end - 1] != LF:
         end -= 1
     return end if end > at else _spaces_end(kinds, at, stop)
+
+
+@inlined
+def _deepseek_end(data: Bytes, kinds: Bytes, at: int, stop: int) -> int:
+    """Return the end of a match, or else of the text before the next match."""
+    kind, body = kinds[at], _run(kinds, at + 1, stop, CONTINUATION)
+    if kind & LETTER:
+        return _run(kinds, at, stop, LETTER)
+    if kind & OTHER:
+        if data[at] < 0x80 and body < stop and kinds[body] & ASCII_LETTER:
+            return _run(kinds, body, stop, ASCII_LETTER)
+    elif data[at] != CR and data[at] != LF and body < stop and kinds[body] & LETTER:
+        return _run(kinds, body, stop, LETTER)
+    if kind & (OTHER | SPACE):
+        return _symbols_or_spaces_end(data, kinds, at, stop, LF)
+    while body < stop and not kinds[body] & (LETTER | OTHER | SPACE):
+        following = _run(kinds, body + 1, stop, CONTINUATION)
+        if following < stop and kinds[following] & LETTER:
+            break
+        body = following
+    return body
 
 
 @inlined

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-GPT2, O200K, LLAMA3, WHITESPACE, NONE, SUPERWORDS = range(6)
+GPT2, O200K, LLAMA3, WHITESPACE, NONE, SUPERWORDS, DEEPSEEK = range(7)
+CUTS = 7  # no pre-tokenizer, but the cuts of `cutting`
 
 
 class Split(NamedTuple):

@@ -9,7 +9,13 @@ from typing import Any, NamedTuple
 
 from tokgate.errors import TokgateError
 from tokgate.tokenizer.base import Tokenizer
-from tokgate.tokenizer.formats.byte_level import NAMED_PATTERNS, PATTERNS, digit_pattern
+from tokgate.tokenizer.formats.byte_level import (
+    DEEPSEEK_PATTERNS,
+    NAMED_PATTERNS,
+    PATTERNS,
+    digit_pattern,
+    with_escapes,
+)
 from tokgate.tokenizer.formats.components import (
     adds_a_space,
     preprocessing_steps,
@@ -41,12 +47,6 @@ class Route(NamedTuple):
 _APPROXIMATE = "llama.cpp only approximates its pre-tokenizer, in a way that depends on the version"
 _GPT2, _O200K, _LLAMA3 = (NAMED_PATTERNS[name] for name in ("gpt2", "o200k", "llama3"))
 _TEKKEN = _O200K.replace("(?i:'s|'t|'re|'ve|'m|'ll|'d)?", "").replace(r"\p{N}{1,3}", r"\p{N}")
-_DEEPSEEK = (
-    digit_pattern("three"),
-    "[一-龥぀-ゟ゠-ヿ]+",
-    r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+"""
-    r"| ?[\p{P}\p{S}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
-)
 
 # The patterns that a tokenizer splits by, in order, and the routes that split in the same way.
 BYTE_LEVEL_ROUTES: dict[tuple[str, ...], list[Route]] = {
@@ -57,7 +57,7 @@ BYTE_LEVEL_ROUTES: dict[tuple[str, ...], list[Route]] = {
     (_LLAMA3,): [Route("gpt2", "llama-bpe", ignore_merges=True), Route("gpt2", "dbrx")],
     (_O200K,): [Route("gpt2", "gpt-4o", why_unproven=_APPROXIMATE)],
     (_TEKKEN,): [Route("gpt2", "tekken", ignore_merges=True, why_unproven=_APPROXIMATE)],
-    _DEEPSEEK: [Route("gpt2", "deepseek-v3", why_unproven=_APPROXIMATE)],
+    DEEPSEEK_PATTERNS: [Route("gpt2", "deepseek-v3", why_unproven=_APPROXIMATE)],
 }
 
 USE_QWEN35 = "`split: qwen35` (--split qwen35) has an exact route"
@@ -92,7 +92,7 @@ def _byte_level_route(document: dict[str, Any]) -> Route:
         patterns = split_patterns(document)
     except TokgateError as error:
         raise _no_route(str(error), USE_QWEN35) from None
-    escaped = tuple(pattern.replace("\r", r"\r").replace("\n", r"\n") for pattern in patterns)
+    escaped = tuple(map(with_escapes, patterns))
     if any(name.startswith("superwords") and escaped == (PATTERNS[name],) for name in PATTERNS):
         raise _no_route(
             "llama.cpp lacks the pattern of `superwords`",

@@ -8,7 +8,7 @@ import os
 import re
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from itertools import chain, groupby, islice
 from pathlib import Path
@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 
 from tokgate.errors import TokgateError
 from tokgate.numerics.ragged import gathered
+from tokgate.runtime.progress import log
 from tokgate.runtime.threads import ordered_map, usable_cores
 from tokgate.storage.serialization import digest
 from tokgate.text.utf8 import SMALL_BATCH, Utf8Batch
@@ -91,6 +92,10 @@ class CompiledEncoder(Protocol):
 
     def encode(self, batch: Utf8Batch) -> Encoded | None:
         """Return the ids of plain texts, or None if the library has to encode this batch."""
+
+
+class NotCompiledError(Exception):
+    """There is no compiled encoder for a tokenizer. The message says why, as a clause."""
 
 
 class BosEos(NamedTuple):
@@ -268,7 +273,32 @@ class Tokenizer(ABC):
 
     @cached_property
     def _compiled_encoder(self) -> CompiledEncoder | None:
+        if self.why_not_compiled:
+            return None
+        try:
+            return self._compiler()()
+        except NotCompiledError as error:
+            log.info("%s", self._slowness(error))
+            return None
+
+    def _compiler(self) -> Callable[[], CompiledEncoder]:
+        """Return the function that builds the compiled encoder, without loading numba yet.
+
+        Either of them may raise `NotCompiledError`.
+        """
+        raise NotCompiledError("it is neither BPE nor Unigram in a standard format")
+
+    @cached_property
+    def why_not_compiled(self) -> str | None:
+        """A sentence that says why packing with this tokenizer is slow, or None if it is not."""
+        try:
+            self._compiler()
+        except NotCompiledError as error:
+            return self._slowness(error)
         return None
+
+    def _slowness(self, reason: NotCompiledError) -> str:
+        return f"{self.stored.origin} has no compiled encoder, and packs more slowly: {reason}"
 
     def allowed(self, choice: Allowed, texts: Iterable[str] = ()) -> frozenset[str]:
         """Return the special tokens to recognise in text, given a value of `allowed_special`.

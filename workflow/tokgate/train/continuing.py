@@ -1,18 +1,20 @@
 """Tokenizing counted words with a byte-level BPE model, so that merging can continue from it."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from tokgate.kernels.splits import NAMED_SPLITS
 from tokgate.text.utf8 import END, SMALL_BATCH, Utf8Batch
-from tokgate.tokenizer.base import Encoded
+from tokgate.tokenizer.base import Encoded, NotCompiledError
 from tokgate.tokenizer.formats.backend import SEPARATOR, JoiningBackend
-from tokgate.tokenizer.formats.bpe_encoder import BpeEncoder, can_compile
+from tokgate.tokenizer.formats.bpe_encoder import BpeEncoder
+from tokgate.tokenizer.formats.bpe_pipeline import pipeline_of
+from tokgate.tokenizer.formats.bpe_vocabulary import json_vocabulary
 from tokgate.tokenizer.formats.byte_level import alias
-from tokgate.tokenizer.formats.components import merge_ids, minimal_tokenizer_json
+from tokgate.tokenizer.formats.components import byte_level_step, minimal_tokenizer_json
 from tokgate.train.words import Words
 
 
@@ -20,12 +22,12 @@ def tokenize_words(model: dict[str, Any], groups: Sequence[Words], origin: str) 
     """Tokenize each group's words with a tokenizer.json's BPE `model`, and return them as ids."""
     document, encoder = minimal_tokenizer_json(model, {}), None
     if sum(len(words.symbols) for words in groups) >= SMALL_BATCH:
-        merges = np.array(merge_ids(model), np.int64).reshape(-1, 3)
-        if can_compile(document, merges):
-            encoder = BpeEncoder(document, merges, NAMED_SPLITS["none"])
+        with suppress(NotCompiledError):
+            pipeline = pipeline_of(document | {"pre_tokenizer": byte_level_step()})
+            encoder = BpeEncoder(json_vocabulary(model, byte_level=True), pipeline)
 
     def compiled(words: Words) -> Encoded | None:
-        if not (encoder and encoder.is_within_limits):
+        if not encoder:
             return None
         ends = words.bounds[1:]
         batch = Utf8Batch(

@@ -77,6 +77,8 @@ def check_settings(tokenizer: Tokenizer, settings: Packing) -> None:
     Raise the errors that `blank_manifest` would, and warn if the BOS and EOS tokens look wrong.
     """
     frame = blank_manifest(tokenizer, settings, seed=0).frame
+    if tokenizer.why_not_compiled:
+        log.info("%s", tokenizer.why_not_compiled)
     if settings.chat:
         check_template(tokenizer)
         return

@@ -42,6 +42,12 @@ LLAMA3_PATTERN = (
     rf"{_CONTRACTION[:-1]}|{_PREFIX}\p{{L}}+|\p{{N}}{{1,3}}"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
+DEEPSEEK_PATTERNS = (  # applied one after another
+    r"\p{N}{1,3}",
+    "[一-龥぀-ゟ゠-ヿ]+",
+    r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+"""
+    r"| ?[\p{P}\p{S}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+)
 QWEN2_PATTERN = LLAMA3_PATTERN.replace(r"\p{N}{1,3}", r"\p{N}")
 NAMED_PATTERNS = {
     "gpt2": PATTERNS["gpt2"],
@@ -54,6 +60,11 @@ NAMED_PATTERNS = {
 # variation selector, is split as before.
 LETTERS_WITH_MARKS = r"\p{L}[\p{L}\p{M}]*"
 DIGITS = {"single": 1, "three": 3}  # the maximum number of digits in a word
+
+
+def with_escapes(pattern: str) -> str:
+    """Write a pattern's line breaks as escapes, as the patterns here have them."""
+    return pattern.replace("\r", r"\r").replace("\n", r"\n")
 
 
 def digit_pattern(digits: str) -> str:

@@ -4,7 +4,11 @@ Here and elsewhere in this package, a `document` is a parsed tokenizer.json.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from tokgate.errors import TokgateError
 from tokgate.tokenizer.formats.byte_level import ALIASES, DIGIT_PATTERNS, PATTERNS, digit_pattern
@@ -64,10 +68,12 @@ def merge_pairs(model: dict[str, Any]) -> Iterator[Sequence[str]]:
     return (merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"])
 
 
-def merge_ids(model: dict[str, Any]) -> list[tuple[int, int, int]]:
-    """Return a BPE model's merges as (left, right, result) ids, highest priority first."""
-    vocab = model["vocab"]
-    return [(vocab[left], vocab[right], vocab[left + right]) for left, right in merge_pairs(model)]
+def merge_ids(model: dict[str, Any]) -> NDArray[np.int64]:
+    """Return a BPE model's merges as rows of (left, right, result) ids, highest priority first."""
+    parts = list(chain.from_iterable(merge_pairs(model)))
+    columns = parts[::2], parts[1::2], map(str.__add__, parts[::2], parts[1::2])
+    look_up = model["vocab"].__getitem__
+    return np.column_stack([np.fromiter(map(look_up, each), np.int64) for each in columns])
 
 
 def listed_tokens(document: dict[str, Any]) -> dict[str, dict[str, Any]]:
@@ -116,6 +122,13 @@ def bpe_model(vocab: Mapping[str, int], merges: Sequence[Any], **options: Any) -
 def replace_step(pattern: str, content: str, kind: str = "Regex") -> dict[str, Any]:
     """Return a Replace step for a normaliser or decoder. `kind` is "Regex" or "String"."""
     return {"type": "Replace", "pattern": {kind: pattern}, "content": content}
+
+
+def sentencepiece_decoder(strips_prefix: bool) -> dict[str, Any]:
+    """Return the decoder of a SentencePiece-style model with byte fallback."""
+    joining = [replace_step("▁", " ", "String"), {"type": "ByteFallback"}, {"type": "Fuse"}]
+    strip = {"type": "Strip", "content": " ", "start": 1, "stop": 0}
+    return {"type": "Sequence", "decoders": [*joining, strip] if strips_prefix else joining}
 
 
 def split_step(pattern: str, behavior: str = "Isolated") -> dict[str, Any]:

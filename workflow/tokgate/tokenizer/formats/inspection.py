@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tokgate.tokenizer.formats.byte_level import alias, unalias
-from tokgate.tokenizer.formats.components import steps, vocab_ids
+from tokgate.tokenizer.formats.components import sentencepiece_decoder, steps, vocab_ids
 
 Document = dict[str, Any]
 
 MAX_REASONS = 4
-_IN_UTF8 = bytes([*range(0xC0), *range(0xC2, 0xF5)])
+IN_UTF8 = bytes([*range(0xC0), *range(0xC2, 0xF5)])
 
 
 def is_byte_level(document: Document) -> bool:
@@ -35,6 +35,18 @@ def decodes_as_bytes(document: Document) -> bool:
         )
         or (step["type"] == "Replace" and step["pattern"].get("String") in specials)
         for step in steps(document.get("decoder"))
+    )
+
+
+def decodes_as_sentencepiece(document: Document) -> bool:
+    """Return whether the decoder joins the pieces, with ▁ as a space and fallback bytes as bytes.
+
+    It may then strip one leading space.
+    """
+    model, found = document["model"], list(steps(document.get("decoder")))
+    is_plain = model.get("byte_fallback") and not _affix(model)
+    return bool(is_plain) and any(
+        found == sentencepiece_decoder(s)["decoders"] for s in (False, True)
     )
 
 
@@ -106,7 +118,7 @@ def _losses(document: Document) -> Iterator[str]:
         return
     if affix := _affix(model):
         yield f"its pieces carry {affix!r}, which decoding does not undo"
-    elif not vocab.keys() >= set(alias(_IN_UTF8)):
+    elif not vocab.keys() >= set(alias(IN_UTF8)):
         yield "it has no pieces for some bytes"
     elif not decodes_as_bytes(document) or "Strip" in _types(document.get("decoder")):
         yield "its decoder changes text"

@@ -1,7 +1,7 @@
 """Unigram and BPE SentencePiece models: their tokenizer class, and helpers for the protobuf."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
 from functools import cached_property
 from typing import Any
@@ -12,7 +12,10 @@ from sentencepiece import SentencePieceProcessor
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
 from tokgate.errors import TokgateError
-from tokgate.tokenizer.base import CompiledEncoder, Encoded, Tokenizer
+from tokgate.kernels.splits import CUTS, Split
+from tokgate.tokenizer.base import CompiledEncoder, Encoded, NotCompiledError, Tokenizer
+from tokgate.tokenizer.formats.bpe_pipeline import Pipeline, Prefix, with_spaces
+from tokgate.tokenizer.formats.bpe_vocabulary import scored_vocabulary
 from tokgate.tokenizer.formats.unigram_vocabulary import UnigramVocabulary
 from tokgate.tokenizer.stored import TokenizerFiles
 
@@ -122,7 +125,7 @@ def unigram_vocabulary(model: Any) -> UnigramVocabulary | None:
 
 
 class SentencePieceTokenizer(Tokenizer):
-    """A SentencePiece model, run by `sentencepiece` or by tokgate's compiled Unigram encoder."""
+    """A SentencePiece model, run by `sentencepiece` or by one of tokgate's compiled encoders."""
 
     def __init__(self, stored: TokenizerFiles) -> None:
         self.model = model = parse_model(stored.model, stored.origin)
@@ -179,13 +182,53 @@ class SentencePieceTokenizer(Tokenizer):
                 found[index] = self._encode_with_marks(texts[index])
         return Encoded.of(found) if short else Encoded.of_arrays(found)
 
-    @cached_property
-    def _compiled_encoder(self) -> CompiledEncoder | None:
-        if not self.lossless or not (vocabulary := unigram_vocabulary(self.model)):
-            return None
-        from tokgate.tokenizer.formats.unigram_encoder import UnigramEncoder
+    def _compiler(self) -> Callable[[], CompiledEncoder]:
+        if not self.lossless:
+            raise NotCompiledError(str(self.lossy_reason))
+        if model_type(self.model) == "bpe":
+            if UNUSED in self._kinds:
+                raise NotCompiledError("it has unused pieces, which SentencePiece splits again")
+            return self._bpe_encoder
+        if not (vocabulary := self._unigram_vocabulary):
+            raise NotCompiledError("it has user-defined pieces, or pieces that span two words")
 
-        return UnigramEncoder(vocabulary, self.dummy_prefix)
+        def build() -> CompiledEncoder:
+            from tokgate.tokenizer.formats.unigram_encoder import UnigramEncoder
+
+            return UnigramEncoder(vocabulary, self.dummy_prefix)
+
+        return build
+
+    @cached_property
+    def _unigram_vocabulary(self) -> UnigramVocabulary | None:
+        return unigram_vocabulary(self.model)
+
+    @cached_property
+    def _kinds(self) -> dict[int, dict[str, int]]:
+        """The ids of the pieces of each type."""
+        found: dict[int, dict[str, int]] = {}
+        for index, piece in enumerate(self.model.pieces):
+            found.setdefault(piece.type, {})[piece.piece] = index
+        return found
+
+    def _bpe_encoder(self) -> CompiledEncoder:
+        from tokgate.tokenizer.formats.bpe_encoder import BpeEncoder
+
+        scores = np.array([piece.score for piece in self.model.pieces])
+        fallback = [self._byte_ids[byte] for byte in range(256)]
+        # SentencePiece gives a special token's id to a lone character that spells it.
+        left = [SPACE_MARK, *(name for name in self.special_tokens if len(name) == 1)]
+        pipeline = Pipeline(
+            added={},
+            nfc=False,
+            prefix=Prefix("text", if_spaced=True) if self.dummy_prefix else None,
+            added_later=with_spaces(self._kinds.get(USER_DEFINED, {})),
+            split=Split(CUTS),
+            left_to_library=frozenset(map(str.encode, left)),
+        )
+        return BpeEncoder(
+            scored_vocabulary(self._kinds.get(NORMAL, {}), scores, fallback), pipeline
+        )
 
     def _encode_with_marks(self, text: str) -> list[int]:
         """Encode a text that contains U+2581, writing that character as its three byte pieces.

@@ -105,6 +105,14 @@ class TagTokenizer(Tokenizer):
         source, decoded = (_HUMAN_TAG.sub(lambda tag: _HUMAN[tag[0]], t) for t in (source, decoded))
         return source, decoded
 
+    @property
+    def why_not_compiled(self) -> None:
+        """None, since this class always encodes in compiled code."""
+
+    @property
+    def compiled_encoder(self) -> None:
+        """None, since there is no slower encoder to replace."""
+
     def _identity(self) -> bytes:
         return repr([token.encode() for token in self.tokens]).encode()
 

@@ -1,7 +1,7 @@
 """Tokenizers that run on `tokenizers`: tokgate's byte-level BPE, and any other tokenizer.json."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache, partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
@@ -10,8 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokgate.text.utf8 import Utf8Batch
-from tokgate.tokenizer.base import Allowed, CompiledEncoder, Encoded, Tokenizer
+from tokgate.tokenizer.base import Allowed, CompiledEncoder, Encoded, NotCompiledError, Tokenizer
 from tokgate.tokenizer.formats.backend import SEPARATOR, Backend, JoiningBackend, can_join
+from tokgate.tokenizer.formats.bpe_pipeline import Pipeline, pipeline_of
+from tokgate.tokenizer.formats.bpe_vocabulary import json_vocabulary
 from tokgate.tokenizer.formats.byte_level import BYTE_ORDER, merge_by_rank, unalias
 from tokgate.tokenizer.formats.components import (
     bpe_document,
@@ -22,11 +24,11 @@ from tokgate.tokenizer.formats.components import (
 )
 from tokgate.tokenizer.formats.inspection import (
     decodes_as_bytes,
+    decodes_as_sentencepiece,
     is_byte_level,
     lossy_reason,
     own_markers,
 )
-from tokgate.tokenizer.formats.known_splits import known_split
 from tokgate.tokenizer.importing.model_folder import read_document
 from tokgate.tokenizer.stored import TokenizerFiles
 
@@ -56,7 +58,8 @@ class JsonTokenizer(Tokenizer):
             pieces[index] = self._spelling(text)
         for text, token in added.items():
             if token.get("special") or not (self.byte_level and text in self._vocab):
-                pieces[token["id"]] = text.encode()
+                is_literal = self.byte_level or token.get("special")
+                pieces[token["id"]] = (text if is_literal else text.replace("▁", " ")).encode()
         specials = {text: named[text] for text, token in added.items() if token.get("special")}
         own = own_markers(document, self._vocab | named)
         own |= {role: named[text] for role, text in markers.items() if text in named}
@@ -74,6 +77,11 @@ class JsonTokenizer(Tokenizer):
         self._spells_markers = not self.byte_level or any(self._markers(frozenset())[spelt.ids])
         self._as_bytes = self.byte_level and decodes_as_bytes(document)
         self._strips_prefix = any(s["type"] == "Strip" for s in steps(document.get("decoder")))
+        if self.byte_level:
+            self._joins_bytes = self._as_bytes and not self._strips_prefix
+        else:
+            self._joins_bytes = decodes_as_sentencepiece(document)
+            self.dummy_prefix = self._joins_bytes and self._strips_prefix
         self.lossy_reason = lossy_reason(document)
 
     def _spelling(self, text: str) -> bytes:
@@ -135,18 +143,22 @@ class JsonTokenizer(Tokenizer):
                 return encoded
         return super()._encode_with_library(batch, allowed_special)
 
-    @cached_property
-    def _compiled_encoder(self) -> CompiledEncoder | None:
-        split = known_split(self.document)
-        if not (split and self.decodes_by_joining) or self._spells_markers:
-            return None
-        from tokgate.tokenizer.formats.bpe_encoder import BpeEncoder, can_compile
+    def _compiler(self) -> Callable[[], CompiledEncoder]:
+        pipeline = self._pipeline
+        if self.byte_level and (self._spells_markers or not self.decodes_by_joining):
+            raise NotCompiledError("it is not plain byte-level BPE")
 
-        merges = np.array(self.merges(), np.int64).reshape(-1, 3)
-        if not can_compile(self.document, merges):
-            return None
-        encoder = BpeEncoder(self.document, merges, split)
-        return encoder if encoder.is_within_limits else None
+        def build() -> CompiledEncoder:
+            from tokgate.tokenizer.formats.bpe_encoder import BpeEncoder
+
+            model = self.document["model"]
+            return BpeEncoder(json_vocabulary(model, byte_level=self.byte_level), pipeline)
+
+        return build
+
+    @cached_property
+    def _pipeline(self) -> Pipeline:
+        return pipeline_of(self.document, self.special_tokens)
 
     def encode_parts(self, layouts: Sequence["Layout"], compiled: bool) -> list[list[list[int]]]:
         flags = ("lstrip", "rstrip", "single_word")
@@ -212,7 +224,7 @@ class JsonTokenizer(Tokenizer):
 
     @property
     def decodes_by_joining(self) -> bool:
-        return self._as_bytes and not self._strips_prefix
+        return self._joins_bytes
 
     def _identity(self) -> bytes:
         return super()._identity() + self._changes.encode()
@@ -253,7 +265,7 @@ class JsonTokenizer(Tokenizer):
 
     def merges(self) -> list[tuple[int, int, int]]:
         """Return a BPE model's merges as (left, right, result) ids, highest priority first."""
-        return merge_ids(self.document["model"])
+        return [*map(tuple, merge_ids(self.document["model"]).tolist())]
 
     def unreachable_ids(self) -> list[int] | None:
         """Return the ids that the merges never produce, or None unless this is byte-level BPE.

@@ -12,6 +12,7 @@ from tokgate.tokenizer.formats.components import (
     bpe_model,
     minimal_tokenizer_json,
     replace_step,
+    sentencepiece_decoder,
     split_step,
     steps,
 )
@@ -51,7 +52,7 @@ def from_sentencepiece(model: Any, origin: str) -> dict[str, Any]:
         normalizers.append({"type": "Prepend", "prepend": SPACE_MARK})
     normalizers.append(replace_step(" ", SPACE_MARK, "String"))
     document["normalizer"] = {"type": "Sequence", "normalizers": normalizers}
-    document["decoder"] = _decoder(spec.add_dummy_prefix)
+    document["decoder"] = sentencepiece_decoder(spec.add_dummy_prefix)
     splits = []
     if user_defined := sorted(_ids_of(model, USER_DEFINED), key=len, reverse=True):
         splits.append(split_step("|".join(map(_escaped, user_defined))))
@@ -106,7 +107,7 @@ def _use_class_steps(document: dict[str, Any], model: Any, side: SideFiles, own:
     if prefix and not side.settings.get("legacy"):
         metaspace["prepend_scheme"] = "first"
     document |= {"normalizer": None, "pre_tokenizer": metaspace | {"split": False}}
-    document["decoder"] = _decoder(prefix)
+    document["decoder"] = sentencepiece_decoder(prefix)
     if "ignore_merges" in document["model"]:
         document["model"]["ignore_merges"] = False
     user_defined = _ids_of(model, USER_DEFINED).items()
@@ -162,12 +163,6 @@ def _ids_of(model: Any, *kinds: int) -> dict[str, int]:
 def _charsmap(model: Any) -> list[dict[str, Any]]:
     charsmap = base64.b64encode(model.normalizer_spec.precompiled_charsmap).decode()
     return [{"type": "Precompiled", "precompiled_charsmap": charsmap}] if charsmap else []
-
-
-def _decoder(strips_prefix: bool) -> dict[str, Any]:
-    steps = [replace_step(SPACE_MARK, " ", "String"), {"type": "ByteFallback"}, {"type": "Fuse"}]
-    strip = {"type": "Strip", "content": " ", "start": 1, "stop": 0}
-    return {"type": "Sequence", "decoders": [*steps, strip] if strips_prefix else steps}
 
 
 def _unigram(model: Any) -> dict[str, Any]:

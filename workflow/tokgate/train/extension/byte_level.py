@@ -12,16 +12,15 @@ from typing import Any
 import numpy as np
 
 from tokgate.errors import TokgateError
-from tokgate.kernels.classes import for_split
 from tokgate.runtime.progress import log
 from tokgate.text.documents import all_training_blocks, no_text, read_documents, texts_of
 from tokgate.text.files import TextFile
 from tokgate.tokenizer.base import Encoded
 from tokgate.tokenizer.formats.backend import SEPARATOR, Backend, JoiningBackend, can_join
-from tokgate.tokenizer.formats.bpe_encoder import library_classes
 from tokgate.tokenizer.formats.byte_level import alias, unalias
 from tokgate.tokenizer.formats.components import bpe_model, steps
 from tokgate.tokenizer.formats.known_splits import SINGLE_DIGITS, known_split
+from tokgate.tokenizer.formats.library_tables import library_classes
 from tokgate.tokenizer.formats.tokenizer_json import JsonTokenizer
 from tokgate.train.constraints import Constraints
 from tokgate.train.continuing import tokenize_words
@@ -138,7 +137,9 @@ class PreTokenizer:
         cutting = document | {"model": model, "added_tokens": added, "post_processor": None}
         cutting |= {"decoder": None}
         self._backend = Backend(cutting, origin)
-        self._split = None if added else known_split(document)
+        self._split = (
+            None if added or any(steps(document.get("normalizer"))) else known_split(document)
+        )
         self._splits_digits = SINGLE_DIGITS in steps(document["pre_tokenizer"])
         free_id = _BYTE_IDS + len(added)
         self._joining = JoiningBackend(cutting, free_id, origin) if can_join(cutting) else None
@@ -162,5 +163,5 @@ class PreTokenizer:
         """Return each text's counted words, from blocks as `training_blocks` yields them."""
         if not (split := self._split):
             return count_blocks(texts, lambda b, to: self.add(texts_of(b.decode()), to), threads)
-        table = for_split(library_classes(self._splits_digits), split)
+        table = library_classes(split, self._splits_digits)
         return count_blocks(texts, lambda b, to: scan_block(b, table, split, False, to), threads)
