@@ -110,19 +110,50 @@ def gigatoken(output: str, model: str, *paths: str) -> None:
     gigatoken.Tokenizer(model).encode_files(source)
 
 
+def _documents(paths: Sequence[str]) -> list[str]:
+    is_json = paths[0].endswith(".jsonl")
+    return [json.loads(line)["text"] if is_json else line for line in lines(*paths) if line.strip()]
+
+
 def gigatoken_timed(model: str, *paths: str) -> None:
-    """It maps plain text into memory, which is quicker for it than a list. Loading is not timed."""
+    """Print the CPU seconds without loading, and the tokens. It maps plain text, which is quicker."""
+    import awkward
     import gigatoken
 
     source = gigatoken.TextFileSource(list(paths), separator=b"\n")
     if paths[0].endswith(".jsonl"):
-        lines = (line for path in paths for line in Path(path).read_bytes().splitlines())
-        source = [json.loads(line)["text"].encode() for line in lines]
+        source = [text.encode() for text in _documents(paths)]
     tokenizer = gigatoken.Tokenizer(model)
     encode = tokenizer.encode_batch if isinstance(source, list) else tokenizer.encode_files
     started = time.process_time()
-    encode(source)
-    print(f"gigatoken, 1 core: {time.process_time() - started:.2f} CPU s")
+    ids = encode(source)
+    print(time.process_time() - started, awkward.count(ids))
+
+
+def fastokens_timed(model: str, *paths: str) -> None:
+    """The same for fastokens, with the call that it recommends for a corpus."""
+    from fastokens._native import Tokenizer
+
+    texts, tokenizer = _documents(paths), Tokenizer.from_file(model)
+    started = time.process_time()
+    ids, _ = tokenizer.encode_batch_flat(texts, split_special_tokens=True)
+    print(time.process_time() - started, len(ids) // 4)
+
+
+def tokgate_timed(model: str, *paths: str) -> None:
+    """The same for tokgate, which starts with an empty cache of words."""
+    import tokgate
+    from tokgate.settings.source import Reading
+    from tokgate.text.buffers import read_utf8
+    from tokgate.text.files import local_file
+    from tokgate.text.utf8 import Utf8Batch
+
+    batches = list(read_utf8(local_file(Path(path), Reading()) for path in paths))
+    tokenizer = tokgate.load(model)
+    tokenizer.compiled_encoder.encode(Utf8Batch.of(["this loads the compiled code"]))
+    started = time.process_time()
+    tokens = sum(len(tokenizer.encode_utf8(batch).ids) for batch in batches)
+    print(time.process_time() - started, tokens)
 
 
 def chat_loop(output: str, model: str, path: str) -> None:

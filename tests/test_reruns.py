@@ -83,7 +83,7 @@ DEFAULTS_WRITTEN_OUT = {
         "corpus": "own",
         "vocab_size": 600,
         "alpha": 2,
-        "split": "o200k",
+        "split": "qwen35",
     },
     "tokenizers__ext__languages": ["zh", "en", "ar"],
     "datasets__sample__tokenizers": ["pa", "uni", "ext"],

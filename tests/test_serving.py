@@ -238,6 +238,7 @@ def test_verify_finds_another_tokenizer_and_a_damaged_file(cli, refused, served,
 
 @pytest.mark.llama
 def test_o200k_is_exported_only_if_llama_cpp_confirms_it(cli, refused, tmp_path):
+    former = "--split", "o200k", "--no-whole-characters"
     for name, line in ("plain", "the cat sat on the mat"), ("marks", "यह किताब मेरी है"):
         text = write_lines(tmp_path / f"{name}.txt", [line])
         cli(

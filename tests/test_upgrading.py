@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from copy import deepcopy
 
 import pytest
 import yaml
@@ -272,9 +273,8 @@ def test_a_new_default_changes_no_ids_unasked(each_release, tmp_path, text):
 
 def test_the_new_defaults_of_bpe_change_no_ids_unasked(each_release, tmp_path, text):
     config = edited(tiny_config(), tokenizers__t__flavor="bpe")
+    each_release(new_project(tmp_path, text, config), TOKGATE, "run", "results/gate.parquet")
     config = edited(config, corpora__c__decontaminate=False, parallel__decontaminate=False)
-    older = edited(config, corpora__c__decontaminate=None, parallel__decontaminate=None)
-    each_release(new_project(tmp_path, text, older), TOKGATE, "run", "results/gate.parquet")
     before = ids_and_shards(tmp_path)
     keys = ["`tokenizers.t.split: o200k`", "`tokenizers.t.whole_characters: false`"]
     write_lines(tmp_path / "chat.jinja", ["{{ messages[0].content }}"])
@@ -284,7 +284,7 @@ def test_the_new_defaults_of_bpe_change_no_ids_unasked(each_release, tmp_path, t
         (unrelated, keys),
         ({"tokenizers__t__split": "o200k"}, keys[1:]),
     ):
-        write_config(tmp_path, edited(config, **changes))
+        write_config(tmp_path, edited(deepcopy(config), **changes))
         [line] = error_lines(tokgate(tmp_path, "run", "gate", status=1))
         assert re.findall(r"`\S+: \w+`", line) == named
         assert ids_and_shards(tmp_path) == before

@@ -38,7 +38,7 @@ def replicate_warnings(manifest: Sequence[Row], files: Files | None = None) -> I
     """Yield warnings about languages whose replicates would contain mostly the same text."""
     most, from_the_start = [], []
     for row in (row for row in manifest if row["bytes"]):
-        own, size = (files or {}).get(row["language"], []), row["source_bytes"]
+        own, size = (files or {}).get(row["language"], []), row.get("source_bytes")
         if size is None:  # the source was read only as far as the budget
             size = sum(map(_text_bytes, own))
             if any(f.is_url and f.format != "parquet" and not has_random_access(f) for f in own):
