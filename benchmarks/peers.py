@@ -116,7 +116,7 @@ def _documents(paths: Sequence[str]) -> list[str]:
 
 
 def gigatoken_timed(model: str, *paths: str) -> None:
-    """Print the CPU seconds without loading, and the tokens. It maps plain text, which is quicker."""
+    """Print the CPU seconds after loading, and the tokens. Mapping plain text is its quickest."""
     import awkward
     import gigatoken
 

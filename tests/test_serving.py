@@ -244,8 +244,7 @@ def test_o200k_is_exported_only_if_llama_cpp_confirms_it(cli, refused, tmp_path)
         cli(
             "train",
             "bpe",
-            "--split",
-            "o200k",
+            *former,
             "--vocab-size",
             270,
             "--input",

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tokgate.kernels.counting import Bytes, Ints
 from tokgate.kernels.jit import inlined, kernel
-from tokgate.kernels.machine import unsigned
+from tokgate.kernels.machine import leading_others, unsigned
 from tokgate.kernels.pair_table import ABSENT, PairTable, look_up, pair_table
 
 START, END, TEXT, TOKEN = range(4)  # a span's bytes, the text that it is in, and its id
@@ -22,7 +22,7 @@ BLANK = ord(" ")
 class Trie(NamedTuple):
     """The added tokens. The node of a token's first byte has that byte's value as its number."""
 
-    is_first: NDArray[np.bool_]  # by byte, whether a token begins with it
+    firsts: int  # its eight bytes are those that the tokens begin with; 0 if there are more
     edges: PairTable  # from a node and the next byte to the next node
     ids: NDArray[np.int32]  # by node, the id of the token that ends there, or ORDINARY
 
@@ -35,10 +35,12 @@ def trie_of(tokens: Mapping[bytes, int]) -> Trie:
         for byte in rest:
             node = edges.setdefault((node, byte), 256 + len(edges))
         ends.append(node)
-    is_first, ids = np.zeros(256, np.bool_), np.full(256 + len(edges), ORDINARY, np.int32)
-    is_first[[token[0] for token in tokens]], ids[ends] = True, list(tokens.values())
+    ids = np.full(256 + len(edges), ORDINARY, np.int32)
+    ids[ends] = list(tokens.values())
+    starts = bytes({token[0] for token in tokens})
+    firsts = int.from_bytes((8 * starts)[:8], signed=True) if len(starts) <= 8 else 0
     nodes, following = np.array([*edges], np.int64).reshape(-1, 2).T
-    return Trie(is_first, pair_table(nodes, following, np.arange(256, len(ids))), ids)
+    return Trie(firsts, pair_table(nodes, following, np.arange(256, len(ids))), ids)
 
 
 @kernel
@@ -52,8 +54,9 @@ def split_at_tokens(trie: Trie, data: Bytes, spans: Ints, out: Ints) -> int:
         start, stop, text = spans[row, START], spans[row, END], spans[row, TEXT]
         at = start if spans[row, TOKEN] == ORDINARY else stop
         while at < stop:
-            if not trie.is_first[data[unsigned(at)]]:
-                at += 1
+            skipped = leading_others(data, at, trie.firsts) if trie.firsts else 0
+            if skipped:
+                at += skipped
                 continue
             end, token = _longest_token(trie, data, at, stop)
             if token != ORDINARY:

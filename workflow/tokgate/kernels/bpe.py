@@ -60,7 +60,7 @@ class Texts(NamedTuple):
 class Scratch(NamedTuple):
     """The cache, and the working arrays of one thread."""
 
-    cache: NDArray[Any]  # of ROW; the length is a power of two, up to 2**16
+    cache: NDArray[Any]  # of ROW; the length is a power of two, up to 2**20
     words: NDArray[Any]  # of WORD, with one to spare after a whole group
     missed: NDArray[np.uint32]  # the indices of the `words` that are being merged
     lanes: Lanes
@@ -109,7 +109,7 @@ def _note_word(texts: Texts, scratch: Scratch, word: Any, start: int, end: int) 
         key = texts.eights[unsigned(start + 8 * part)] & _KEY_MASKS[unsigned(size), part]
         word["key"][part] = key | size << 56 if part == HALF - 1 else key
         mixed += unsigned(key) * (SCRAMBLER >> 4 * part)
-    row = mixed >> 48 & unsigned(len(scratch.cache) - 1)
+    row = mixed >> 44 & unsigned(len(scratch.cache) - 1)
     prefetch(scratch.cache, row)
     word["start"], word["end"], word["row"] = start, end, row
 

@@ -5,6 +5,7 @@ for any processor.
 """
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any, cast
 
 import numba
@@ -14,11 +15,26 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+HUGE_PAGE = 2**21
+_BYTES = ir.VectorType(cgutils.int8_t, 32)
+
 
 def aligned_zeros(length: int, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Return an array of zeros that begins on a line of the processor's cache."""
-    spare = np.zeros(length * dtype.itemsize + 64, np.uint8)
-    return np.frombuffer(spare[-spare.ctypes.data % 64 :], dtype, length)
+    """Return an array of zeros for random access, which begins on a line of the processor's cache.
+
+    A large one begins on a huge page, which numpy asks Linux for. That saves address translations.
+    """
+    size = length * dtype.itemsize
+    unit = HUGE_PAGE if size >= HUGE_PAGE // 4 else 64
+    spare = np.zeros(-(-size // unit) * unit + unit, np.uint8)
+    return np.frombuffer(spare[-spare.ctypes.data % unit :], dtype, length)
+
+
+def aligned(array: NDArray[Any]) -> NDArray[Any]:
+    """Return a copy of an array that is placed as `aligned_zeros` places it."""
+    copy = aligned_zeros(len(array), array.dtype)
+    copy[:] = array
+    return copy
 
 
 # Indexing with `unsigned(i)` spares numba the instructions that handle a negative index.
@@ -45,31 +61,50 @@ def _prefetch(typing_context: Any, array: Any, row: Any) -> Any:
 prefetch: Callable[[Any, Any], None] = intrinsic(_prefetch)
 
 
-def _leading(comparison: str) -> Any:
-    """Return an intrinsic that counts bytes up to the first whose flags compare so with zero."""
+def _leading(is_end: Callable[[Any, Any, Any], Any]) -> Any:
+    """Return an intrinsic that counts how many of 32 bytes come before the first that `is_end`."""
 
-    def count(typing_context: Any, array: Any, first: Any, flags: Any) -> Any:
+    def count(typing_context: Any, array: Any, first: Any, operand: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            vector = ir.VectorType(cgutils.int8_t, 32)
-            items = _load_vector(context, builder, array, arguments, vector)
-            byte = builder.trunc(arguments[2], cgutils.int8_t)
-            wanted = builder.insert_element(vector(None), byte, cgutils.int32_t(0))
-            wanted = builder.shuffle_vector(
-                wanted, wanted, ir.VectorType(cgutils.int32_t, 32)(None)
-            )
-            ending = builder.icmp_unsigned(comparison, builder.and_(items, wanted), vector(None))
-            leading = builder.cttz(builder.bitcast(ending, cgutils.int32_t), cgutils.false_bit)
-            return builder.zext(leading, ir.IntType(64))
+            items = _load_vector(context, builder, array, arguments, _BYTES)
+            ends = builder.bitcast(is_end(builder, items, arguments[2]), cgutils.int32_t)
+            return builder.zext(builder.cttz(ends, cgutils.false_bit), ir.IntType(64))
 
         return numba.int64(array, numba.int64, numba.int64), emit
 
     return intrinsic(count)
 
 
+def _repeated(builder: Any, number: Any) -> Any:
+    """Return a vector in which every byte is the lowest byte of a number."""
+    first = builder.insert_element(
+        _BYTES(None), builder.trunc(number, cgutils.int8_t), cgutils.int32_t(0)
+    )
+    return builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, 32)(None))
+
+
+def _lacks(builder: Any, items: Any, flags: Any) -> Any:
+    return builder.icmp_unsigned("==", builder.and_(items, _repeated(builder, flags)), _BYTES(None))
+
+
+def _is_among(builder: Any, items: Any, eight: Any) -> Any:
+    wanted = (_repeated(builder, builder.lshr(eight, eight.type(8 * n))) for n in range(8))
+    return reduce(builder.or_, [builder.icmp_unsigned("==", items, each) for each in wanted])
+
+
+def _is_at_least(builder: Any, items: Any, limit: Any) -> Any:
+    return builder.icmp_unsigned(">=", items, _repeated(builder, limit))
+
+
 # In a kernel, `leading_run(array, first, flags)` counts how many of the 32 bytes from `first` on
 # have one of the flags, up to the first that has none. A loop's end would often be mispredicted.
-leading_run: Callable[[Any, Any, Any], int] = _leading("==")
-leading_gap: Callable[[Any, Any, Any], int] = _leading("!=")  # counts those that have none
+# The others count the bytes that have none of the flags, that are none of the eight bytes of a
+# number, and that are below a limit.
+Leading = Callable[[Any, Any, Any], int]
+leading_run: Leading = _leading(_lacks)
+leading_gap: Leading = _leading(lambda builder, *given: builder.not_(_lacks(builder, *given)))
+leading_others: Leading = _leading(_is_among)
+leading_below: Leading = _leading(_is_at_least)
 
 
 def _load_vector(context: Any, builder: Any, array: Any, arguments: Any, vector: Any) -> Any:

@@ -7,10 +7,10 @@ NFC treats each cluster on its own, and leaves most of them as they are.
 import numpy as np
 from numpy.typing import NDArray
 
-from tokgate.kernels.added_tokens import END, ORDINARY, START, TOKEN
+from tokgate.kernels.added_tokens import BLANK, END, ORDINARY, START, TOKEN
 from tokgate.kernels.counting import Bytes, Ints
 from tokgate.kernels.jit import inlined, kernel
-from tokgate.kernels.machine import unsigned
+from tokgate.kernels.machine import leading_below, unsigned
 from tokgate.kernels.scanning import character_at
 
 # The flags of a code point. Above them is the RANK of a combining mark in the canonical order.
@@ -23,35 +23,44 @@ FIRST_MARK = 0xCC  # no character whose UTF-8 starts with a lower byte joins a c
 
 
 @kernel
-def find_doubtful(
-    properties: NDArray[np.uint16], data: Bytes, eights: Ints, spans: Ints, out: Ints
-) -> int:
+def find_doubtful(properties: NDArray[np.uint16], data: Bytes, spans: Ints, out: Ints) -> int:
     """Write the start and end of each cluster that NFC may change, and return their number.
 
-    `eights[i]` is the eight bytes from `data[i]`. Only the ordinary `spans` are searched.
+    Only the ordinary `spans` are searched.
     """
     count = 0
     for row in range(len(spans)):
         start, stop = spans[row, START], spans[row, END]
         at = start if spans[row, TOKEN] == ORDINARY else stop
+        at = _next_joining(properties, data, at, stop)
         while at < stop:
-            if not eights[unsigned(at)] & -0x7F7F7F7F7F7F7F80:  # eight ASCII characters
-                at += 8
-            elif data[unsigned(at)] < FIRST_MARK:
-                at += 1
-            else:
-                code, width = character_at(data, at)
-                own = properties[unsigned(code)]
-                if own < RANK and not own & (CHANGES | SECOND):
-                    at += width
-                    continue
-                first = max(at - 1, start)
-                while data[unsigned(first)] & 0xC0 == 0x80:
-                    first -= 1
-                at, is_doubtful = _cluster_end(properties, data, first, stop)
-                out[unsigned(count), START], out[unsigned(count), END] = first, at
-                count += is_doubtful
+            first = max(at - 1, start)
+            while data[unsigned(first)] & 0xC0 == 0x80:
+                first -= 1
+            at, is_doubtful = _cluster_end(properties, data, first, stop)
+            out[unsigned(count), START], out[unsigned(count), END] = first, at
+            count += is_doubtful
+            at = _next_joining(properties, data, at, stop)
     return count
+
+
+@inlined
+def _joins(own: int) -> bool:
+    return bool(own & ~(DECOMPOSES | FIRST))
+
+
+@inlined
+def _next_joining(properties: NDArray[np.uint16], data: Bytes, at: int, stop: int) -> int:
+    """Return the place of the next character that joins a cluster, or one from `stop` on."""
+    while at < stop:
+        if data[unsigned(at)] < FIRST_MARK:
+            at += leading_below(data, at, FIRST_MARK)
+            continue
+        code, width = character_at(data, at)
+        if _joins(properties[unsigned(code)]):
+            break
+        at += width + (data[unsigned(at + width)] == BLANK)  # which spares a change of branch
+    return at
 
 
 @inlined
@@ -66,7 +75,7 @@ def _cluster_end(
     while at < stop:
         code, width = character_at(data, at)
         own = properties[unsigned(code)]
-        if own < RANK and not own & (CHANGES | SECOND):
+        if not _joins(own):
             break
         may_compose = bool(seen & DECOMPOSES or (seen & FIRST and own & SECOND))
         is_doubtful |= may_compose or bool(own & CHANGES) or 0 < own // RANK < last // RANK

@@ -118,14 +118,16 @@ def word_end(split: Split, data: Bytes, kinds: Bytes, at: int, stop: int) -> int
 @inlined
 def character_at(data: Bytes, at: int) -> tuple[int, int]:
     """Return the code point of the character at `at` in valid UTF-8, and its length in bytes."""
-    lead = int(data[at])
+    lead = signed(data[unsigned(at)])
     if lead < 0x80:
         return lead, 1
-    width = 2 if lead < 0xE0 else 3 if lead < 0xF0 else 4
-    code = lead & (0x7F >> width)
-    for offset in range(1, width):
-        code = code << 6 | data[at + offset] & 0x3F
-    return code, width
+    second = signed(data[unsigned(at + 1)]) & 0x3F
+    if lead < 0xE0:
+        return (lead & 0x1F) << 6 | second, 2
+    last_two = second << 6 | data[unsigned(at + 2)] & 0x3F
+    if lead < 0xF0:
+        return (lead & 0x0F) << 12 | last_two, 3
+    return (lead & 0x07) << 18 | last_two << 6 | data[unsigned(at + 3)] & 0x3F, 4
 
 
 @kernel

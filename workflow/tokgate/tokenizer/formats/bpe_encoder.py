@@ -7,7 +7,7 @@ import numpy as np
 from tokgate.kernels import bpe, cutting, merging
 from tokgate.kernels.classes import CODE_POINTS
 from tokgate.kernels.counting import Bytes, Ints
-from tokgate.kernels.machine import aligned_zeros
+from tokgate.kernels.machine import aligned, aligned_zeros
 from tokgate.kernels.pair_table import ABSENT, pair_table
 from tokgate.kernels.scanning import classify
 from tokgate.kernels.splits import CUTS, NAMED_SPLITS, Split
@@ -18,7 +18,7 @@ from tokgate.tokenizer.formats.bpe_preprocessing import Preprocessor, with_spans
 from tokgate.tokenizer.formats.bpe_vocabulary import BpeVocabulary
 from tokgate.tokenizer.formats.library_tables import library_classes
 
-CACHED_WORDS = 2**16  # for each thread, at 64 bytes each
+CACHED_WORDS = 2**18  # for each thread, at 64 bytes each
 MOST_IDS = 2**19  # half of what a `PairTable` can number, which leaves room for the trie's nodes
 _TOO_LARGE = "its vocabulary or its longest piece is over the compiled encoder's limits"
 
@@ -135,7 +135,7 @@ def _model(vocabulary: BpeVocabulary, size: int) -> merging.Merges:
     tied = pair_table(lefts[is_tied], rights[is_tied], results[is_tied])
     model = merging.Merges(
         ranks=pair_table(lefts, rights, ranks),
-        results=by_rank,
+        results=aligned(by_rank),
         tied_results=tied,
         byte_ids=byte_ids,
         byte_ranks=byte_ranks.ravel(),

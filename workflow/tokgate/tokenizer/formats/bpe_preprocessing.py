@@ -1,5 +1,7 @@
 """The steps of the compiled BPE encoder before it splits words: added tokens, NFC and prefixes."""
 
+import threading
+
 import numpy as np
 
 from tokgate.kernels.added_tokens import (
@@ -15,7 +17,7 @@ from tokgate.kernels.added_tokens import (
 from tokgate.kernels.bpe import HALF_BYTES
 from tokgate.kernels.counting import Bytes, Ints
 from tokgate.kernels.normal_form import find_doubtful
-from tokgate.text.utf8 import Utf8Batch, eights_of
+from tokgate.text.utf8 import Utf8Batch
 from tokgate.tokenizer.formats.bpe_pipeline import Pipeline, Prefix
 from tokgate.tokenizer.formats.library_tables import nfc_properties, normalized
 
@@ -30,22 +32,34 @@ class Preprocessor:
         self._added_later = trie_of(pipeline.added_later) if pipeline.added_later else None
         self._nfc_properties = nfc_properties() if pipeline.nfc else None
         self._prefix = pipeline.prefix
+        self._of_thread = threading.local()
 
     def __call__(self, batch: Utf8Batch) -> tuple[Bytes, Ints]:
         """Return the texts as valid UTF-8 with bytes to spare, and their `spans`."""
         data, spans = with_spans(batch)
         starts = spans[:, START]
         if self._added:
-            spans = _split(self._added, data, spans)
+            spans = self._split(self._added, data, spans)
         if self._nfc_properties is not None:
-            doubtful = np.empty((len(data), 2), np.int64)
-            count = find_doubtful(self._nfc_properties, data, eights_of(data), spans, doubtful)
-            data = _in_nfc(data, spans, doubtful[:count])
+            doubtful = self._rows(len(data))
+            count = find_doubtful(self._nfc_properties, data, spans, doubtful)
+            data = _in_nfc(data, spans, doubtful[:count, : END + 1])
         if self._prefix:
             _add_prefix(self._prefix, data, spans, starts)
         if self._added_later:
-            spans = _split(self._added_later, data, spans)
+            spans = self._split(self._added_later, data, spans)
         return data, spans
+
+    def _split(self, trie: Trie, data: Bytes, spans: Ints) -> Ints:
+        out = self._rows(len(data))
+        return out[: split_at_tokens(trie, data, spans, out)].copy()
+
+    def _rows(self, count: int) -> Ints:
+        """Return this thread's room for spans, of which only the part that is written uses RAM."""
+        if len(getattr(self._of_thread, "rows", ())) < count:
+            self._of_thread.rows = np.empty((count + count // 4, 4), np.int64)
+        rows: Ints = self._of_thread.rows
+        return rows
 
 
 def with_spans(batch: Utf8Batch) -> tuple[Bytes, Ints]:
@@ -57,11 +71,6 @@ def with_spans(batch: Utf8Batch) -> tuple[Bytes, Ints]:
     spans[:, TEXT], spans[:, TOKEN] = np.arange(len(batch)), ORDINARY
     data[:BEFORE] = data[-HALF_BYTES:] = data[spans[:, END]] = 0
     return data, spans
-
-
-def _split(trie: Trie, data: Bytes, spans: Ints) -> Ints:
-    out = np.empty((len(data), 4), np.int64)  # only the part that is written uses RAM
-    return out[: split_at_tokens(trie, data, spans, out)]
 
 
 def _in_nfc(data: Bytes, spans: Ints, doubtful: Ints) -> Bytes:
