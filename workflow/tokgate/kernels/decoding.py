@@ -5,12 +5,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokgate.kernels.jit import kernel
+from tokgate.kernels.jit import inlined, kernel
 from tokgate.kernels.machine import unsigned
 
 Ints = NDArray[np.int64]
 
 START, WIDTH = range(2)
+SPARE = 24  # the bytes that are read beyond the tokens and the text
+_MASKS = np.tril(np.full((9, 8), 0xFF, np.uint8), -1).view(np.int64).ravel()
 
 
 class Spellings(NamedTuple):
@@ -19,6 +21,13 @@ class Spellings(NamedTuple):
     eights: Ints  # eights[i] is the eight bytes from offset i of all the tokens, concatenated
     spans: NDArray[np.int32]  # by id, its START and WIDTH; an id of WIDTH 0 matches nothing
     dummy_prefix: bool  # whether the first token begins with a space that is not in the text
+
+
+@inlined
+def _unlike(one: Ints, start: int, other: Ints, at: int, width: int) -> int:
+    """Return a number that is 0 if up to eight of `width` bytes are the same in both."""
+    unlike: int = one[unsigned(start)] ^ other[unsigned(at)]
+    return unlike & _MASKS[unsigned(min(max(width, 0), 8))]
 
 
 @kernel
@@ -48,8 +57,10 @@ def match_spellings(
             if at + width > end or (skip and eights[start - 1] & 0xFF != ord(" ")):
                 difference = 1
                 break
-            for done in range(0, width, 8):
-                unlike = eights[unsigned(start + done)] ^ text[unsigned(at + done)]
-                difference |= unlike << 8 * max(8 - (width - done), 0)
+            # Nearly every token has at most 16 bytes, and a loop's end would be mispredicted.
+            difference |= _unlike(eights, start, text, at, width)
+            difference |= _unlike(eights, start + 8, text, at + 8, width - 8)
+            for done in range(16, width, 8):
+                difference |= _unlike(eights, start + done, text, at + done, width - done)
             at, skip = at + width, 0
         exact[document] = not difference and at == end

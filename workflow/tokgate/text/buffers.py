@@ -105,10 +105,11 @@ def _parsed(lines: Utf8Batch, field: str) -> Utf8Batch | None:
         return None
     texts = table.column(0)
     is_one_on_each = texts.num_chunks == 1 and len(texts) == filled.sum()
-    return _of_strings(texts.chunk(0)) if is_one_on_each else None
+    is_valid = b"\\u" not in lines.data  # only an escape can make valid UTF-8 invalid
+    return _of_strings(texts.chunk(0), is_valid=is_valid) if is_one_on_each else None
 
 
-def _of_strings(array: Any) -> Utf8Batch | None:
+def _of_strings(array: Any, *, is_valid: bool = False) -> Utf8Batch | None:
     """Return the texts of an Arrow array that are not empty, if all are valid and within limits."""
     import pyarrow as pa
 
@@ -116,7 +117,7 @@ def _of_strings(array: Any) -> Utf8Batch | None:
     if not is_text or array.null_count or array.nbytes > streams.RECORD_LIMIT:
         return None
     try:
-        array.validate(full=True)
+        array.validate(full=not is_valid)
     except pa.ArrowInvalid:
         return None
     batch = Utf8Batch.of_arrow(array)

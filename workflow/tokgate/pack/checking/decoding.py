@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from tokgate.kernels.decoding import Spellings, match_spellings
+from tokgate.kernels.decoding import SPARE, Spellings, match_spellings
 from tokgate.text.utf8 import Utf8Batch, eights_of
 from tokgate.tokenizer.base import BosEos, Encoded, Tokenizer
 
@@ -20,7 +20,7 @@ def exact_documents(
     stops = np.cumsum(stored.lengths)
     firsts = stops - stored.lengths
     exact = np.empty(len(batch), np.bool_)
-    text, spellings = eights_of(batch.padded(8)), _spellings(tokenizer, allowed)
+    text, spellings = eights_of(batch.padded(SPARE)), _spellings(tokenizer, allowed)
     bodies = firsts + len(frame.before), stops - len(frame.after)
     match_spellings(spellings, stored.ids, *bodies, text, batch.ends, exact)
     exact &= stored.lengths > len(frame.before) + len(frame.after)
@@ -45,5 +45,5 @@ def _spellings(tokenizer: Tokenizer, allowed: frozenset[str]) -> Spellings:
             pieces[index] = b""
     widths = np.array([*map(len, pieces)], np.int32)
     spans = np.column_stack([np.cumsum(widths, dtype=np.int32) - widths, widths])
-    letters = np.frombuffer(b"".join(pieces) + bytes(8), np.uint8)
+    letters = np.frombuffer(b"".join(pieces) + bytes(SPARE), np.uint8)
     return Spellings(eights_of(letters), spans, tokenizer.dummy_prefix)

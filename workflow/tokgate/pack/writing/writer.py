@@ -44,6 +44,7 @@ from tokgate.tokenizer.bos_eos import choose_frame, frame_warnings
 from tokgate.tokenizer.importing.side_files import SideFiles
 
 TOKENS_PER_WRITE = 2**18
+FIRST_TOKENS = 2**25  # the room that a shard starts with, which is all that a default one needs
 Watcher = Callable[[Manifest, SplitBatch, Encoded], None]  # sees each batch, on any thread
 _Writing = Callable[[int], None]  # writes one shard, on this many threads
 
@@ -223,6 +224,37 @@ def packed_files(folder: Path) -> dict[str, str | None]:
     return found
 
 
+class _Filling:
+    """The documents of the next shard. Their ids go straight into one array, to be held once."""
+
+    def __init__(self, capacity: int) -> None:
+        self._first_size = min(capacity, FIRST_TOKENS)
+        self._ids: NDArray[Any] = np.empty(0)
+        self._lengths: list[NDArray[np.int64]] = []
+        self._tokens = 0
+
+    @property
+    def has_documents(self) -> bool:
+        """Whether anything has been appended since the last `take`."""
+        return bool(self._lengths)
+
+    def append(self, documents: Encoded) -> None:
+        """Add documents."""
+        end = self._tokens + len(documents.ids)
+        if not self._lengths or end > len(self._ids):  # only the part that is written uses RAM
+            ids = np.empty(max(2 * end, self._first_size), documents.ids.dtype)
+            ids[: self._tokens] = self._ids[: self._tokens]
+            self._ids = ids
+        self._ids[self._tokens : end], self._tokens = documents.ids, end
+        self._lengths.append(documents.lengths)
+
+    def take(self) -> Encoded:
+        """Return all the documents, and start again."""
+        full = Encoded(self._ids[: self._tokens], np.concatenate(self._lengths))
+        self._ids, self._lengths, self._tokens = np.empty(0), [], 0
+        return full
+
+
 class _Packer:
     """Groups the documents of one split, `train` or `val`, into shards, and writes them."""
 
@@ -241,7 +273,7 @@ class _Packer:
         self._fewest = settings.min_shard_tokens or 0
         space = settings.shard_bytes - HEADER_BYTES[settings.format]
         self._capacity = self._room = space // DTYPES[manifest.dtype].itemsize
-        self._filling: list[Encoded] = []
+        self._filling = _Filling(self._capacity)
         self._held: list[Encoded] = []  # a full shard, which a short one may yet be merged into
         receipts.mkdir(parents=True, exist_ok=True)
         folder.mkdir(parents=True, exist_ok=True)
@@ -275,7 +307,7 @@ class _Packer:
         ids, lengths = documents
         while len(lengths):
             fitting = int(np.searchsorted(np.cumsum(lengths), self._room, side="right"))
-            fitting = max(fitting, 0 if self._filling else 1)
+            fitting = max(fitting, 0 if self._filling.has_documents else 1)
             tokens = int(lengths[:fitting].sum())
             if fitting:
                 self._filling.append(Encoded(ids[:tokens], lengths[:fitting]))
@@ -286,7 +318,7 @@ class _Packer:
 
     def finish(self) -> Iterator[_Writing]:
         """Close the last shards, once all documents have been added."""
-        if self._filling:
+        if self._filling.has_documents:
             yield from self._close_shard()
         if self._held and _tokens(self._held) < self._fewest:
             unit = "held-out tokens" if self.manifest.split == "val" else "tokens"
@@ -302,10 +334,10 @@ class _Packer:
 
         If the first shard is too short, it is merged with the one after it.
         """
-        if self._held and min(_tokens(self._held), _tokens(self._filling)) >= self._fewest:
+        full, self._room = self._filling.take(), self._capacity
+        if self._held and min(_tokens(self._held), len(full.ids)) >= self._fewest:
             yield self._release()
-        self._held += self._filling
-        self._filling, self._room = [], self._capacity
+        self._held.append(full)
         if not self._fewest:
             yield self._release()
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from tokgate.tokenizer.base import NotCompiledError
 from tokgate.tokenizer.formats.bpe_pipeline import Tokens, with_spaces
-from tokgate.tokenizer.formats.byte_level import unalias
+from tokgate.tokenizer.formats.byte_level import unalias_all
 from tokgate.tokenizer.formats.components import merge_ids
 
 
@@ -32,17 +32,18 @@ def json_vocabulary(model: dict[str, Any], *, byte_level: bool) -> BpeVocabulary
         {}, merges, np.arange(len(merges)), None, bool(model.get("ignore_merges"))
     )
     if byte_level:
-        return found._replace(pieces={p: i for text, i in vocab.items() if (p := unalias(text))})
+        spelt = zip(unalias_all(list(vocab)), vocab.values(), strict=True)
+        return found._replace(pieces={piece: index for piece, index in spelt if piece})
     names = {vocab[name]: name for name in (f"<0x{byte:02X}>" for byte in range(256))}
     is_byte = np.isin(merges, list(names))
     if is_byte[:, :2].any():
         raise NotCompiledError("it merges fallback bytes")
     # A text that spells a byte's name can get that byte's id, as a whole word or by merges.
-    spelt = names if found.ignore_merges else merges[is_byte[:, 2], 2].tolist()
+    made = names if found.ignore_merges else merges[is_byte[:, 2], 2].tolist()
     return found._replace(
         pieces=with_spaces({text: i for text, i in vocab.items() if text and i not in names}),
         fallback=list(names),
-        left_to_library=frozenset(names[index].encode() for index in spelt),
+        left_to_library=frozenset(names[index].encode() for index in made),
     )
 
 

@@ -7,7 +7,9 @@ ASCII characters stand for themselves, while a space is `Ä ` and a newline is `Ä
 import heapq
 import math
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
+
+import numpy as np
 
 _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 BYTE_ORDER = _PRINTABLE + sorted(set(range(256)) - set(_PRINTABLE))  # id order, as in GPT-2
@@ -98,6 +100,19 @@ def unalias(text: str) -> bytes | None:
         return text.translate(_TO_LATIN1).encode("latin-1")
     except UnicodeEncodeError:
         return None
+
+
+def unalias_all(texts: Sequence[str]) -> list[bytes | None]:
+    """Return `unalias` of each text, several times faster than a call for each."""
+    table = np.full(0x200, 0xFFFF, np.uint16)
+    table[[*map(ord, ALIASES)]] = BYTE_ORDER
+    codes = np.frombuffer("".join(texts).encode("utf-32-le", "surrogatepass"), "<u4")
+    values = table.take(codes, mode="clip")
+    data, bounds = values.astype(np.uint8).tobytes(), [0, *accumulate(map(len, texts))]
+    found: list[bytes | None] = [data[start:end] for start, end in pairwise(bounds)]
+    for index in np.searchsorted(bounds, np.flatnonzero(values > 0xFF), side="right").tolist():
+        found[index - 1] = None
+    return found
 
 
 def merge_by_rank(ids: Sequence[int], ranks: Ranks, stop_at: int | None = None) -> list[int]:

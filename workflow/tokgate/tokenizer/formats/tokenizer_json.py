@@ -14,7 +14,7 @@ from tokgate.tokenizer.base import Allowed, CompiledEncoder, Encoded, NotCompile
 from tokgate.tokenizer.formats.backend import SEPARATOR, Backend, JoiningBackend, can_join
 from tokgate.tokenizer.formats.bpe_pipeline import Pipeline, pipeline_of
 from tokgate.tokenizer.formats.bpe_vocabulary import json_vocabulary
-from tokgate.tokenizer.formats.byte_level import BYTE_ORDER, merge_by_rank, unalias
+from tokgate.tokenizer.formats.byte_level import BYTE_ORDER, merge_by_rank, unalias_all
 from tokgate.tokenizer.formats.components import (
     bpe_document,
     merge_ids,
@@ -35,7 +35,7 @@ from tokgate.tokenizer.stored import TokenizerFiles
 if TYPE_CHECKING:
     from tokgate.tokenizer.chat.layout import Layout
 
-BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
+BYTE_PIECES = {f"<0x{byte:02X}>": bytes([byte]) for byte in range(256)}
 KEPT_BACKENDS = 4  # each choice of allowed special tokens needs its own
 
 
@@ -54,8 +54,8 @@ class JsonTokenizer(Tokenizer):
         named = {text: token["id"] for text, token in added.items()}
         self.byte_level = is_byte_level(document)
         pieces: list[bytes | None] = [None] * (max([*self._vocab.values(), *named.values()]) + 1)
-        for text, index in self._vocab.items():
-            pieces[index] = self._spelling(text)
+        for index, piece in zip(self._vocab.values(), self._spellings([*self._vocab]), strict=True):
+            pieces[index] = piece
         for text, token in added.items():
             if token.get("special") or not (self.byte_level and text in self._vocab):
                 is_literal = self.byte_level or token.get("special")
@@ -72,7 +72,9 @@ class JsonTokenizer(Tokenizer):
         self._backend = lru_cache(KEPT_BACKENDS)(self._new_backend)
         self._joining = lru_cache(KEPT_BACKENDS)(self._new_joining)
         # Encode once, so that a file which `tokenizers` refuses fails on loading, not in use.
-        as_pieces = [self._spelling(text).decode(errors="ignore") for text in self.special_tokens]
+        as_pieces = [
+            piece.decode(errors="ignore") for piece in self._spellings([*self.special_tokens])
+        ]
         spelt = self._encode(["", *self.special_tokens, *as_pieces], frozenset(), spell_out=False)
         self._spells_markers = not self.byte_level or any(self._markers(frozenset())[spelt.ids])
         self._as_bytes = self.byte_level and decodes_as_bytes(document)
@@ -84,18 +86,24 @@ class JsonTokenizer(Tokenizer):
             self.dummy_prefix = self._joins_bytes and self._strips_prefix
         self.lossy_reason = lossy_reason(document)
 
-    def _spelling(self, text: str) -> bytes:
-        """Return the bytes that a vocabulary entry stands for, with word boundaries as spaces."""
+    def _spellings(self, texts: list[str]) -> list[bytes]:
+        """Return the bytes that vocabulary entries stand for, with word boundaries as spaces."""
         model = self.document["model"]
-        if model.get("byte_fallback") and (byte := BYTE_PIECE.fullmatch(text)):
-            return bytes.fromhex(byte[1])
-        before = after = b""
-        if prefix := model.get("continuing_subword_prefix"):
-            text, before = text.removeprefix(prefix), (b" " if not text.startswith(prefix) else b"")
-        if suffix := model.get("end_of_word_suffix"):
-            text, after = text.removesuffix(suffix), b" " * text.endswith(suffix)
-        plain = unalias(text) if self.byte_level else text.replace("▁", " ").encode()
-        return before + (plain or text.encode()) + after
+        prefix, suffix = model.get("continuing_subword_prefix"), model.get("end_of_word_suffix")
+        bare = texts
+        if prefix or suffix:
+            bare = [text.removeprefix(prefix or "").removesuffix(suffix or "") for text in texts]
+        if self.byte_level:
+            found = [p or text.encode() for p, text in zip(unalias_all(bare), bare, strict=True)]
+        else:
+            found = [text.replace("▁", " ").encode() for text in bare]
+        for at, text in enumerate(texts) if prefix or suffix else ():
+            before = b" " if prefix and not text.startswith(prefix) else b""
+            after = b" " if suffix and text.removeprefix(prefix or "").endswith(suffix) else b""
+            found[at] = before + found[at] + after
+        if model.get("byte_fallback"):
+            found = [*map(BYTE_PIECES.get, texts, found)]
+        return found
 
     def _matching(self, allowed: frozenset[str]) -> dict[str, Any]:
         """Return the tokenizer.json with the `allowed` special tokens marked as not special.
@@ -272,6 +280,10 @@ class JsonTokenizer(Tokenizer):
 
         The result is also None with `ignore_merges`, or if the decoder does more than join bytes.
         """
+        return self._unreachable_ids
+
+    @cached_property
+    def _unreachable_ids(self) -> list[int] | None:
         if not self._as_bytes or self.document["model"].get("ignore_merges"):
             return None
         ranks = {

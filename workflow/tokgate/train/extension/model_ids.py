@@ -29,7 +29,7 @@ from tokgate.tokenizer.formats.spm import (
     USER_DEFINED,
     parse_model,
 )
-from tokgate.tokenizer.formats.tokenizer_json import BYTE_PIECE, JsonTokenizer
+from tokgate.tokenizer.formats.tokenizer_json import BYTE_PIECES, JsonTokenizer
 from tokgate.tokenizer.importing.sentencepiece import losing_score, merges_of
 from tokgate.tokenizer.stored import HUB_SENTENCEPIECE
 from tokgate.train.extension.json_bases import with_merges
@@ -71,7 +71,7 @@ def as_sentencepiece(tokenizer: JsonTokenizer) -> Any:
             kind = USER_DEFINED
         elif index not in texts or kind == UNKNOWN:
             kind = UNUSED
-        elif model.trainer_spec.byte_fallback and BYTE_PIECE.fullmatch(text):
+        elif model.trainer_spec.byte_fallback and text in BYTE_PIECES:
             kind = BYTE
         model.pieces.add(
             piece=text, type=kind, score=score if text in known or kind == NORMAL else 0
