@@ -88,6 +88,8 @@ def kernel(function: Function) -> Function:
     finally:
         numba.config.CACHE_DIR = previous
     files = dispatcher._cache._cache_file = _CacheFiles(dispatcher._cache._impl.filename_base)
+    # numba would first load all that it needs for compiling, which takes 0.2 s and 40 MB.
+    dispatcher._cache.load_overload = dispatcher._cache._load_overload
     compile_signature = dispatcher.compile
 
     def compile_alone(signature: Any) -> Any:
@@ -96,6 +98,14 @@ def kernel(function: Function) -> Function:
 
     dispatcher.compile = compile_alone
     return cast(Function, dispatcher)
+
+
+def without_dispatch(compiled: Function, *arguments: Any) -> Function:
+    """Return a kernel's code for the types of these arguments, which it then no longer checks.
+
+    Checking named tuples of many arrays takes longer than a short call itself.
+    """
+    return cast(Function, cast(Any, compiled).compile(tuple(map(numba.typeof, arguments))))
 
 
 def inner(function: Function) -> Function:

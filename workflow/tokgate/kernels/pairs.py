@@ -75,12 +75,19 @@ def _new_pair(text: Text, left: Int, right: Int, group: Int, sibling: Int) -> in
 
 
 @inner
-def _reserve_positions(text: Text, first: Int) -> None:
-    """Give the pairs from `first` on room for `size` positions, and empty them for filling."""
+def _reserve_positions(text: Text, first: Int, free: Int, stop: Int) -> None:
+    """Give the pairs from `first` on room for `size` positions, and empty them for filling.
+
+    The room from `free` to `stop`, which a merged pair no longer needs, is used first.
+    """
     for index in range(first, text.used[PAIRS_USED]):
         pair = text.pairs[index]
-        pair["start"] = text.used[POSITIONS_USED]
-        text.used[POSITIONS_USED] += pair["size"]
+        if free + pair["size"] <= stop:
+            pair["start"] = free
+            free += pair["size"]
+        else:
+            pair["start"] = text.used[POSITIONS_USED]
+            text.used[POSITIONS_USED] += pair["size"]
         pair["size"] = 0
 
 
@@ -93,10 +100,12 @@ def _list_position(text: Text, index: int, position: int) -> None:
 
 
 @kernel
-def link_cells(text: Text, word_ends: Int64s, group_ends: Int64s, slots: Int32s) -> None:
+def link_cells(
+    text: Text, word_ends: Int64s, ranks: Int64s, group_ends: Int64s, slots: Int32s
+) -> None:
     """Count the initial pairs, and replace the symbol in each cell's LINK with the pair there.
 
-    `slots` is a zeroed array to use as a hash table.
+    `ranks` has each word's WEIGHT. `slots` is a zeroed array to use as a hash table.
     """
     cells, pairs = text.cells, text.pairs
     cells[0, LINK] = _new_pair(text, text.end, text.end, np.int64(0), np.int64(0))
@@ -114,14 +123,14 @@ def link_cells(text: Text, word_ends: Int64s, group_ends: Int64s, slots: Int32s)
                 slot = (slot + 1) & (len(slots) - 1)
             if not slots[slot] or pairs[slots[slot]]["group"] != group:
                 slots[slot] = _new_pair(text, left, right, group, np.int64(slots[slot]))
-            cells[at, LINK] = slots[slot]
+            cells[at, LINK], cells[at, WEIGHT] = slots[slot], ranks[word]
             text.token_start[left] = at
             weight = text.weights[cells[at, WEIGHT]]
             text.lengths[group] += weight
             pairs[slots[slot]]["count"] += weight
             pairs[slots[slot]]["size"] += right != text.end
             at += 1
-    _reserve_positions(text, np.int64(1))
+    _reserve_positions(text, np.int64(1), np.int64(0), np.int64(0))
     for at in range(1, len(cells)):
         _list_position(text, cells[at, LINK], at)
 
@@ -235,6 +244,6 @@ def _merge_in_group(text: Text, index: int, token: int, first_new: int) -> None:
         rows += 1
 
     pair["size"] = 0
-    _reserve_positions(text, first_here)
+    _reserve_positions(text, first_here, np.int64(pair["start"]), stop)
     for row in range(rows):
         _list_position(text, touched[row, 1], touched[row, 0])

@@ -13,6 +13,7 @@ import numpy as np
 
 from tokgate.errors import TokgateError
 from tokgate.kernels.merge_loop import COUNT, LANGUAGE
+from tokgate.runtime.memory import release_free_memory
 from tokgate.text.documents import all_training_blocks, no_text
 from tokgate.text.files import TextFile
 from tokgate.text.sampling import sampled_blocks
@@ -94,14 +95,17 @@ def learn_merges(
     sizes = [words.length for words in counted[: len(groups)]]
     parity = _parity(steering, len(groups)) if steering else Parity()
     counted = [*map(_as_symbols, _with_sum(counted, len(groups), steering))]
+    release_free_memory()
     first_stage = rules.merges - rules.superword_merges
     engine = _engine(counted, len(dev), 256, first_stage, rules, steering is not None)
     del counted, words
+    release_free_memory()
     new = NewMerges([bytes([byte]) for byte in BYTE_ORDER], rules.specials, rules.constraints)
     learnt = engine.learn_all(new.accept, parity)
+    del engine
+    release_free_memory()
     if not rules.superword_merges:
         return learnt
-    del engine
     samples = [
         sampled_blocks(
             all_training_blocks(files), SUPERWORD_BYTES / len(sizes) / size, "superwords"

@@ -20,6 +20,7 @@ from tokgate.kernels.heaps import (
     push_pairs,
     set_floors,
 )
+from tokgate.kernels.jit import without_dispatch
 from tokgate.kernels.merge_loop import (
     ACCEPTED,
     ANSWER,
@@ -33,7 +34,7 @@ from tokgate.kernels.merge_loop import (
     MergeLoopState,
     learn_merges,
 )
-from tokgate.kernels.pairs import LINK, PAIR, TOKENS, WEIGHT, Int64s, Text, link_cells
+from tokgate.kernels.pairs import LINK, PAIR, TOKENS, Int64s, Text, link_cells
 from tokgate.runtime.progress import Progress
 from tokgate.train.words import Words, resized
 
@@ -94,7 +95,7 @@ class Engine:
         self._alphabet = alphabet
         self._merges = min(merges, cells)
         self._text = _lay_out(groups, cells, alphabet, alphabet + self._merges)
-        spelt = [words.symbols for words in groups if alphabet <= 256]
+        spelt = [words.symbols for words in groups if ties_by_spelling and alphabet <= 256]
         spelling = np.concatenate([np.zeros(1, np.uint8), *spelt], dtype=np.uint8, casting="unsafe")
         starts, sizes, floors = (np.zeros(len(training) + n, np.int64) for n in (1, 0, 0))
         self._heaps = Heaps(
@@ -111,7 +112,8 @@ class Engine:
         """
         self._choice = choice = self._state(parity)
         proposal = choice.proposal.data
-        while (status := learn_merges(self._text, self._heaps, choice)) not in (DONE, EMPTY):
+        resume = without_dispatch(learn_merges, self._text, self._heaps, choice)
+        while (status := resume(self._text, self._heaps, choice)) not in (DONE, EMPTY):
             if status != NEEDS_CONSENT:
                 self._make_room(status)
             elif accept(left := proposal[LEFT], right := proposal[RIGHT]):
@@ -186,13 +188,12 @@ def continued_merges(
 def _lay_out(groups: Sequence[Words], size: int, alphabet: int, tokens: int) -> Text:
     weights = np.unique(np.concatenate([words.counts for words in groups]))
     cells = np.zeros((size, 2), np.int32)
-    word_ends = []
+    word_ends, ranks = [], []
     start = 1
     for words in groups:
         end = start + len(words.symbols)
-        ranks = np.searchsorted(weights, words.counts).astype(np.int32)
         cells[start:end, LINK] = words.symbols
-        cells[start:end, WEIGHT] = np.repeat(ranks, np.diff(words.bounds))
+        ranks.append(np.searchsorted(weights, words.counts))
         word_ends.append(start + words.bounds[1:])
         start = end
     kinds_of_pair = min(size, (alphabet + 1) ** 2)
@@ -212,5 +213,5 @@ def _lay_out(groups: Sequence[Words], size: int, alphabet: int, tokens: int) -> 
     )
     group_ends = np.cumsum([len(words.counts) for words in groups], dtype=np.int64)
     slots = np.zeros(2 << kinds_of_pair.bit_length(), np.int32)
-    link_cells(text, np.concatenate(word_ends), group_ends, slots)
+    link_cells(text, np.concatenate(word_ends), np.concatenate(ranks), group_ends, slots)
     return text
