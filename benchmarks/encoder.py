@@ -1,26 +1,24 @@
-"""The compiled BPE encoder, side by side with gigatoken and with the release before it.
+"""The compiled encoders and `pack`, side by side with their peers and with earlier releases.
 
 CORPUS holds <lang>.txt, which is measured with a document on each line, and as JSON Lines documents
-of about 4 kB. TOKENIZER is a BPE tokenizer's folder.
+of about 4 kB. Each TOKENIZER is a folder. `encode` needs a tokenizer.json in it.
 """
 
 import argparse
+import contextlib
 import filecmp
 import json
-import os
 import shlex
+import statistics
 import subprocess
 import sys
 import tempfile
-import time
+from itertools import product
 from pathlib import Path
 
 import yaml
 
-from growing import grow
-from timing import PEER, TOKGATE, TOKGATE_ON_023, Command, compare, released, run
-
-EARLIER = "7725482"  # the last release in which `tokenizers` encoded all BPE
+from timing import PEER, PEER_ON_1X, TOKGATE, TOKGATE_ON_023, Command, compare, released, run
 
 
 def as_documents(files: list[Path], folder: Path) -> list[Path]:
@@ -37,24 +35,23 @@ def in_turn(*commands: Command) -> Command:
 
 
 def encode_in_memory(tokenizer: Path, files: list[Path], repeats: int) -> None:
-    """Reading and loading are not timed. Each run starts with an empty cache of words."""
-    import tokgate
-    from tokgate.runtime.threads import ordered_map
-    from tokgate.settings.source import Reading
-    from tokgate.text.buffers import read_utf8
-    from tokgate.text.files import local_file
+    """Reading and loading are not timed. A peer that cannot load the tokenizer is left out."""
+    programs = {"tokgate": PEER_ON_1X, "gigatoken": PEER, "fastokens": PEER}
+    figures: dict[str, list[list[str]]] = {name: [] for name in programs}
+    for name, python in [*programs.items()] * repeats:
+        words = ["taskset", "-c", 0, *python, f"{name}_timed", tokenizer / "tokenizer.json", *files]
+        done = subprocess.run([*map(str, words)], capture_output=True, text=True)
+        figures[name] += [] if done.returncode else [done.stdout.split()[-2:]]
+    for name, runs in figures.items():
+        seconds = runs and statistics.median(float(each) for each, _ in runs)
+        result = f"{seconds:.2f} CPU s, {int(runs[0][1]):,} tokens" if runs else "fails"
+        print(f"encoding alone, {name}: {result}", flush=True)
 
-    batches = list(read_utf8(local_file(path, Reading()) for path in files))
-    for threads in [1, 2] * repeats:
-        loaded = tokgate.load(tokenizer)
-        loaded.encode_utf8(batches[0])
-        wall, cpu = time.perf_counter(), time.process_time()
-        tokens = sum(len(each.ids) for each in ordered_map(loaded.encode_utf8, batches, threads))
-        wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-        print(f"tokgate, {threads} thread(s): {wall:.2f} s, {cpu:.2f} CPU s, {tokens:,} tokens")
-        if threads == 1:
-            peer = [*PEER, "gigatoken_timed", tokenizer / "tokenizer.json", *files]
-            subprocess.run(["taskset", "-c", "0", *map(str, peer)], check=True)
+
+def require_same_shards(one: str, other: str) -> None:
+    names = [path.name for path in Path(one).iterdir()]
+    if filecmp.cmpfiles(one, other, names, shallow=False)[0] != names:
+        sys.exit(f"the shards of {one} and {other} differ")
 
 
 def workflow(program: Command, tokenizer: Path, files: list[Path], parts: int | None) -> Command:
@@ -75,57 +72,60 @@ def workflow(program: Command, tokenizer: Path, files: list[Path], parts: int | 
     return in_turn(["rm", "-rf", "results"], [*program, "run", "pack", "--configfile", name])
 
 
+def measure(
+    given: argparse.Namespace, programs: dict[str, Command], tokenizer: Path, files: list[Path]
+) -> None:
+    print(f"\n== {tokenizer.name}, {files[0].suffix}", flush=True)
+    size, flags = sum(p.stat().st_size for p in files) / 1e6, ["--tokenizer", tokenizer, "--input"]
+    pack = {
+        name: [*program, "pack", *flags, *files, "--dtype", "auto", "--output", name]
+        for name, program in programs.items()
+    }
+    for program in (TOKGATE, TOKGATE_ON_023) if given.only != ["encode"] else ():  # compiles
+        run([*program, "roundtrip", *flags, max(files[:9], key=lambda p: p.stat().st_size)], 2)
+    if "encode" in given.only:
+        encode_in_memory(tokenizer, files, given.repeats)
+    if "pack" in given.only:
+        compare({f"pack, {n}": line for n, line in pack.items()}, size, given.cores, given.repeats)
+        for name in programs:
+            require_same_shards(name, "now")
+    if "roundtrip" in given.only:
+        both = {
+            f"and roundtrip, {n}": in_turn(
+                pack[n], [*p, "roundtrip", *flags, *files, "--shards", n]
+            )
+            for n, p in programs.items()
+        }
+        compare(both, size, given.cores, given.repeats)
+    if "workflow" in given.only:
+        runs = {f"workflow, {n}": workflow(p, tokenizer, files, 2) for n, p in programs.items()}
+        compare(runs, size, [2], given.repeats)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
-    parser.add_argument("tokenizer", type=Path)
-    steps = ["encode", "pack", "roundtrip", "workflow", "growth"]
+    parser.add_argument("tokenizers", type=Path, nargs="+")
+    steps = ["encode", "pack", "roundtrip", "workflow"]
     parser.add_argument("--only", nargs="+", choices=steps, default=steps)
+    parser.add_argument("--forms", nargs="+", choices=["lines", "documents"])
+    parser.add_argument("--languages", nargs="+", default=["*"])
+    parser.add_argument("--earlier", nargs="+", default=[], help="commits to run as well")
+    parser.add_argument("--cores", type=int, nargs="+", default=[1])
     parser.add_argument("--repeats", type=int, default=3)
     given = parser.parse_args()
-    lines, tokenizer = sorted(given.corpus.resolve().glob("*.txt")), given.tokenizer.resolve()
-    size = sum(path.stat().st_size for path in lines) / 1e6
-    with tempfile.TemporaryDirectory() as scratch:
-        os.chdir(scratch)
+    lines = sorted(
+        p.resolve() for name in given.languages for p in given.corpus.glob(f"{name}.txt")
+    )
+    tokenizers = [path.resolve() for path in given.tokenizers]
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         programs = {
-            EARLIER: released(EARLIER, Path(scratch, "earlier")),
-            "now": TOKGATE,
-            "now, tokenizers 0.23": TOKGATE_ON_023,
+            commit: released(commit, Path(scratch, f"code-{commit}")) for commit in given.earlier
         }
-        for files in lines, as_documents(lines, Path(scratch, "documents")):
-            print(f"\n== {files[0].suffix}", flush=True)
-            flags = ["--tokenizer", tokenizer, "--input", *files]
-            pack = {n: [*p, "pack", *flags, "--output", n] for n, p in programs.items()}
-            for name in list(programs)[1:]:
-                run(in_turn(pack[name], [*programs[name], "roundtrip", *flags]), 2)  # compiles
-            if "encode" in given.only:
-                encode_in_memory(tokenizer, files, given.repeats)
-            if "pack" in given.only:
-                compare(
-                    {f"pack, {n}": line for n, line in pack.items()}, size, [1, 2], given.repeats
-                )
-                names = [path.name for path in Path(EARLIER).iterdir()]
-                if filecmp.cmpfiles(EARLIER, "now", names, shallow=False)[0] != names:
-                    sys.exit("the shards differ from those of the earlier release")
-            if "roundtrip" in given.only:
-                both = {
-                    f"and roundtrip, {n}": in_turn(
-                        pack[n], [*p, "roundtrip", *flags, "--shards", n]
-                    )
-                    for n, p in programs.items()
-                }
-                compare(both, size, [1], given.repeats)
-            for parts in (None, 2) if "workflow" in given.only else ():
-                runs = {
-                    f"{parts or 'no'} parts, {n}": workflow(p, tokenizer, files, parts)
-                    for n, p in programs.items()
-                }
-                compare(runs, size, [2], 1)
-        for times in (1, 10) if "growth" in given.only else ():
-            flags = ["--tokenizer", tokenizer, "--input", *grow(lines, times, Path(f"x{times}"))]
-            compare(
-                {"pack": [*TOKGATE, "pack", *flags, "--output", "big"]}, size * times, [1, 2], 1
-            )
+        programs |= {"now": TOKGATE, "now, tokenizers 0.23": TOKGATE_ON_023}
+        forms = {"lines": lines, "documents": as_documents(lines, Path(scratch, "documents"))}
+        for tokenizer, form in product(tokenizers, given.forms or forms):
+            measure(given, programs, tokenizer, forms[form])
 
 
 if __name__ == "__main__":

@@ -149,7 +149,7 @@ def tokgate_timed(model: str, *paths: str) -> None:
     from tokgate.text.utf8 import Utf8Batch
 
     batches = list(read_utf8(local_file(Path(path), Reading()) for path in paths))
-    tokenizer = tokgate.load(model)
+    tokenizer = tokgate.load(Path(model).parent)
     tokenizer.compiled_encoder.encode(Utf8Batch.of(["this loads the compiled code"]))
     started = time.process_time()
     tokens = sum(len(tokenizer.encode_utf8(batch).ids) for batch in batches)

@@ -5,11 +5,18 @@ import shutil
 
 from tokgate.tokenizer.formats.spm import parse_model
 from tokgate.tokenizer.importing.hub import locate
-from trainers import NTREX
+from trainers import NTREX, ROOT
 
 SHARED = NTREX.parent / "tokenizers"
 LLAMA2, LLAMA3 = SHARED / "llama2_tokenizer.json", SHARED / "llama3_tiktoken.model"
 MISTRAL = SHARED / "mistral_v3.model"
+_MAXTEXT = ROOT / ".tokenizers/maxtext/assets/tokenizers"  # `make .tokenizers/.installed`
+PACKAGED = {
+    "qwen3": _MAXTEXT / "qwen3-tokenizer",
+    "deepseek": ROOT / ".tokenizers/deepseek_tokenizer",
+    "gemma3 file": _MAXTEXT / "tokenizer.gemma3",
+    "gemma4 file": _MAXTEXT / "tokenizer_gemma4.model",
+}
 
 HUB = {
     "gpt2": "openai-community/gpt2",

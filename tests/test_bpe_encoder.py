@@ -4,7 +4,6 @@ import json
 import subprocess
 import sys
 from functools import cache
-from pathlib import Path
 from random import Random
 
 import numpy as np
@@ -14,13 +13,14 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 import tokgate
-from real_tokenizers import model_folder
-from sampletext import AWKWARD, awkward_text, programs, read_lines, sentences
+from sampletext import AWKWARD, awkward_text, programs, sentences
 from tokgate.kernels.classes import CLASSES, class_table
+from tokgate.kernels.splits import NAMED_SPLITS
 from tokgate.text.utf8 import Utf8Batch
 from tokgate.tokenizer import base
 from tokgate.tokenizer.formats import bpe_encoder
 from tokgate.tokenizer.formats.byte_level import (
+    DEEPSEEK_PATTERNS,
     NAMED_PATTERNS,
     alias,
     digit_pattern,
@@ -33,7 +33,7 @@ from tokgate.tokenizer.formats.components import (
     split_step,
 )
 from tokgate.tokenizer.formats.known_splits import KNOWN_PATTERNS, SINGLE_DIGITS
-from trainers import NTREX, ROOT
+from tokgate.tokenizer.formats.library_tables import library_classes
 
 pytestmark = pytest.mark.interface
 
@@ -43,6 +43,7 @@ PRE_TOKENIZERS = {
     "smollm2": [SINGLE_DIGITS, byte_level_step(use_regex=True)],
     "single digits": [split_step(digit_pattern("single")), byte_level_step()],
     "three digits": [split_step(digit_pattern("three")), byte_level_step()],
+    "deepseek": [*map(split_step, DEEPSEEK_PATTERNS), byte_level_step()],
 } | {
     "-".join(str(int(each)) for each in split): [split_step(pattern), byte_level_step()]
     for pattern, split in KNOWN_PATTERNS.items()
@@ -54,6 +55,7 @@ ALL_BYTE_PAIRS = [
     for first in [*range(0x80), *range(0xC2, 0xF5)]
 ]
 HARD = [*AWKWARD, "'S", "'vE", "'K", "12345", "-", "\n\n", " \n", "क", "ि", "ÀÉ", "\u3000", "½"]
+HARD += ["の", "・", "\u3099", "\u200b", "€"]
 
 
 def written(path, merges, steps=None, **changes):
@@ -171,11 +173,11 @@ def every_code_point(contexts, stride=1):
 
 
 def test_the_classes_are_the_librarys_where_regex_differs(tmp_path):
-    differences = (class_table() ^ bpe_encoder.library_classes(False)) & sum(CLASSES)
+    differences = (class_table() ^ library_classes(NAMED_SPLITS["gpt2"], False)) & sum(CLASSES)
     codes = [code for code in np.flatnonzero(differences).tolist() if not 0xD800 <= code < 0xE000]
     if not codes:
         pytest.skip("regex and tokenizers follow the same version of Unicode")
-    for name in "smollm2", "1-3-0-0-0":
+    for name in "smollm2", "1-3-0-0-0", "deepseek":
         tokenizer = written(tmp_path / f"{name}.json", ALL_BYTE_PAIRS, PRE_TOKENIZERS[name])
         assert_same_ids(tokenizer, [f"aa{chr(code)}a1{chr(code)}" for code in codes])
 
@@ -185,14 +187,14 @@ def test_the_classes_are_the_librarys_where_regex_differs(tmp_path):
 @pytest.mark.parametrize("name", PRE_TOKENIZERS)
 def test_every_code_point(tmp_path, name):
     tokenizer = written(tmp_path / "t.json", ALL_BYTE_PAIRS, PRE_TOKENIZERS[name])
-    for texts in every_code_point(["a?a A?Aa 1?1 !?!\n ?? x'?e'r?'l?'?l"]):
+    for texts in every_code_point(["a?a A?Aa 1?1 !?!\n ?? x'?e'r?'l?'?l 中?中"]):
         assert_same_ids(tokenizer, texts)
 
 
 @pytest.mark.parametrize(
     "changes",
     [
-        {"normalizer": {"type": "NFC"}},
+        {"normalizer": {"type": "NFKC"}},
         {"steps": [split_step(r"\p{L}+"), byte_level_step()]},
         {"steps": [split_step(NAMED_PATTERNS["gpt2"], "MergedWithNext"), byte_level_step()]},
         {"steps": [split_step(NAMED_PATTERNS["o200k"]), byte_level_step(use_regex=True)]},
@@ -209,11 +211,13 @@ def test_other_tokenizers_stay_with_the_library(tmp_path, changes):
     assert tokenizer.compiled_encoder is None
 
 
-def test_texts_with_added_tokens_go_to_the_library_one_by_one(tmp_path, monkeypatch):
+def test_texts_with_special_or_stripping_tokens_go_to_the_library_one_by_one(tmp_path, monkeypatch):
     monkeypatch.setattr(base, "SMALL_BATCH", 0)
     added = [added_token("<eos>", 0) | {"lstrip": True}, added_token("<call>", 258, special=False)]
+    added.append(added_token("<think>", 259, special=False))
+    added[1]["rstrip"] = True
     tokenizer = written(tmp_path / "t.json", [("a", "b")], added_tokens=added)
-    texts = ["ab", "ab <eos>", "", "a<call>b", "abab", "<eos><call>"]
+    texts = ["ab", "ab <eos>", "", "a<call>b", "ab<think>ab", "<eos><call>"]
     expected = {how: tokenizer.encode_batch(texts, allowed_special=how) for how in ("none", "all")}
     given, encode = [], tokenizer._encode_with_library
     monkeypatch.setattr(
@@ -222,7 +226,7 @@ def test_texts_with_added_tokens_go_to_the_library_one_by_one(tmp_path, monkeypa
     assert {how: tokenizer.encode_utf8(Utf8Batch.of(texts), how).lists() for how in expected} == (
         expected
     )
-    assert given == [2, 3]
+    assert given == [3, 3]
 
 
 def test_a_text_with_a_byte_that_has_no_token_goes_to_the_library(tmp_path, monkeypatch):
@@ -254,33 +258,3 @@ def test_only_a_large_call_loads_numba(trained):
     """
     printed = subprocess.check_output([sys.executable, "-c", program, trained("bpe")], text=True)
     assert printed.split() == ["False", "True", "True"]
-
-
-REAL = [
-    pytest.param("gpt2", marks=pytest.mark.hub),
-    pytest.param("smollm2", marks=pytest.mark.hub),
-    pytest.param("llama3", marks=pytest.mark.shared),
-]
-
-
-@pytest.mark.parametrize("name", REAL)
-def test_real_tokenizers_on_code_and_hard_strings(tmp_path, name):
-    tokenizer = tokgate.load(model_folder(name, tmp_path / "t"))
-    code = [*map(Path.read_text, sorted(ROOT.glob("workflow/tokgate/kernels/*.py")))]
-    runs = [char * 20000 + "x" for char in " \n0a=中😀"]
-    assert_same_ids(tokenizer, [*code, *hard_strings(name), *runs, *tokenizer.special_tokens])
-
-
-@pytest.mark.shared
-@pytest.mark.long
-@pytest.mark.parametrize("name", [*REAL, "o200k", "none"])
-def test_all_of_ntrex_by_line_and_by_file(cli, tmp_path, name):
-    if name in ("o200k", "none"):
-        flags = ["--input", *sorted(NTREX.glob("dev/*.txt")), "--split", name, "--output", "t"]
-        cli("train", "bpe", "--vocab-size", 70000 if name == "o200k" else 16384, *flags)
-    else:
-        model_folder(name, tmp_path / "t")
-    tokenizer = tokgate.load("t")
-    for path in sorted(NTREX.glob("*/*.txt")):
-        lines = read_lines(path)
-        assert_same_ids(tokenizer, [*lines, "\n".join(lines)] if "eval" in path.parts else lines)

@@ -1,5 +1,6 @@
 """The round-trip check of text that is large enough for the compiled decoder and the sample."""
 
+import json
 from functools import partial
 from random import Random
 
@@ -19,6 +20,7 @@ from tokgate.text.buffers import read_utf8
 from tokgate.text.utf8 import Utf8Batch
 from tokgate.tokenizer.base import Encoded
 from tokgate.tokenizer.formats import bpe_encoder
+from tokgate.tokenizer.importing.sentencepiece import from_sentencepiece
 from trainers import LOSSLESS, plain
 
 UNSAMPLED = "documents", "tokens", "exact", "view_equal", "undeclared_difference"
@@ -29,10 +31,13 @@ def lines(text):
     return read_lines(text / "train/en.txt") * 10
 
 
-@pytest.mark.parametrize("name", LOSSLESS)
+@pytest.mark.parametrize("name", [*LOSSLESS, "sp_bpe as JSON"])
 @pytest.mark.parametrize("allowed", ["none", "all"])
-def test_the_compiled_decoder_finds_what_the_library_finds(trained, name, allowed):
-    tokenizer, random = tokgate.load(trained(name)), Random(name)
+def test_the_compiled_decoder_finds_what_the_library_finds(trained, tmp_path, name, allowed):
+    tokenizer, random = tokgate.load(trained(name.split()[0])), Random(name)
+    if name.endswith("JSON"):
+        (tmp_path / "t.json").write_text(json.dumps(from_sentencepiece(tokenizer.model, name)))
+        tokenizer = tokgate.load(tmp_path / "t.json")
     manifest = writer.blank_manifest(tokenizer, Packing(allowed_special=allowed), 1)
     texts = [line + random.choice(AWKWARD) for line in sentences("en", 600, name)]
     texts += [first + second for first in AWKWARD for second in ("", " a")]
@@ -57,7 +62,12 @@ def test_the_compiled_decoder_finds_what_the_library_finds(trained, name, allowe
 def forget_merges(monkeypatch):
     """A wrong encoder, whose ids still decode to the text."""
     build = bpe_encoder._model
-    monkeypatch.setattr(bpe_encoder, "_model", lambda p, merges, n: build(p, merges[:-100], n))
+
+    def with_fewer(vocabulary, size):
+        fewer = {"merges": vocabulary.merges[:-100], "ranks": vocabulary.ranks[:-100]}
+        return build(vocabulary._replace(**fewer), size)
+
+    monkeypatch.setattr(bpe_encoder, "_model", with_fewer)
 
 
 @pytest.mark.parametrize("per_document", [1, 3000])

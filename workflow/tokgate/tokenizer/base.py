@@ -278,7 +278,7 @@ class Tokenizer(ABC):
         try:
             return self._compiler()()
         except NotCompiledError as error:
-            log.info("%s", self._slowness(error))
+            log.warning("%s", self._slowness(error))
             return None
 
     def _compiler(self) -> Callable[[], CompiledEncoder]:

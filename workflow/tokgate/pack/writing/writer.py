@@ -78,8 +78,6 @@ def check_settings(tokenizer: Tokenizer, settings: Packing) -> None:
     Raise the errors that `blank_manifest` would, and warn if the BOS and EOS tokens look wrong.
     """
     frame = blank_manifest(tokenizer, settings, seed=0).frame
-    if tokenizer.why_not_compiled:
-        log.info("%s", tokenizer.why_not_compiled)
     if settings.chat:
         check_template(tokenizer)
         return
@@ -106,6 +104,8 @@ def pack(
     nanotron is told to load `tokenizer_name`, or else the tokenizer from where it was loaded here.
     """
     blank = blank_manifest(tokenizer, settings, seed)
+    if tokenizer.why_not_compiled:
+        log.warning("%s", tokenizer.why_not_compiled)
     if part is not None:
         blank.format_version = IN_PARTS_VERSION
     if settings.chat or settings.format == "nanotron" or (settings.holdout and part is None):

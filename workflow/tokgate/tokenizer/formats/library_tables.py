@@ -6,6 +6,7 @@ That takes a few seconds, once for each version.
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from tokgate.kernels.classes import (
     with_other,
 )
 from tokgate.kernels.splits import DEEPSEEK, Split
+from tokgate.storage.serialization import file_sha256
 from tokgate.tokenizer.formats.backend import Backend
 from tokgate.tokenizer.formats.byte_level import ALIASES, BYTE_ORDER
 from tokgate.tokenizer.formats.components import bpe_document, byte_level_step, split_step
@@ -32,7 +34,7 @@ from tokgate.tokenizer.formats.known_splits import SINGLE_DIGITS
 
 _CODES = np.r_[:0xD800, 0xE000:CODE_POINTS].astype("<u4")
 _BYTES = np.array(BYTE_ORDER, np.uint8)
-_VERSION = f"tokenizers-{tokenizers.__version__}"
+_VERSION = f"tokenizers-{tokenizers.__version__}-{file_sha256(Path(__file__))[:8]}"
 LAST_NORMALISED = 0x2FFFF  # no later character has a decomposition or is a combining mark
 LOWEST_MARK, HIGHEST_MARK = "\u0334", "\u0345"  # the first and the last in the canonical order
 
@@ -82,7 +84,7 @@ def _normalizer(form: str) -> Backend:
 
 
 def normalized(form: str, texts: Iterable[str]) -> list[str]:
-    """Return texts in the library's NFC or NFD. Each may have a newline only at its start."""
+    """Return texts in the library's NFC or NFD. None may contain a NUL and then a newline."""
     ids = _normalizer(form).encode("".join(f"{text}\0\n" for text in texts))
     return _BYTES[ids].tobytes().decode().split("\0\n")[:-1]
 
@@ -108,7 +110,7 @@ def _nfc_properties() -> NDArray[np.uint16]:
         table[ord(char)] |= table[ord(parts[char][0])] & normal_form.SECOND
     # The two marks around a character change places only if it is a combining mark as well.
     probes = normalized("NFD", (HIGHEST_MARK + char + LOWEST_MARK for char in simple))
-    marks = [char for char, probe in zip(simple, probes, strict=True) if probe[0] == LOWEST_MARK]
+    marks = [char for char, probe in zip(simple, probes, strict=True) if probe[0] != HIGHEST_MARK]
     [in_order] = normalized("NFD", ["".join(marks)])
     table[[*map(ord, in_order)]] |= normal_form.RANK * np.arange(1, len(marks) + 1, dtype=np.uint16)
     return table
