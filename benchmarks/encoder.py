@@ -110,7 +110,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=steps, default=steps)
     parser.add_argument("--forms", nargs="+", choices=["lines", "documents"])
     parser.add_argument("--languages", nargs="+", default=["*"])
-    parser.add_argument("--earlier", nargs="+", default=[], help="commits to run as well")
+    parser.add_argument("--earlier", nargs="+", default=[], help="COMMIT or COMMIT@0.23")
     parser.add_argument("--cores", type=int, nargs="+", default=[1])
     parser.add_argument("--repeats", type=int, default=3)
     given = parser.parse_args()

@@ -5,6 +5,7 @@ import re
 import sys
 import warnings
 from collections import Counter
+from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,23 +15,24 @@ import tokgate
 from encoder import as_documents
 
 FOLDER = Path("results/packed/big/t")
+POOLS = ["a", "b", "c", "d"]  # the corpus's languages are dealt out to these, which are blended
 CONTEXT = 4096
 
 
 def write(corpus: str, tokenizer: str, copies: str) -> None:
     """Write the text and the config. Each copy's documents begin with its number."""
     files = as_documents(sorted(Path(corpus).glob("*.txt")), Path("once"))
-    for path in files:
-        data = path.read_bytes()
-        Path("text", path.stem).mkdir(parents=True)
-        Path(f"{path.stem}.eval").write_text("a\n")
+    for number, pool in enumerate(POOLS):
+        data = b"".join(map(Path.read_bytes, files[number :: len(POOLS)]))
+        Path("text", pool).mkdir(parents=True)
+        Path(f"{pool}.eval").write_text("a\n")
         for copy in range(int(copies)):
             numbered = data.replace(b'{"text": "', b'{"text": "%d ' % copy)
-            Path("text", path.stem, f"{copy:03d}.jsonl").write_bytes(numbered)
+            Path("text", pool, f"{copy:03d}.jsonl").write_bytes(numbered)
     size = sum(path.stat().st_size for path in files) * int(copies)
     big = {"part_bytes": size // 20, "dtype": "auto", "tokens": 10**9, "export": True}
     config = {
-        "languages": [path.stem for path in files],
+        "languages": POOLS,
         "text": {"path": "text/{lang}/*.jsonl"},
         "parallel": {"eval": {"path": "{lang}.eval"}},
         "tokenizers": {"t": {"flavor": "import", "path": tokenizer}},
@@ -48,11 +50,12 @@ def summarise(seconds: str) -> None:
         path.read_text().split() for path in Path("results/logs/benchmarks/part").rglob("*.tsv")
     ]
     cpu = sum(float(words[words.index("cpu_time") + len(words) // 2]) for words in tables)
+    peak = max(map(int, re.findall(r"a peak of (\d+) MB", logs)))
     print(
         f"{size / 1e9:.1f} GB in {seconds} s ({size / 1e6 / int(seconds):.0f} MB/s), as "
         f"{len(tables)} parts with {cpu:.0f} CPU s; {sum(m['tokens'] for m in manifests):,} tokens "
-        f"in {sum(len(m['shards']) for m in manifests)} shards of {shards / 1e9:.1f} GB; the largest "
-        f"job took {max(map(int, re.findall(r'a peak of ([0-9]+) MB', logs)))} MB"
+        f"in {sum(len(m['shards']) for m in manifests)} shards of {shards / 1e9:.1f} GB; "
+        f"the largest job took {peak} MB"
     )
 
 
@@ -86,7 +89,7 @@ def read() -> None:
     for index in range(0, sizes[0], sizes[0] // 2000):
         ids = blend[index]["tokens"].tolist()
         ends = [at for at, token in enumerate(ids) if token == end]
-        for start, stop in zip(ends, ends[1:], strict=False):
+        for start, stop in pairwise(ends):
             found[tokenizer.decode(ids[start + 1 : stop]).partition(" ")[2] in source] += 1
     print(f"megatron-core blends {len(blend.datasets)} shards into {len(blend):,} samples")
     print(f"{found[True]:,} of {found.total():,} whole documents in 2,000 of them are the source's")

@@ -19,7 +19,7 @@ sync
 
 timed_run() {
     SECONDS=0
-    run_on_slurm pack --set-threads part=1 2>&1 | grep -v 'jobs done'
+    run_on_slurm pack --set-threads part=1
     python "$root/benchmarks/scale.py" summarise $SECONDS
     (cd results/packed && find . -name 'shard_*' -o -name manifest.json | sort | xargs sha256sum) > "$1"
 }

@@ -22,11 +22,12 @@ PEER_ON_1X = (sys.executable, _HERE / "peers.py")
 
 
 def released(commit: str, scratch: Path) -> Command:
-    """The tokgate of an earlier commit, in this environment."""
+    """The tokgate of an earlier commit. `COMMIT@0.23` runs it with that version of tokenizers."""
+    commit, _, on_023 = commit.partition("@")
     archive = subprocess.check_output(["git", "-C", _HERE.parent, "archive", commit])
     scratch.mkdir()
     subprocess.run(["tar", "-x", "-C", scratch], input=archive, check=True)
-    return ("env", f"PYTHONPATH={scratch / 'workflow'}", *TOKGATE)
+    return ("env", f"PYTHONPATH={scratch / 'workflow'}", *(TOKGATE_ON_023 if on_023 else TOKGATE))
 
 
 class Usage(NamedTuple):
