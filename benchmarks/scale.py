@@ -73,7 +73,6 @@ def read() -> None:
     config = GPTDatasetConfig(
         blend=get_blend_from_list((FOLDER / "data_path.txt").read_text().split()),
         split="100,0,0",
-        path_to_cache="megatron_cache",
         mid_level_dataset_surplus=0.5,
         random_seed=1,
         sequence_length=CONTEXT,
