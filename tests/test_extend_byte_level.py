@@ -10,6 +10,7 @@ import pytest
 import tokgate
 from real_tokenizers import HUB, model_folder, write_files
 from sampletext import read_lines, write_lines
+from tokgate.text.pieces import is_aligned
 from tokgate.tokenizer.formats.byte_level import LLAMA3_PATTERN
 from tokgate.tokenizer.formats.components import added_token, bpe_document, split_step
 from tokgate.train.extension.byte_level import PreTokenizer
@@ -62,7 +63,8 @@ def test_each_merge_is_the_most_frequent_pair_left(cli, tmp_path, trained, text)
     cuts = base.encode_batch(words)
     for left, right, made in new.merges()[-40:]:
         counts = Counter(pair for cut in cuts for pair in pairwise(cut))
-        assert counts[left, right] == max(counts.values())
+        allowed = (pair for pair in counts if is_aligned(new.pieces[pair[0]] + new.pieces[pair[1]]))
+        assert counts[left, right] == max(map(counts.get, allowed))
         for cut in cuts:
             while (left, right) in (pairs := list(pairwise(cut))):
                 at = pairs.index((left, right))

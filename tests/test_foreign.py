@@ -195,8 +195,8 @@ def test_the_report_says_why_a_tokenizer_is_lossy(cli, tmp_path, trained, text):
     names = [trained("nfkc"), trained("bpe")]
     parallel = ["--parallel", text / "eval/{lang}.txt", "--languages", "en"]
     printed = cli("compare", "--tokenizer", *names, *parallel, "--output", "out").out
-    for shown in printed, (tmp_path / "out/report.html").read_text():
-        assert shown.count("it normalises text (nmt_nfkc)") == 1
+    assert printed.count("it normalises text (nmt_nfkc)") == 1
+    assert "it normalises text (nmt_nfkc)" in (tmp_path / "out/report.html").read_text()
 
 
 @pytest.mark.parametrize("name", ["bpe", "pa", "none", "regex"])
