@@ -27,7 +27,8 @@ class Spellings(NamedTuple):
 def _unlike(one: Ints, start: int, other: Ints, at: int, width: int) -> int:
     """Return a number that is 0 if up to eight of `width` bytes are the same in both."""
     unlike: int = one[unsigned(start)] ^ other[unsigned(at)]
-    return unlike & _MASKS[unsigned(min(max(width, 0), 8))]
+    mask: int = _MASKS[unsigned(min(max(width, 0), 8))]
+    return unlike & mask
 
 
 @kernel

@@ -30,6 +30,12 @@ def aligned_zeros(length: int, dtype: np.dtype[Any]) -> NDArray[Any]:
     return np.frombuffer(spare[-spare.ctypes.data % unit :], dtype, length)
 
 
+def eights_of(array: NDArray[Any]) -> NDArray[np.int64]:
+    """Return an overlapping view whose item i is the eight bytes that start at `array[i]`."""
+    size = len(array) - 8 // array.itemsize + 1
+    return np.ndarray(size, np.int64, array, strides=(array.itemsize,))
+
+
 def aligned(array: NDArray[Any]) -> NDArray[Any]:
     """Return a copy of an array that is placed as `aligned_zeros` places it."""
     copy = aligned_zeros(len(array), array.dtype)
