@@ -49,7 +49,7 @@ def encode_in_memory(tokenizer: Path, files: list[Path], repeats: int) -> None:
 
 
 def require_same_shards(one: str, other: str) -> None:
-    names = [path.name for path in Path(one).iterdir()]
+    names = [path.name for path in Path(one).iterdir() if path.suffix in (".bin", ".idx")]
     if filecmp.cmpfiles(one, other, names, shallow=False)[0] != names:
         sys.exit(f"the shards of {one} and {other} differ")
 

@@ -144,11 +144,12 @@ def tokgate_timed(model: str, *paths: str) -> None:
     """The same for tokgate, which starts with an empty cache of words."""
     import tokgate
     from tokgate.settings.source import Reading
-    from tokgate.text.buffers import read_utf8
+    from tokgate.text.buffers import read_traced
     from tokgate.text.files import local_file
+    from tokgate.text.tracing import Tracer
     from tokgate.text.utf8 import Utf8Batch
 
-    batches = list(read_utf8(local_file(Path(path), Reading()) for path in paths))
+    batches = list(read_traced((local_file(Path(path), Reading()) for path in paths), Tracer()))
     tokenizer = tokgate.load(Path(model).parent)
     tokenizer.compiled_encoder.encode(Utf8Batch.of(["this loads the compiled code"]))
     started = time.process_time()

@@ -104,6 +104,8 @@ rule part:
         files=flow.files_of_part,
         urls=flow.urls_of_part,
         tokenizer_name=name_for_nanotron,
+        patterns=lambda w: [source.path or "" for source in datasets[w.dataset].all_text],
+        removal_list=lambda w: datasets[w.dataset].remove or "",
     log:
         "results/logs/part/{dataset}/{tokenizer}/{part}.log",
     benchmark:
@@ -118,7 +120,7 @@ rule part:
 
 
 rule gather:
-    """Join the parts' receipts into a manifest for each language."""
+    """Join the parts' receipts into a manifest for each language, and list what they dropped."""
     input:
         due=flow.due("gather"),
         receipts=receipts,
@@ -130,6 +132,7 @@ rule gather:
     params:
         packing=lambda w: datasets[w.dataset].packing,
         is_blend=lambda w: datasets[w.dataset].is_blend,
+        removal_list=lambda w: datasets[w.dataset].remove,
     log:
         "results/logs/gather/{dataset}/{tokenizer}.log",
     localrule: True

@@ -10,6 +10,7 @@ from sampletext import AWKWARD, write_lines
 from tokgate.errors import TokgateError
 from tokgate.text import buffers, streams
 from tokgate.text.documents import read_documents
+from tokgate.text.tracing import Tracer
 from trainers import plain
 
 GOOD = [json.dumps({"id": n, "text": t}, ensure_ascii=n % 2) for n, t in enumerate(AWKWARD)]
@@ -39,7 +40,7 @@ def outcome(read, file, caplog):
 
 def assert_read_alike(path, caplog):
     def as_buffers(files):
-        return (batch.texts() for batch in buffers.read_utf8(files))
+        return (filter(None, batch.texts()) for batch in buffers.read_traced(files, Tracer()))
 
     for on_bad_record in "error", "skip":
         file = plain(path, on_bad_record=on_bad_record)
@@ -80,5 +81,7 @@ def test_ordinary_files_do_not_need_the_ordinary_readers(tmp_path, monkeypatch):
     monkeypatch.delattr(buffers, "_of_records")
     write_lines(tmp_path / "a.jsonl", [*GOOD, ""])
     pq.write_table(pa.table({"text": AWKWARD}), tmp_path / "a.parquet")
-    [batch] = buffers.read_utf8([plain(tmp_path / "a.jsonl"), plain(tmp_path / "a.parquet")])
+    [batch] = buffers.read_traced(
+        [plain(tmp_path / "a.jsonl"), plain(tmp_path / "a.parquet")], Tracer()
+    )
     assert batch.texts() == AWKWARD * 2

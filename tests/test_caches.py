@@ -117,7 +117,7 @@ def test_damaged_fetched_text_is_fetched_again(tmp_path, monkeypatch, damage, na
     pq.write_table(pa.table({"text": lines}), tmp_path / "a.parquet", row_group_size=10)
     file, cache = replace(plain(tmp_path / name), path=f"file://{tmp_path / name}"), tmp_path / "c"
     expected = [chunk() for chunk in read_chunks([file], 1, cache, False)]
-    assert sorted(line for documents, _ in expected for line in documents) == sorted(lines)
+    assert sorted(line for _, records in expected for line in records.texts) == sorted(lines)
     damage(cache.rglob("*"))
     chunks = list(read_chunks([file], 1, cache, False))
     assert [chunk() for chunk in reversed(chunks)] == expected[::-1]

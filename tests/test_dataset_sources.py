@@ -1,21 +1,16 @@
 """A dataset's `sources`, and keeping held-out and benchmark text out of its shards."""
 
 import json
-import unicodedata
 from collections import Counter
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import tokgate as package
 from projects import edited, new_project, rows, run_here, tiny_config, tokgate
 from sampletext import read_lines, sentences, write_documents, write_lines
 from tokgate.config.study import Study
 from tokgate.pack.formats.manifest import read_manifest
-from tokgate.pack.writing.decontamination import Blocklist, Decontaminated
 from tokgate.settings.fields import validate
-from tokgate.text.utf8 import Utf8Batch
 
 DIVISIONS = pytest.mark.parametrize("division", [{}, {"parts": 3}, {"part_bytes": "9kB"}], ids=str)
 SOURCES = {"web": {"path": "data/train/{lang}.txt"}, "books": {"path": "books/{lang}.txt"}}
@@ -97,38 +92,6 @@ def test_a_source_that_lacks_its_languages_is_refused_before_any_job(tmp_path, t
 def test_settings_that_cannot_be_honoured_are_refused(dataset, message):
     with pytest.raises(package.TokgateError, match=message):
         validate(Study, with_dataset(**dataset))
-
-
-@given(
-    documents=st.lists(st.text("ab \n", max_size=5).map(lambda each: each * 12), max_size=12),
-    blocked=st.lists(
-        st.text("ab ", min_size=1, max_size=4).map(lambda each: each * 12), max_size=3
-    ),
-    batch=st.integers(1, 5),
-)
-def test_the_blocklist_against_a_plain_twin(documents, blocked, batch):
-    def is_blocked(document):
-        bare = "".join(document.split())
-        needles = (("".join(each.split()), len(each.strip())) for each in blocked if each.strip())
-        return any(each in bare if length >= 30 else each == bare for each, length in needles)
-
-    def batches():
-        return (Utf8Batch.of(documents[at : at + batch]) for at in range(0, len(documents), batch))
-
-    kept = Decontaminated(batches, Blocklist(blocked))
-    for _ in range(2):  # the second pass uses what the first has found
-        found = [text for each in kept() for text in each.texts()]
-        assert found == [document for document in documents if not is_blocked(document)]
-        assert kept.dropped == len(documents) - len(found)
-
-
-def test_chinese_sentences_and_other_normal_forms_are_blocked():
-    chinese, bengali = "今天上午市政府召开了新闻发布会", "\u09df\u09be" * 20  # NFC splits U+09DF
-    french = unicodedata.normalize("NFD", "Le café est fermé depuis le début de l'été.")
-    blocklist = Blocklist([chinese, "你好世界", bengali, french])
-    crawled = [f"a {unicodedata.normalize('NFC', each)} b" for each in (chinese, bengali, french)]
-    batch = Utf8Batch.of([*crawled, "他说你好世界", "你好世界"])
-    assert blocklist.blocked(batch).tolist() == [0, 1, 2, 4]
 
 
 @pytest.mark.slow

@@ -16,6 +16,7 @@ from tokgate.pack.formats.manifest import read_manifest
 from tokgate.pack.writing.writer import pack
 from tokgate.settings.stages import Packing
 from tokgate.text import streams
+from tokgate.text.origins import Origins, TracedBatch
 from tokgate.text.utf8 import Utf8Batch
 from trainers import regex_bpe_file
 
@@ -115,7 +116,8 @@ def test_shards_hold_every_document_whatever_the_threads_and_blocks(
 def test_one_thread_means_no_pool_in_the_library_either(tmp_path, trained, text):
     script = (
         "import atexit, psutil, tokgate.cli;"
-        "atexit.register(lambda: print(psutil.Process().num_threads(), 'threads'));"
+        "names = lambda: [psutil.Process(each.id).name() for each in psutil.Process().threads()];"
+        "atexit.register(lambda: print(sum('jemalloc' not in n for n in names()), 'threads'));"
         "tokgate.cli.main()"
     )
     flags = ["--tokenizer", trained("bpe"), "--input", text / "train/en.txt", "--output", "s"]
@@ -125,7 +127,12 @@ def test_one_thread_means_no_pool_in_the_library_either(tmp_path, trained, text)
 
 def test_an_interrupted_pack_goes_on(tmp_path, trained, text, monkeypatch):
     tokenizer, lines = tokgate.load(trained("bpe")), read_lines(text / "train/en.txt")
-    batches = [Utf8Batch.of(lines[at : at + 50]) for at in range(0, len(lines), 50)]
+    batches = [
+        TracedBatch.with_origins(
+            Utf8Batch.of(lines[at : at + 50]), Origins.of("a", range(at, at + 50))
+        )
+        for at in range(0, len(lines), 50)
+    ]
 
     def interrupted():
         yield from batches[:12]
@@ -167,6 +174,7 @@ def test_packing_again_leaves_no_old_shards_and_keeps_other_files(tiny, tmp_path
         "notes.txt",
         "shard_00000.bin",
         "shard_00000.idx",
+        "shard_00000.origins.parquet",
     ]
 
 

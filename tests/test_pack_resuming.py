@@ -10,9 +10,10 @@ import tokgate
 from projects import hashes
 from sampletext import STUDY
 from tokgate.pack.datasets import parts
-from tokgate.pack.datasets.staging import stage_dataset, staged_documents
+from tokgate.pack.datasets.staging import stage_dataset, staged_records
 from tokgate.pack.writing import writer
 from tokgate.settings.stages import Packing
+from tokgate.text.tracing import Tracer
 from trainers import plain
 
 STAGED, PACKED = Path("results/staged"), Path("results/packed")
@@ -28,14 +29,16 @@ def project(tmp_path, monkeypatch, trained, text):
 
 def stage(folder):
     files = {language: [plain(folder / f"{language}.txt")] for language in STUDY}
-    stage_dataset(files, None, 1, STAGED, Path("results/.cache/fetched"))
+    stage_dataset(files, None, 1, STAGED, Path("results/.cache/fetched"), Tracer())
 
 
 def pack(key="first"):
     shutil.rmtree(PACKED, ignore_errors=True)
-    documents = {language: partial(staged_documents, STAGED, language) for language in STUDY}
+    documents = {language: partial(staged_records, STAGED, language) for language in STUDY}
     whole = parts.Part(tokgate.load("t"), documents, Packing(shard_bytes=4000), 1, number=None)
-    whole.pack(PACKED, Path("results/.cache/packing", key))
+    whole.pack(
+        PACKED, Path("results/.cache/packing", key), Path("results/accounts"), lambda *_: None
+    )
 
 
 def pack_shards(monkeypatch, stop_after=None):

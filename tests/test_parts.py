@@ -184,7 +184,7 @@ def test_a_dataset_in_parts(tmp_path, text):
     unasked = {f"datasets__big__{key}": None for key in ("weights", "tokens", "export")}
     write_config(tmp_path, edited(config, **unasked))
     tokgate(tmp_path, "run", "pack")
-    assert {path.name for path in folder.iterdir()} == {*STUDY, "packed.parquet"}
+    assert {path.name for path in folder.iterdir()} == {*STUDY, "packed.parquet", "dropped.parquet"}
     write_config(tmp_path, edited(config, datasets={"big": {"parts": 2}}))
     tokgate(tmp_path, "run", "pack")
     listed = {

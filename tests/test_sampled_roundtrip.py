@@ -16,7 +16,8 @@ from tokgate.pack.writing import writer
 from tokgate.pack.writing.order import SplitBatch
 from tokgate.settings.stages import Packing
 from tokgate.text import streams
-from tokgate.text.buffers import read_utf8
+from tokgate.text.buffers import read_traced
+from tokgate.text.tracing import Tracer
 from tokgate.text.utf8 import Utf8Batch
 from tokgate.tokenizer.base import Encoded
 from tokgate.tokenizer.formats import bpe_encoder
@@ -137,15 +138,19 @@ def test_the_sample_reaches_the_end_of_long_documents(cli, tmp_path, trained, li
 
 @pytest.fixture
 def part(tmp_path, trained, lines):
-    documents = partial(read_utf8, [plain(write_lines(tmp_path / "a.txt", lines))])
+    documents = partial(read_traced, [plain(write_lines(tmp_path / "a.txt", lines))], Tracer())
     settings = Packing(holdout=0.1, shard_bytes=50000)
     return parts.Part(tokgate.load(trained("bpe")), {"en": documents}, settings, 1, number=0)
+
+
+def packed(part, folder):
+    return part.pack(folder / "packed", folder / "work/key", folder / "accounts", lambda *_: None)
 
 
 def test_a_part_with_a_holdout_reads_its_source_once(tmp_path, part, monkeypatch):
     opened, open_bytes = [], streams.open_bytes
     monkeypatch.setattr(streams, "open_bytes", lambda f: opened.append(f) or open_bytes(f))
-    [result] = part.pack(tmp_path / "packed", tmp_path / "work/key").roundtrips.values()
+    [result] = packed(part, tmp_path).roundtrips.values()
     assert (len(opened), result.documents, result.passed) == (1, 9000, True)
 
 
@@ -163,7 +168,7 @@ def test_a_fault_between_the_encoder_and_the_disk_is_found(tmp_path, part, monke
     }
     monkeypatch.setattr(*patches[fault])
     try:
-        [result] = part.pack(tmp_path / "packed", tmp_path / "work/key").roundtrips.values()
+        [result] = packed(part, tmp_path).roundtrips.values()
     except tokgate.TokgateError as error:
         assert fault == "a shard is lost" and "but the source has" in str(error)
     else:

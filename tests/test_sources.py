@@ -23,6 +23,7 @@ from tokgate.text.documents import read_documents, split_long_line
 from tokgate.text.files import local_file, local_files
 from tokgate.text.parallel import align, read_sides
 from tokgate.text.streams import zstd
+from tokgate.text.tracing import Tracer
 from trainers import plain
 
 DOCUMENTS = ['naïve, "quoted"', " two\u2028lines\x0cin one\x85 ", "a\rb", "中文"]
@@ -253,7 +254,7 @@ def test_a_json_array_is_named_and_never_skipped(tmp_path, any_blocks, start, in
     with pytest.raises(TokgateError, match=r"a\.json is a JSON array.*jq -c '\.\[\]'"):
         read(tmp_path, "a.json", data, on_bad_record="skip")
     file = local_file(tmp_path / "a.json", Reading(on_bad_record="skip"), from_user=True)
-    for reader in read_conversations, counted_batches:
+    for reader in read_conversations, lambda file: counted_batches(file, Tracer()):
         with pytest.raises(TokgateError, match="is a JSON array"):
             list(reader(file))
 

@@ -64,8 +64,8 @@ def test_version_1_opens_and_verifies(cli, tmp_path):
     assert sorted(decoded) == ["a", "aba", "bb"]
     cli("roundtrip", "--tokenizer", ".", "--input", "source.txt", "--shards", ".")
 
-    (tmp_path / "manifest.json").write_text(json.dumps(MANIFEST | {"format_version": 4}))
-    with pytest.raises(tokgate.TokgateError, match="format version 4"):
+    (tmp_path / "manifest.json").write_text(json.dumps(MANIFEST | {"format_version": 5}))
+    with pytest.raises(tokgate.TokgateError, match="format version 5"):
         tokgate.read_shards(tmp_path)
 
 

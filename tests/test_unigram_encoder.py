@@ -128,7 +128,10 @@ def test_batches_hold_their_texts(texts, data):
             batch.chosen(np.array(wanted, bool)),
             [t for t, w in zip(texts, wanted, strict=True) if w],
         ),
-        (Utf8Batch.of_lines(block.encode()), [line for line in block.split("\n") if line.strip()]),
+        (
+            (lines := Utf8Batch.of_lines(block.encode())).chosen(~lines.blank()),
+            [line for line in block.split("\n") if line.strip()],
+        ),
         (Utf8Batch.of_arrow(pa.array(["x", *texts], pa.large_string())[1:]), texts),
     ]:
         assert found.texts() == expected

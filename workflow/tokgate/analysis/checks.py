@@ -132,6 +132,29 @@ def roundtrip(evidence: Evidence, limit: float | None) -> Iterator[Row]:
         yield _judged(row, 1.0, intact)
 
 
+@check(remedy="Pack the dataset again with `--forcerun part`, and report this as a bug.")
+def accounting(evidence: Evidence, limit: float | None) -> Iterator[Row]:
+    """Check that each record was packed or is in dropped.parquet, unless there is a sample."""
+    for found in evidence.tables.get("roundtrip", []):
+        if (read := found.get("records_read")) is not None:
+            packed, dropped = found["documents"], found["records_dropped"]
+            row = {key: found.get(key) for key in ("tokenizer", "dataset", "source", "language")}
+            row["note"] = f"{read:,} records read, {packed:,} packed and {dropped:,} dropped"
+            yield _at_most(row | {"value": abs(read - packed - dropped)}, 0)
+
+
+@check(remedy="The list changed while the dataset was being packed. Run again.")
+def removal(evidence: Evidence, limit: float | None) -> Iterator[Row]:
+    """Check, from the shards' origins, that no document that `remove` lists is left."""
+    rows = (
+        row for row in evidence.tables.get("roundtrip", []) if row.get("listed_ids") is not None
+    )
+    for (dataset, tokenizer), own in grouped(rows, "dataset", "tokenizer").items():
+        note = f"{own[0]['unmatched_ids']:,} of {own[0]['listed_ids']:,} listed ids matched nothing"
+        row = {"dataset": dataset, "tokenizer": tokenizer, "note": note}
+        yield _at_most(row | {"value": sum(each["listed_documents"] for each in own)}, 0)
+
+
 @check(
     limit=Limit("max_unk_rate", Share, skips_imports=True),
     remedy="Add this language to the training corpus, extend the tokenizer with it, or use byte "

@@ -108,6 +108,21 @@ class ReadingFlags:
         return files
 
 
+@Parameter(name="*", group=READING_GROUP)
+@dataclass(frozen=True)
+class TracingFlags(ReadingFlags):
+    """The reading flags of the commands that record or check each document's origin."""
+
+    id_field: str | None = None
+    "The key or column that holds each document's id, which is stored with its origin."
+
+    def require_used(self, *groups: Iterable[str] | None) -> None:
+        super().require_used(*groups)
+        for path in (path for group in groups for path in group or () if self.id_field):
+            if disk_path(path) is not None:
+                require_used(self.reading(), ["id_field"], [path], lambda key: "--id-field")
+
+
 def thread_count(threads: int | None) -> int:
     """Return the validated value of `--threads`, which defaults to all usable cores."""
     if threads is not None and threads < 1:

@@ -7,9 +7,9 @@ from typing import Any
 from tokgate.cli.options import (
     AllowedSpecial,
     Paths,
-    ReadingFlags,
     Threads,
     TokenizerPath,
+    TracingFlags,
     allowed,
     thread_count,
 )
@@ -35,7 +35,7 @@ def pack(
     allowed_special: AllowedSpecial = None,
     seed: int = DEFAULT_SEED,
     threads: Threads = None,
-    reading: ReadingFlags = ReadingFlags(),
+    reading: TracingFlags = TracingFlags(),
 ) -> None:
     """Tokenize documents or conversations into binary shards.
 
@@ -74,7 +74,7 @@ def roundtrip(
     chat: bool = False,
     allowed_special: AllowedSpecial = None,
     threads: Threads = None,
-    reading: ReadingFlags = ReadingFlags(),
+    reading: TracingFlags = TracingFlags(),
 ) -> int:
     """Check that shards decode back to their source text.
 

@@ -343,6 +343,11 @@ class Study(Model):
                 dataset.text = dataset.text or self.text
             if not dataset.all_text:
                 raise ValueError(f"{key}.text: this key is required, since there is no `text`")
+            if dataset.remove and not all(source.id_field for source in dataset.all_text):
+                raise ValueError(
+                    f"{key}.remove: each source of the dataset's text needs an `id_field`, the key "
+                    "or column that the listed ids are in"
+                )
             dataset.languages = dataset.languages or sorted(self.languages)
             is_remote = any(source.is_url for source in dataset.all_text)
             if dataset.divided_by and self.offline_nodes and is_remote:

@@ -15,6 +15,7 @@ from tokgate.flow.other_rules import OtherRules
 from tokgate.flow.preflight import Preflight
 from tokgate.flow.resources import usable_memory_mb
 from tokgate.freezing.replacing import REPLACED, has_shards, is_copy_of
+from tokgate.pack.datasets.staging import has_origins
 from tokgate.proofs.gates import GATES, leftovers
 from tokgate.proofs.plan import Plan
 from tokgate.proofs.proof import Job, flat
@@ -61,6 +62,8 @@ class Planner:
         if job.result in GATES:
             reason = reason or self._reason_to_judge_again(job.result)
         is_forced = self.host.is_forced(self.root / job.result, outputs)
+        if job.step == "stage" and not reason and self._is_forced_to_get_origins(job):
+            is_forced = True
         is_due = bool(reason) or is_forced
         if is_due or (self.host.only_touches and not self.host.is_module):
             self._refuse_early(job)
@@ -75,6 +78,13 @@ class Planner:
         self.results.hashes.save(at_most_every=SECONDS_BETWEEN_SAVES)
         self.is_due[job.result] = is_due
         return is_due
+
+    def _is_forced_to_get_origins(self, stage: Job) -> bool:
+        """Return whether a part is forced, and its text was staged without origins."""
+        name = stage.wildcards["dataset"]
+        receipts = (self.root / "parts" / name).glob("*/*.json")
+        is_forced = any(self.host.is_forced(path, [path]) for path in receipts)
+        return is_forced and not has_origins(self.root / stage.result)
 
     def _begin(self) -> None:
         self.host.origin.record()

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tokgate.config.study import Study
 from tokgate.errors import EXPECTED, TokgateError, abbreviated
+from tokgate.pack.datasets.removal import read_list
 from tokgate.runtime.progress import log
 from tokgate.settings.source import Source, format_by_extension
 from tokgate.steps.sources import dataset_files, warn_of_repeats
@@ -63,6 +64,10 @@ class Preflight:
         text, languages = dataset.all_text, dataset.languages or []
         self._check_sources(key, text, languages)
         self._check_sources(f"{key}.decontaminate", dataset.decontaminate or [], [])
+        try:
+            read_list(dataset.remove)
+        except TokgateError as error:
+            raise TokgateError(f"{key}.remove: {error}") from None
         if all(map(self.is_ready, text)):
             try:
                 files = dataset_files(

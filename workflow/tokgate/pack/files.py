@@ -16,6 +16,7 @@ from tokgate.pack.formats.manifest import (
     HEADER_BYTES,
     IDS_SUFFIXES,
     MANIFEST,
+    ORIGINS_SUFFIX,
     Manifest,
     read_manifest,
     warn_of_shard_sizes,
@@ -23,13 +24,16 @@ from tokgate.pack.formats.manifest import (
 from tokgate.pack.formats.megatron import forget_indices, warn_of_cached_indices
 from tokgate.pack.writing import writer
 from tokgate.pack.writing.conversations import read_to_pack
+from tokgate.pack.writing.dropping import Kept
+from tokgate.pack.writing.order import Documents
 from tokgate.runtime.threads import ordered_map
 from tokgate.settings.fields import from_flags
 from tokgate.settings.stages import DEFAULT_SEED, Packing, choose_dtype
 from tokgate.text.documents import is_lines, no_text
 from tokgate.text.files import TextFile
+from tokgate.text.origins import TracedBatch
 from tokgate.text.streams import BLOCK_BYTES, decoded
-from tokgate.text.utf8 import Utf8Batch
+from tokgate.text.tracing import Tracer
 from tokgate.tokenizer.base import Allowed, Tokenizer
 from tokgate.tokenizer.streaming import IdBlock, as_tags, encode_stream
 
@@ -50,6 +54,7 @@ def pack_files(
     writer.pack(tokenizer, documents, key, settings, seed, folder, threads)
     present = writer.packed_files(folder)
     changed = {name for name, _ in earlier.items() - present.items()}
+    changed = {name for name in changed if not name.endswith(ORIGINS_SUFFIX)}
     for name in changed:
         forget_indices(folder / name)
     if changed & present.keys() and settings.format == "megatron":
@@ -75,12 +80,11 @@ def check_files(
         manifest = read_manifest(shards)
         if chat and not manifest.chat:
             raise TokgateError(f"--chat: {shards} holds text, and not conversations")
+        documents: Documents = partial(_documents, tokenizer, files, manifest.chat)
         if manifest.dropped:
-            raise TokgateError(
-                f"`decontaminate` dropped {manifest.dropped:,} documents from {shards}, so it "
-                "cannot be compared with the source here; `tokgate run pack` checks it"
-            )
-        documents = partial(_documents, tokenizer, files, manifest.chat)
+            from tokgate.pack.checking.dropped import without_dropped  # it loads pyarrow
+
+            documents = without_dropped(documents, shards, [*map(Tracer().name, files)])
         return roundtrip(tokenizer, documents, shards, threads, deep)
     if as_tags(tokenizer) and not chat and all(map(is_lines, files)):
         result = Roundtrip()
@@ -95,8 +99,10 @@ def check_files(
         return roundtrip(tokenizer, documents, folder, threads, deep)
 
 
-def _documents(tokenizer: Tokenizer, files: Sequence[TextFile], chat: bool) -> Iterator[Utf8Batch]:
-    batches = read_to_pack(tokenizer, files, chat)
+def _documents(
+    tokenizer: Tokenizer, files: Sequence[TextFile], chat: bool
+) -> Iterator[TracedBatch]:
+    batches = Kept(partial(read_to_pack, tokenizer, files, chat, Tracer()))()
     if (first := next(batches, None)) is None:
         raise no_text(files)
     yield first

@@ -188,6 +188,8 @@ def coverage_lines(gate: Sequence[Row]) -> list[str]:
     """Return lines that count the judged rows of each check, and then say what was not checked."""
     counts = ", ".join(f"{check} ({count})" for check, count in checked(gate).items())
     lines = [f"Checks run: {counts or 'none'}.", *not_checked_lines(gate)]
+    for row in (row for row in gate if row["check"] == "removal"):
+        lines.append(f"Removal from {row['dataset']} ({row['tokenizer']}): {row['note']}.")
     excepted = (r for r in gate if r["check"] == "runtime" and r["passed"] and r.get("caveats"))
     for note, rows in grouped(excepted, "note").items():
         names = [row["tokenizer"] for row in rows]

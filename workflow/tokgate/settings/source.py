@@ -35,6 +35,7 @@ _FORMATS: dict[str, Format] = {
 # The formats that a setting applies to.
 _USED_BY = {
     "field": {"jsonl", "parquet", "arrow", "csv", "tsv"},
+    "id_field": {"jsonl", "parquet", "arrow", "csv", "tsv"},
     "separator": {"text"},
     "delimiter": {"csv", "tsv"},
     "quoting": {"csv", "tsv"},
@@ -111,6 +112,12 @@ class Reading(Model):
     delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
     quoting: Annotated[Quoting | None, omit_if_default(None)] = None
     on_bad_record: Literal["error", "skip"] = "error"
+    id_field: Annotated[Annotated[str, Field(min_length=1)] | None, omit_if_default(None)] = None
+
+    @property
+    def columns(self) -> list[str]:
+        """The key or column with the text, and then the one with the id, if there is one."""
+        return [*dict.fromkeys([self.field, self.id_field or self.field])]
 
     def is_plain_lines(self, path: str) -> bool:
         """Return whether a file is read as uncompressed UTF-8, with a document on each line."""

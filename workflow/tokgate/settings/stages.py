@@ -248,6 +248,7 @@ class Dataset(Packing):
     parts: Annotated[_Parts | None, omit_if_default(None)] = None
     part_bytes: Annotated[Size | None, omit_if_default(None)] = None
     decontaminate: Annotated[_Benchmarks, omit_if_default(None)] = None
+    remove: Annotated[Annotated[str, Field(min_length=1)] | None, omit_if_default(None)] = None
     weights: Annotated[_DatasetWeights | None, omit_if_default(None)] = None
     tokens: Annotated[Size | None, omit_if_default(None)] = None
     data_root: Annotated[str | None, Field(pattern=r"^\S+$"), omit_if_default(None)] = None

@@ -6,7 +6,6 @@ from pathlib import Path
 from tokgate.errors import TokgateError
 from tokgate.pack.datasets.division import divide, stored_bytes
 from tokgate.pack.datasets.staging import stage_dataset
-from tokgate.pack.writing.decontamination import is_short
 from tokgate.runtime.progress import log
 from tokgate.settings.source import Source
 from tokgate.settings.stages import Selection
@@ -15,10 +14,13 @@ from tokgate.steps.sources import dataset_files, hashed_text, warn_of_repeats
 from tokgate.steps.step import Workspace, step
 from tokgate.storage.atomic import write_atomic
 from tokgate.storage.serialization import canonical
-from tokgate.storage.tables import read_table, write_table
-from tokgate.text.documents import read_documents
+from tokgate.storage.tables import Row, read_table, write_table
+from tokgate.text.documents import warn_of_gaps
 from tokgate.text.files import by_language
+from tokgate.text.leaks import is_short
 from tokgate.text.listing import Listings
+from tokgate.text.records import read_records
+from tokgate.text.tracing import Tracer
 
 UNBALANCED = 2  # times the mean part
 
@@ -41,9 +43,8 @@ def stage(
     """Write a sample of a dataset's documents, as a Parquet file for each language."""
     files = dataset_files(lambda each: work.listings(each).files(), text, languages, selections)
     warn_of_repeats(files)
-    stage_dataset(
-        by_language(files), bytes_per_language, seed, table.parent, work.cache / "fetched"
-    )
+    cache, tracer = work.cache / "fetched", Tracer([source.path or "" for source in text])
+    stage_dataset(by_language(files), bytes_per_language, seed, table.parent, cache, tracer)
 
 
 @step(version=1)
@@ -78,24 +79,34 @@ def _benchmark_files(listings: Listings, text: list[Source]) -> dict[str, Path]:
     return hashed_text(listings, text, None)
 
 
-@step(version=1, sources=_benchmark_files)
+@step(version=2, sources=_benchmark_files)
 def blocklist(
     work: Workspace, text: list[Source], records: list[Path], held_out: list[Path], table: Path
 ) -> None:
     """Write the texts that a dataset's documents must not contain: dev, eval and benchmarks."""
-    texts = [text for path in held_out for side in read_table(path) for text in side["texts"]]
-    _note_short_texts("dev and eval", texts, log.info)
+    rows: list[Row] = []
     for source in text:
-        own: list[str] = []
+        texts: list[str] = []
         for file in work.listings(source).files("eval"):
-            if not (found := [each for batch in read_documents([file]) for each in batch]):
+            lines: dict[str, int] = {}  # the first that has each text
+            skipped = 0
+            for batch in read_records(file, with_turns=True):
+                skipped += batch.skipped
+                for each, line in zip(batch.texts, batch.lines, strict=True):
+                    if each.strip():
+                        lines.setdefault(each, line)
+            if not lines:
                 raise TokgateError(
                     f"decontaminate: {file.path} has no text to search for; check its `field`"
                 )
-            own += found
-        _note_short_texts(str(source.path), own, log.warning)
-        texts += own
-    write_table(table, "documents", [{"text": each} for each in sorted(set(texts))])
+            warn_of_gaps(file, len(lines), skipped)
+            name = Tracer([source.path or ""]).name(file)
+            rows += [{"text": each, "file": name, "record": at} for each, at in lines.items()]
+            texts += lines
+        _note_short_texts(str(source.path), texts, log.warning)
+    texts = [text for path in held_out for side in read_table(path) for text in side["texts"]]
+    _note_short_texts("dev and eval", texts, log.info)
+    write_table(table, "blocklist", [*rows, *({"text": each} for each in sorted(set(texts)))])
 
 
 def _note_short_texts(name: str, texts: list[str], tell: Callable[[str], None]) -> None:

@@ -1,7 +1,7 @@
 """The steps that record the study's provenance, and judge its results."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from tokgate.analysis.gate import (
 from tokgate.config.project import bundled
 from tokgate.config.study import Study
 from tokgate.freezing.freeze import JudgedStudy
+from tokgate.pack.datasets.removal import other_copies
 from tokgate.runtime.libraries import library_version
 from tokgate.steps.step import Workspace, step
 from tokgate.storage.atomic import write_atomic
@@ -27,6 +28,7 @@ from tokgate.storage.serialization import digest, readable_json
 from tokgate.storage.tables import Row, read_table, write_table
 from tokgate.text.listing import Listings
 
+SHARD_CHECKS = "roundtrip", "accounting", "removal"
 RECORDED_LIBRARIES = (
     "tokgate",
     "snakemake",
@@ -103,6 +105,17 @@ def _unwatched(work: Workspace, study: Study, datasets: Iterable[str]) -> Iterat
             yield gap(what, tokenizer=name)
 
 
+def _other_copies(work: Workspace, study: Study, judged: Collection[str]) -> Iterator[Row]:
+    """Yield a `not_checked` row for each dataset whose removed text may be elsewhere as well."""
+    for name in judged:
+        if listed := study.datasets[name].remove:
+            alike = [each for each in judged if study.datasets[each].remove == listed]
+            packs = [work.root.joinpath("packed", *pair) for pair in study.packs(alike)]
+            if places := other_copies(work.root, packs):
+                listing = ", ".join(map(str, places))
+                yield gap(f"the removed text, which may still be in {listing}", dataset=name)
+
+
 def _versions_of_checks_and_rules(params: Mapping[str, Any]) -> dict[str, int | str]:
     """Other rules may give the same config other jobs, so they too outdate a gate."""
     rules = [path.read_text() for path in sorted(bundled().glob("rules/*.smk"))]
@@ -136,6 +149,7 @@ def gate(
     rows += packing_gaps(study.unpacked(study.gated), ungated)
     rows += frozen_gaps(evidence)
     rows += _unwatched(work, study, study.gated)
+    rows += _other_copies(work, study, study.gated)
     rows += leak_gaps({name: study.datasets[name] for name in study.gated})
     write_table(choice, "choice", choose(evidence, rows, study.model, evidence.references))
     write_table(table, "gate", rows)
@@ -162,14 +176,14 @@ def pack(
     files = {"summary": [summary], "packed": packed, "rare_pieces": rare, "roundtrip": roundtrips}
     tables = {kind: [row for path in files[kind] for row in read_table(path)] for kind in files}
     imported = _imported(study, tables["summary"])
-    rows = judge(Evidence({"roundtrip": tables["roundtrip"]}, imported), {}, ["roundtrip"])
+    rows = judge(Evidence({"roundtrip": tables["roundtrip"]}, imported), {}, SHARD_CHECKS)
     if "max_rare_pieces" in study.gate.limits:
         rows += judge(Evidence(tables, imported), study.gate.limits, ["rare_pieces"])
     unpacked = study.unpacked(study.datasets)
     # A tokenizer that no dataset uses may fail. In a study without datasets, none may.
     replicates = replicates_of(tables["summary"])
     may_fail = {each for name in unpacked for each in replicates[name] if study.datasets}
-    failed = (row for row in failures(read_table(gate)) if row["check"] != "roundtrip")
+    failed = (row for row in failures(read_table(gate)) if row["check"] not in SHARD_CHECKS)
     rows += [row for row in failed if row["tokenizer"] not in may_fail]
     write_table(
         table,
@@ -179,6 +193,7 @@ def pack(
             *packing_gaps(unpacked, []),
             *leak_gaps(study.datasets),
             *_unwatched(work, study, study.datasets),
+            *_other_copies(work, study, study.datasets),
         ],
     )
     JudgedStudy(work.root).record_passes()

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -9,25 +10,27 @@ from typing import Any
 
 from tokgate.analysis.diagnostics import rare_pieces
 from tokgate.errors import TokgateError
-from tokgate.pack.datasets import parts
+from tokgate.pack.datasets import parts, removal
+from tokgate.pack.datasets.accounts import accounts_of, audit, dropped_rows
 from tokgate.pack.datasets.blend import write_blend
 from tokgate.pack.datasets.replacing import earlier_manifests, settings_differ, would_replace
-from tokgate.pack.datasets.staging import staged_documents, staged_languages
+from tokgate.pack.datasets.staging import staged_counts, staged_records
 from tokgate.pack.formats.manifest import read_manifest, warn_of_shard_sizes
 from tokgate.pack.formats.megatron import BLEND_FILES
 from tokgate.pack.formats.snapshot import BLEND_SNAPSHOT, Snapshot
 from tokgate.pack.reading.chat_summary import chat_summary
 from tokgate.pack.writing.conversations import read_to_pack
-from tokgate.pack.writing.decontamination import Blocklist
+from tokgate.pack.writing.dropping import DROPPED, Rules
 from tokgate.pack.writing.order import Documents
 from tokgate.pack.writing.writer import check_settings
 from tokgate.settings.stages import Packing
 from tokgate.steps.planning import Entry, from_entries
 from tokgate.steps.step import OptionalPath, Workspace, step
 from tokgate.storage.atomic import atomic_folder, remove, write_atomic
-from tokgate.storage.tables import folder_of, labels_of, read_table, write_table
+from tokgate.storage.tables import Row, folder_of, labels_of, read_table, write_table
 from tokgate.text.files import TextFile, by_language
 from tokgate.text.listing import Listings
+from tokgate.text.tracing import Tracer
 from tokgate.tokenizer.loading import load
 
 
@@ -46,12 +49,24 @@ def _planned_sources(
     return {file.path: Path(file.path) for file in _planned(part, plan, files) if not file.is_url}
 
 
+def _removal_fault(listings: Listings, receipt: Path, removal_list: str | None) -> str | None:
+    """A proof has no hints, so a verdict goes by the gathered dataset, which hashes the list."""
+    if removal_list is None:
+        return None
+    try:
+        listed = removal.read_list(removal_list)
+    except TokgateError as error:
+        return str(error)
+    return removal.reason_to_repack(receipt, listed, listings.root / ".cache" / "removals")
+
+
 @step(
     version=1,
     component_versions=_holdout_version,
     encodes=True,
     ignores_provenance=True,
-    hints=("urls",),
+    hints=("urls", "patterns", "removal_list"),
+    extra_staleness_check=_removal_fault,
     sources=_planned_sources,
     sources_are_given=True,
 )
@@ -70,46 +85,63 @@ def part(
     urls: dict[str, str],
     tokenizer_name: str | None,
     blocklist: OptionalPath,
+    patterns: list[str],
+    removal_list: str,
 ) -> list[Path]:
     """Write one part's shards, and its receipt.
 
     Its text is all that was `staged`, its share of a `plan`, or the `files` that it is given.
-    `urls` pins those of the Hugging Face Hub to a commit.
+    `urls` pins those of the Hugging Face Hub to a commit, and `patterns` are the sources' paths as
+    the config has them. `removal_list` is a hint too, so that a new list repacks only the parts
+    that it affects.
     """
     loaded, folder = load(meta.parent), work.root / "packed" / dataset / tokenizer
-    documents: dict[str, Documents]
+    records: dict[str, Documents]
+    counts = staged_counts(staged.parent) if staged else {}
     if staged:
-        names = staged_languages(staged.parent)
-        documents = {name: partial(staged_documents, staged.parent, name) for name in names}
+        records = {name: partial(staged_records, staged.parent, name) for name in counts}
     else:
         own = [
             replace(f, path=urls.get(f.path, f.path), version=work.versions.get(f.path, f.version))
             for f in _planned(part, plan, files)
         ]
-        read = partial(read_to_pack, loaded, chat=packing.chat)
-        documents = {name: partial(read, each) for name, each in by_language(own).items()}
+        tracer = Tracer(patterns, work.cache / "lines")
+        read = partial(read_to_pack, loaded, chat=packing.chat, tracer=tracer)
+        records = {name: partial(read, each) for name, each in by_language(own).items()}
     check_settings(loaded, packing)
+    listed, accounts = removal.read_list(removal_list), accounts_of(receipt)
     share = parts.Part(
         loaded,
-        documents,
+        records,
         packing,
         seed,
         number=None if staged else int(part) if plan else 0,
         named_by_content=not (staged or plan),
-        blocklist=Blocklist([row["text"] for row in read_table(blocklist)]) if blocklist else None,
+        rules=Rules.of(listed.ids, blocklist),
         threads=work.threads,
         tokenizer_name=tokenizer_name,
     )
-    scratch = work.cache / "parts" / dataset / tokenizer / part / work.key
-    done = share.pack(folder, scratch, partial(_approve, work, folder, receipt, bool(staged)))
+    scratch = work.cache / "parts" / dataset / tokenizer / part / (work.key + listed.key)
+    done = share.pack(
+        folder, scratch, accounts, partial(_approve, work, folder, receipt, bool(staged))
+    )
+    done.records_read |= counts  # as they were counted in the source itself
     write_atomic(receipt, done.model_dump_json().encode())
-    return done.files(folder)
+    return [*done.files(folder), *accounts.rglob("*.parquet")]
 
 
 def _approve(
-    work: Workspace, folder: Path, receipt: Path, is_undivided: bool, new: parts.Receipt
+    work: Workspace,
+    folder: Path,
+    receipt: Path,
+    is_undivided: bool,
+    new: parts.Receipt,
+    dropped: list[Row],
 ) -> None:
     """Stop if the part would replace existing shards, unless the user's edit is the cause."""
+    with suppress(TokgateError):  # the earlier table is damaged
+        if removal.removed_ids(dropped) != removal.removed_ids(dropped_rows(accounts_of(receipt))):
+            return
     places = new.places()
     old = earlier_manifests(folder, receipt, places, is_undivided)
     stored: Mapping[Path, object]
@@ -126,9 +158,15 @@ def _approve(
         work.require_consent(f"{folder} would get {change}other shards", "part")
 
 
+def _list_to_remove(listings: Listings, removal_list: str | None) -> dict[str, Path]:
+    path = Path(removal_list or "").expanduser()
+    return {removal_list: path} if removal_list and path.is_file() else {}
+
+
 @step(
     version=3,
-    files=("**/manifest.json", "**/shard_*"),  # so that a stray shard counts; the parts hashed them
+    sources=_list_to_remove,
+    files=(DROPPED, "**/manifest.json", "**/shard_*"),  # so that a stray shard counts
 )
 def gather(
     work: Workspace,
@@ -136,6 +174,7 @@ def gather(
     tokenizer: str,
     packing: Packing,
     is_blend: bool,
+    removal_list: str | None,
     receipts: list[Path],
     meta: Path,
     table: Path,
@@ -145,12 +184,21 @@ def gather(
     """Write the manifests and the tables of a dataset whose parts have all been packed."""
     _remove_other_parts(work.root, Path(dataset, tokenizer), {path.stem for path in receipts})
     loaded, labels = load(meta.parent), {"dataset": dataset, "tokenizer": tokenizer}
-    each = (parts.Receipt.model_validate_json(path.read_bytes()) for path in receipts)
-    whole, counts = parts.gather(each, table.parent, loaded.vocab_size)
+    whole, counts = parts.gather(receipts, table.parent, loaded.vocab_size)
+    listed = removal.read_list(removal_list).ids
+    found = audit(table.parent, whole.manifests, listed)
     checks, sizes = [], []
     for name, splits in whole.manifests.items():
         row = labels | labels_of(name) | {"dropped": splits[0].dropped}
-        checks.append(row | whole.roundtrips[name].row(loaded.lossless))
+        checked = row | whole.roundtrips[name].row(loaded.lossless)
+        checked |= {
+            "records_read": whole.records_read[name],
+            "records_dropped": found.dropped[name],
+        }
+        if removal_list:
+            checked |= {"listed_ids": len(listed), "unmatched_ids": len(found.unmatched)}
+            checked |= {"listed_documents": found.still_packed[name]}
+        checks.append(checked)
         row |= parts.totals(splits)
         sizes.append(row | (chat_summary(loaded, table.parent / name) if packing.chat else {}))
     write_table(roundtrip, "roundtrip", checks)

@@ -35,7 +35,7 @@ SCHEMAS = {
     "manifest": _MANIFEST,
     "mixtures": _MANIFEST.insert(0, pa.field("corpus", TEXT)),
     "staged": _schema(
-        language=TEXT, documents=INT, bytes=INT, skipped=INT, sha256=TEXT, longest=INT
+        language=TEXT, documents=INT, bytes=INT, skipped=INT, sha256=TEXT, longest=INT, records=INT
     ),
     "convergence": _schema(tokenizer=TEXT, merge=INT, language=TEXT, length=INT),
     "rounds": _schema(
@@ -223,6 +223,11 @@ SCHEMAS = {
         dropped=INT,
         reencoded=INT,
         wrong_ids=INT,
+        records_read=INT,
+        records_dropped=INT,
+        listed_ids=INT,
+        unmatched_ids=INT,
+        listed_documents=INT,
     ),
     "gate": _schema(
         check=TEXT,
@@ -241,6 +246,17 @@ SCHEMAS = {
         interval_note=TEXT,
     ),
     "documents": _schema(text=pa.large_string()),
+    "blocklist": _schema(text=pa.large_string(), file=TEXT, record=INT),
+    "dropped": _schema(
+        source=TEXT,
+        language=TEXT,
+        file=TEXT,
+        record=INT,
+        id=TEXT,
+        reason=TEXT,
+        benchmark_file=TEXT,
+        benchmark_record=INT,
+    ),
 }
 
 # Stored tables from before these columns were added are read as if they had nulls in them.

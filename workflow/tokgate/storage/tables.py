@@ -5,7 +5,7 @@ A table's `kind` is the name of its schema in `schemas.py`.
 
 import io
 from array import array
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, chain
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -83,7 +83,11 @@ def concatenate(parts: Sequence[Path], path: Path) -> None:
     with atomic_file(path) as scratch, pq.ParquetWriter(scratch, SCHEMAS[path.stem]) as writer:
         for part in parts:
             with part.open("rb") as file:
-                writer.write_table(read_parquet(file))
+                table = read_parquet(file)
+            for field in writer.schema:  # a stored table may lack the later columns
+                if field.name not in table.column_names:
+                    table = table.append_column(field, pa.nulls(len(table), field.type))
+            writer.write_table(table.select(writer.schema.names))
 
 
 def read_parquet(file: BinaryIO) -> Any:
@@ -93,6 +97,15 @@ def read_parquet(file: BinaryIO) -> Any:
     """
     parquet = pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True)
     return parquet.read(use_threads=False)
+
+
+def read_batches(path: Path) -> Iterator[Any]:
+    """Yield a large Parquet file as Arrow batches, or raise `TokgateError` if it is damaged."""
+    with path.open("rb") as file:
+        try:
+            yield from pq.ParquetFile(file, pre_buffer=False).iter_batches(use_threads=False)
+        except (pa.ArrowInvalid, OSError) as error:
+            raise TokgateError(f"{path} is not a Parquet file, or is damaged: {error}") from error
 
 
 def read_table(path: Path, kind: str | None = None) -> list[Row]:

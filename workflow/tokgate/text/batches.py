@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any
+from uuid import UUID
 
 from tokgate.errors import TokgateError
 from tokgate.text import streams
@@ -13,7 +15,8 @@ from tokgate.text.files import TextFile
 class Records:
     """A batch of records, with each one's text, line or row number, and id.
 
-    `skipped` counts the records that were null or malformed. Their texts are empty strings.
+    `skipped` counts the records that were null or malformed. Their texts are empty strings. With an
+    `id_field`, the ids are text, and only such records can have an empty one.
     """
 
     texts: list[str] = field(default_factory=list)
@@ -40,6 +43,25 @@ def bad_record(file: TextFile, line: int, reason: str) -> TokgateError:
     )
 
 
+def id_text(value: Any) -> str:
+    """Return an id as a list of ids would spell it, or an empty string if it cannot be one."""
+    if isinstance(value, float):  # pandas makes floats of a column of integers with a gap in it
+        value = int(value) if value.is_integer() and abs(value) < 2**53 else None
+    if type(value) in (int, Decimal, UUID):
+        return str(value)
+    if not isinstance(value, str) or value.isspace():
+        return ""
+    return value.encode(errors="backslashreplace").decode()
+
+
+def lacks_id(file: TextFile) -> BadRecord:
+    """Return what stands for a record without a usable id."""
+    return BadRecord(
+        f"its id, {file.reading.id_field!r}, is missing, empty, or neither text nor an integer; "
+        "check `id_field`"
+    )
+
+
 def batch_records(file: TextFile, rows: Iterable[RawRow]) -> Iterator[Records]:
     """Group the rows of a structured format into batches of about a megabyte.
 
@@ -51,6 +73,10 @@ def batch_records(file: TextFile, rows: Iterable[RawRow]) -> Iterator[Records]:
     ids: list[Any] = []
     size = skipped = 0
     for line, text, identifier in rows:
+        if file.reading.id_field:
+            identifier = id_text(identifier)
+            if not identifier and text and isinstance(text, str):
+                text = lacks_id(file)
         if not isinstance(text, str):
             if text is not None and file.reading.on_bad_record == "error":
                 name, kind = file.reading.field, type(text).__name__

@@ -13,7 +13,7 @@ from tokgate.text.batches import RawRow
 from tokgate.text.files import TextFile
 
 Item = TypeVar("Item")
-Columns = Sequence[str] | None  # by default, the text column
+Columns = Sequence[str] | None  # by default, those of the text and of the `id_field`
 Convert = Callable[[TextFile, Any, int], Iterable[Item]]  # takes what `batch_rows` takes
 
 _BESIDE_THE_TEXT = "id", "system", "functions", "tools"
@@ -41,8 +41,11 @@ def open_parquet(file: TextFile, metadata: Any = None, columns: Columns = None) 
 
 def _existing_columns(file: TextFile, names: list[str], columns: Columns) -> list[str]:
     """Return the wanted columns that exist. It is an error if the one with the text does not."""
-    wanted = columns or [file.reading.field]
-    if not {wanted[0], *(name for name in wanted if name not in _BESIDE_THE_TEXT)} & set(names):
+    wanted, id_name = columns or file.reading.columns, file.reading.id_field
+    if id_name and id_name not in names:
+        raise TokgateError(f"{file.path}: `id_field` is {id_name!r}, but the columns are {names}")
+    others = {*_BESIDE_THE_TEXT, id_name}
+    if not {wanted[0], *(name for name in wanted if name not in others)} & set(names):
         raise TokgateError(
             f"{file.path}: no column {wanted[0]!r} among {names}; set `field` to the column with "
             "the text"
@@ -113,8 +116,8 @@ def batch_rows(file: TextFile, batch: Any, first: int) -> Iterator[RawRow]:
         for row, text in enumerate(texts, first):
             if isinstance(text, str) and len(text) > streams.RECORD_LIMIT:
                 raise streams.too_long(file.line(row))
-    has_ids = "id" in batch.schema.names
-    ids = batch.column("id").to_pylist() if has_ids else [None] * len(texts)
+    name = file.reading.id_field or "id"
+    ids = batch.column(name).to_pylist() if name in batch.schema.names else [None] * len(texts)
     return zip(range(first, first + len(texts)), texts, ids, strict=True)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from tokgate.errors import TokgateError
 from tokgate.settings.source import COLUMNAR, Reading
-from tokgate.text.batches import BadRecord
+from tokgate.text.batches import BadRecord, id_text, lacks_id
 from tokgate.text.files import TextFile
 from tokgate.text.records import json_object, numbered_lines
 
@@ -15,9 +15,9 @@ USUAL_FIELDS = "messages", "conversations"  # the second is ShareGPT's
 Conversation = tuple[list[Any], Any]  # the messages and the tools, neither of them checked yet
 
 
-def read_conversations(file: TextFile) -> Iterator[tuple[int, Conversation | BadRecord]]:
-    """Yield each record of a file, with its line or row number."""
-    named = file.reading.field
+def read_conversations(file: TextFile) -> Iterator[tuple[int, str, Conversation | BadRecord]]:
+    """Yield each record of a file, after its line or row number and its id, which may be empty."""
+    named, id_name = file.reading.field, file.reading.id_field
     fields = USUAL_FIELDS if named == Reading().field else (named,)
     records: Iterator[tuple[int, Any]]
     if file.format == "jsonl":
@@ -25,14 +25,21 @@ def read_conversations(file: TextFile) -> Iterator[tuple[int, Conversation | Bad
     elif file.format in COLUMNAR:
         from tokgate.text.columnar import read_columnar
 
-        records = read_columnar(file, _rows, [*fields, "system", "functions", "tools"])
+        records = read_columnar(
+            file, _rows, [*fields, *file.reading.columns[1:], "system", "functions", "tools"]
+        )
     else:
         raise TokgateError(
             f"{file.path} is read as {file.format}, but conversations must be JSON Lines, Parquet "
             "or Arrow; if it is one of those, set `format` (--input-format)"
         )
     for line, record in records:
-        yield line, record if isinstance(record, BadRecord) else _conversation(record, fields)
+        if isinstance(record, BadRecord):
+            yield line, "", record
+        elif id_name and not id_text(record.get(id_name)):
+            yield line, "", lacks_id(file)
+        else:
+            yield line, id_text(record[id_name]) if id_name else "", _conversation(record, fields)
 
 
 def _rows(file: TextFile, batch: Any, first: int) -> Iterator[tuple[int, Any]]:

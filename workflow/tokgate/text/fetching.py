@@ -25,7 +25,6 @@ from tokgate.storage.atomic import write_atomic
 from tokgate.storage.caching import read_cached, write_cached
 from tokgate.storage.serialization import digest
 from tokgate.text.batches import Records, batch_records
-from tokgate.text.documents import documents_of
 from tokgate.text.files import TextFile, changed_while_read
 from tokgate.text.records import read_records
 from tokgate.text.streams import BLOCK_BYTES
@@ -33,7 +32,7 @@ from tokgate.text.streams import BLOCK_BYTES
 MAX_GROUPS_PER_VISIT = 8
 STRETCHES = 2**14  # about how many byte ranges a language has when read at random offsets
 
-Chunk = Callable[[], tuple[list[str], int]]  # returns (documents, number of skipped records)
+Chunk = Callable[[], tuple[TextFile, Records]]
 
 
 def read_chunks(
@@ -81,18 +80,17 @@ def _at_random_offsets(files: Sequence[TextFile], seed: object) -> Iterator[Chun
         yield partial(_read_on_disk, stretch)
 
 
-def _read_on_disk(file: TextFile) -> tuple[list[str], int]:
-    return _documents(file, read_records(file))
+def _read_on_disk(file: TextFile) -> tuple[TextFile, Records]:
+    return file, _joined(read_records(file))
 
 
-def _read_chunk(path: Path, fetch: Callable[[], None]) -> tuple[list[str], int]:
+def _read_chunk(file: TextFile, path: Path, fetch: Callable[[], None]) -> tuple[TextFile, Records]:
     """Read a chunk from the cache, where `fetch` stores it if it is missing or damaged."""
     try:
-        chunk = json.loads(gzip.decompress(path.read_bytes()))
-    except (OSError, EOFError, zlib.error, ValueError):
+        return file, Records(**json.loads(gzip.decompress(path.read_bytes())))
+    except (OSError, EOFError, zlib.error, ValueError, TypeError):
         fetch()
-        chunk = json.loads(gzip.decompress(path.read_bytes()))
-    return chunk["documents"], chunk["skipped"]
+        return file, Records(**json.loads(gzip.decompress(path.read_bytes())))
 
 
 def _folder(file: TextFile, cache: Path) -> Path:
@@ -100,18 +98,20 @@ def _folder(file: TextFile, cache: Path) -> Path:
     return cache / digest([file.path, file.size, file.version, reading])
 
 
-def _documents(file: TextFile, batches: Iterable[Records]) -> tuple[list[str], int]:
-    documents: list[str] = []
-    skipped = 0
+def _joined(batches: Iterable[Records]) -> Records:
+    whole = Records()
     for records in batches:
-        documents += documents_of(file, records)
-        skipped += records.skipped
-    return documents, skipped
+        whole.texts += records.texts
+        whole.lines = [*whole.lines, *records.lines]
+        whole.ids += records.ids
+        whole.skipped += records.skipped
+    return whole
 
 
 def _store(path: Path, file: TextFile, batches: Iterable[Records]) -> None:
-    documents, skipped = _documents(file, batches)
-    data = json.dumps({"documents": documents, "skipped": skipped}, ensure_ascii=False)
+    records = _joined(batches)
+    records.ids = records.ids if file.reading.id_field else []
+    data = json.dumps(vars(records), ensure_ascii=False)
     write_atomic(path, gzip.compress(data.encode(), compresslevel=1, mtime=0), contended=True)
 
 
@@ -137,7 +137,7 @@ def _row_groups(file: TextFile, seed: object, folder: Path) -> Iterator[Chunk]:
 
     for group in permutation(seed, footer().num_row_groups).tolist():
         path = folder / f"{group}.json.gz"
-        yield partial(_read_chunk, path, partial(fetch, group, path))
+        yield partial(_read_chunk, file, path, partial(fetch, group, path))
 
 
 def _streamed(file: TextFile, seed: object, folder: Path) -> Iterator[Chunk]:
@@ -167,4 +167,4 @@ def _streamed(file: TextFile, seed: object, folder: Path) -> Iterator[Chunk]:
             write_atomic(end, b"", contended=True)
         if end.exists():
             return
-        yield partial(_read_chunk, path, partial(fetch_again, index, path))
+        yield partial(_read_chunk, file, path, partial(fetch_again, index, path))

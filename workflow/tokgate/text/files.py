@@ -115,6 +115,8 @@ def check_reading_options(source: Source, files: list[TextFile]) -> list[TextFil
     if source.field != Reading().field:
         keys.append("field")
     require_used(source, keys, [file.path for file in files], "`{}`".format)
+    for file in files if source.id_field else ():
+        require_used(source, ["id_field"], [file.path], "`{}`".format)
     return files
 
 

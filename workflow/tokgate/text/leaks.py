@@ -1,5 +1,6 @@
 """Finding held-out sentences inside other text, to detect contamination. Whitespace is ignored."""
 
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -9,11 +10,21 @@ from numpy.typing import NDArray
 from tokgate.text.utf8 import SPACES
 
 SHORTEST = 30  # characters; a shorter sentence can occur anywhere by chance
+WIDE_WEIGHT = 3  # a Chinese, Japanese or Korean character says about as much as this many letters
 KEY_BYTES = 23  # of each sentence, which hold 16 bytes at eight offsets
 
 _ASCII_SPACES = b" \t\n\r\v\f\x1c\x1d\x1e\x1f"
 _OTHER_SPACES = [space for space in SPACES if not space.isascii()]
 _SPACE_FINDER = BytesAhoCorasick(_OTHER_SPACES)
+
+
+def is_short(text: str) -> bool:
+    """Return whether a text is so short that it could occur anywhere by chance."""
+    text = text.strip()
+    if len(text) >= SHORTEST:
+        return False
+    wide = sum(char.isalpha() and unicodedata.east_asian_width(char) == "W" for char in text)
+    return len(text) + (WIDE_WEIGHT - 1) * wide < SHORTEST
 
 
 def searchable_sentences(sentences: Iterable[str]) -> list[bytes]:

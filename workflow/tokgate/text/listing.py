@@ -177,7 +177,7 @@ class Listings:
     """
 
     def __init__(self, root: Path = Path("results")) -> None:
-        self._root, self._known = root, dict[str, Listing]()
+        self.root, self._known = root, dict[str, Listing]()
 
     def __call__(self, source: Source) -> Listing:
         if (key := source.model_dump_json()) not in self._known:
@@ -185,5 +185,5 @@ class Listings:
             remote = PinnedListing if is_pinned else RemoteListing
             by_url = UrlListing if source.disk_path else remote
             kind = DemoListing if source.builtin else by_url if source.is_url else Listing
-            self._known[key] = kind(source, self._root)
+            self._known[key] = kind(source, self.root)
         return self._known[key]

@@ -41,7 +41,8 @@ def _read_side(files: list[TextFile]) -> Row:
             texts += records.texts
             lines += records.lines
             ids += [
-                None if i is None else str(i) for i in records.ids or [None] * len(records.texts)
+                None if i is None or (file.reading.id_field and not i) else str(i)
+                for i in records.ids or [None] * len(records.texts)
             ]
     while texts and not texts[-1].strip() and ids[-1] is None:
         del texts[-1], lines[-1], ids[-1]

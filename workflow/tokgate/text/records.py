@@ -20,24 +20,42 @@ from tokgate.text import streams
 from tokgate.text.batches import BadRecord, RawRow, Records, batch_records
 from tokgate.text.files import TextFile
 
+_SAID = "content", "value", "text"  # the keys under which a message has its text
 _NO_QUOTING = "if quotes are part of the text, set `quoting` (--quoting) to none"
 
 
-def read_records(file: TextFile, *, with_ids: bool = False) -> Iterator[Records]:
+def read_records(
+    file: TextFile, *, with_ids: bool = False, with_turns: bool = False
+) -> Iterator[Records]:
     """Return an iterator over a file's records, in batches.
 
-    The `id` column of a Parquet or Arrow file is read only if `with_ids` is set.
+    Without an `id_field`, the `id` column of a Parquet or Arrow file is read only if `with_ids` is
+    set. With `with_turns`, a field that is a list of texts or messages gives a record for each.
     """
     if file.format == "text":
         return _separated(file) if file.reading.separator else _lines(file)
     if file.format in COLUMNAR:
         from tokgate.text.columnar import batch_rows, read_columnar
 
-        columns = [file.reading.field, "id"] if with_ids else None
-        return batch_records(file, read_columnar(file, batch_rows, columns))
-    if file.format == "jsonl":
-        return batch_records(file, json_rows(file, numbered_lines(file)))
-    return batch_records(file, _csv_rows(file))
+        columns = [*file.reading.columns, "id"] if with_ids else None
+        rows = read_columnar(file, batch_rows, columns)
+    elif file.format == "jsonl":
+        rows = json_rows(file, numbered_lines(file))
+    else:
+        rows = _csv_rows(file)
+    if with_turns:
+        rows = ((line, turn, name) for line, value, name in rows for turn in _turns(value))
+    return batch_records(file, rows)
+
+
+def _turns(value: Any) -> Iterator[Any]:
+    if isinstance(value, list):
+        for each in value:
+            yield from _turns(each)
+    elif isinstance(value, dict) and (keys := [key for key in _SAID if value.get(key) is not None]):
+        yield from _turns([value[key] for key in keys])
+    else:
+        yield value.encode(errors="replace").decode() if isinstance(value, str) else value
 
 
 def _lines(file: TextFile) -> Iterator[Records]:
@@ -109,7 +127,7 @@ def json_rows(file: TextFile, lines: Iterable[tuple[int, str]]) -> Iterator[RawR
     """Parse numbered lines of a JSON Lines file."""
     for line, raw in lines:
         if raw and not raw.isspace():
-            yield line, *_json_record(raw, file.reading.field)
+            yield line, *_json_record(raw, file.reading.field, file.reading.id_field or "id")
 
 
 def json_object(raw: str) -> dict[str, Any] | BadRecord:
@@ -123,7 +141,7 @@ def json_object(raw: str) -> dict[str, Any] | BadRecord:
     return record
 
 
-def _json_record(raw: str, name: str) -> tuple[Any, Any]:
+def _json_record(raw: str, name: str, id_name: str) -> tuple[Any, Any]:
     if isinstance(record := json_object(raw), BadRecord):
         return record, None
     if name not in record:
@@ -136,7 +154,7 @@ def _json_record(raw: str, name: str) -> tuple[Any, Any]:
             text.encode()
         except UnicodeEncodeError as error:
             text = BadRecord(f"{name!r} contains the lone surrogate {text[error.start]!a}")
-    return text, record.get("id")
+    return text, record.get(id_name)
 
 
 def _csv_lines(file: TextFile, delimiter: str) -> Iterator[str]:
@@ -167,7 +185,7 @@ def _with_spacing(lines: Iterator[str], delimiter: str, name: str) -> tuple[Iter
 
 
 def _csv_rows(file: TextFile) -> Iterator[RawRow]:
-    name = file.reading.field
+    name, id_name = file.reading.field, file.reading.id_field or "id"
     delimiter = file.reading.delimiter or ("\t" if file.format == "tsv" else ",")
     csv.field_size_limit(streams.RECORD_LIMIT)
     quoting: Any = csv.QUOTE_NONE if file.reading.quoting == "none" else csv.QUOTE_MINIMAL
@@ -197,8 +215,14 @@ def _csv_rows(file: TextFile) -> Iterator[RawRow]:
                     f"{header[:8]}; set `field`, or `delimiter` if it is not {delimiter!r} "
                     "(a semicolon, say)"
                 )
+            if file.reading.id_field and id_name not in header:
+                raise TokgateError(
+                    f"{file.path}, line {line}: `id_field` is {id_name!r}, but the header has "
+                    f"{header[:8]}"
+                )
         elif len(row) != len(header):
             reason = f"the row has {len(row)} cells, but the header has {len(header)}"
             yield line, BadRecord(reason, reader.line_num + 1 - line), None
         else:
-            yield line, row[header.index(name)], row[header.index("id")] if "id" in header else None
+            identifier = row[header.index(id_name)] if id_name in header else None
+            yield line, row[header.index(name)], identifier

@@ -6,6 +6,7 @@ cutoff for any budget. A second pass yields the items below the cutoff.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 
 from tokgate.numerics.seeding import uniform
 from tokgate.settings.stages import DEFAULT_SEED
+from tokgate.text.batches import Records
 from tokgate.text.documents import documents_of
 from tokgate.text.fetching import Chunk, read_chunks
 from tokgate.text.files import TextFile
@@ -58,8 +60,8 @@ class Sampler:
         self._fetched: list[Chunk] = []
         self._fetched_bytes = 0
         self.exhausted = not remote
-        for documents, skipped in self._local_batches():
-            self._tally(documents, skipped)
+        for file, records in self._local_batches():
+            self._tally(file, records)
         self.size = self.available + sum(file.size for file in remote)
 
     @property
@@ -77,7 +79,15 @@ class Sampler:
                 self.exhausted = True
 
     def draw(self, budget: int) -> Iterator[list[bytes]]:
-        """Yield a sample of at most `budget` bytes, as batches of items in source order.
+        """Yield a sample of at most `budget` bytes, as batches of items in source order."""
+        for *_, items, taken in self.choices(budget):
+            if taken.any():
+                yield [items[index] for index in np.flatnonzero(taken).tolist()]
+
+    def choices(
+        self, budget: int
+    ) -> Iterator[tuple[TextFile, Records, list[bytes], NDArray[np.bool_]]]:
+        """Yield each batch of records, its items, and a mask of those that are in the sample.
 
         Any room that the items below the cutoff leave is filled with the first other items that
         fit.
@@ -86,8 +96,8 @@ class Sampler:
         cutoff = int(np.searchsorted(totals, budget, side="right"))
         slack = budget - (int(totals[cutoff - 1]) if cutoff else 0)
         seen = 0
-        for documents in self._batches():
-            items, _ = self._items_of(documents)
+        for file, records in chain(self._local_batches(), (chunk() for chunk in self._fetched)):
+            items, _ = self._items_of(documents_of(file, records))
             sizes, ranges = self._measure(items, seen)
             seen += len(items)
             taken = ranges < cutoff
@@ -95,27 +105,21 @@ class Sampler:
                 if len(items[index]) <= slack:
                     taken[index] = True
                     slack -= len(items[index])
-            if taken.any():
-                yield [items[index] for index in np.flatnonzero(taken).tolist()]
+            yield file, records, items, taken
 
-    def _local_batches(self) -> Iterator[tuple[list[str], int]]:
+    def _local_batches(self) -> Iterator[tuple[TextFile, Records]]:
         for file in self.files:
             if not file.is_url:
-                for records in read_records(file):
-                    yield documents_of(file, records), records.skipped
+                yield from ((file, records) for records in read_records(file))
 
-    def _batches(self) -> Iterator[list[str]]:
-        yield from (documents for documents, _ in self._local_batches())
-        yield from (chunk()[0] for chunk in self._fetched)
-
-    def _tally(self, documents: list[str], skipped: int) -> int:
+    def _tally(self, file: TextFile, records: Records) -> int:
         """Add a batch's items to the histogram, and return their total size in bytes."""
-        items, dropped = self._items_of(documents)
+        items, dropped = self._items_of(documents_of(file, records))
         sizes, ranges = self._measure(items, self._items)
         np.add.at(self._bytes_by_range, ranges, sizes)
         self._items += len(items)
         self.dropped += dropped
-        self.skipped += skipped
+        self.skipped += records.skipped
         return int(sizes.sum())
 
     def _measure(

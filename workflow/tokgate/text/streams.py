@@ -199,6 +199,14 @@ def _newlines(data: bytes) -> int:
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
 
 
+def count_newlines(file: TextFile, start: int, stop: int) -> int:
+    """Count the newlines within a range of an uncompressed file's bytes."""
+    with open_bytes(file) as stream:
+        stream.seek(start)
+        sizes = (min(BLOCK_BYTES, stop - at) for at in range(start, stop, BLOCK_BYTES))
+        return sum(_newlines(stream.read(size)) for size in sizes)
+
+
 def line_blocks(file: TextFile) -> Iterator[str]:
     """Yield the blocks of `utf8_line_blocks` as strings."""
     return map(bytes.decode, utf8_line_blocks(file))

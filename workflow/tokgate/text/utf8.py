@@ -1,6 +1,6 @@
 """`Utf8Batch`, which lets packing handle many documents without a Python object for each."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from itertools import pairwise
@@ -29,7 +29,8 @@ class Utf8Batch:
     ends: NDArray[np.int64]  # the offset of each END in `data`
 
     @classmethod
-    def _of_data(cls, data: bytes) -> "Utf8Batch":
+    def of_data(cls, data: bytes) -> "Utf8Batch":
+        """Build a batch from texts that are each followed by `END`."""
         return cls(data, np.flatnonzero(np.frombuffer(data, np.uint8) == END[0]))
 
     @classmethod
@@ -40,22 +41,16 @@ class Utf8Batch:
     @classmethod
     def of_bytes(cls, texts: Iterable[bytes]) -> "Utf8Batch":
         """Build a batch from texts in UTF-8."""
-        return cls._of_data(END.join([*texts, b""]))
+        return cls.of_data(END.join([*texts, b""]))
 
     @classmethod
     def of_lines(cls, block: bytes) -> "Utf8Batch":
-        r"""Build a batch from the non-blank lines of a block, whose lines must all end in `\n`."""
-        lines = cls._of_data(block.replace(b"\n", END))
-        data, starts = np.frombuffer(lines.data, np.uint8), lines.starts
-        blank = _may_start_blank()[data[starts], data[np.minimum(starts + 1, lines.ends)]]
-        blank &= _may_end_blank()[data[lines.ends - 1]]
-        doubts = zip(starts[blank].tolist(), lines.ends[blank].tolist(), strict=True)
-        blank[blank.copy()] = [not lines.data[start:end].decode().strip() for start, end in doubts]
-        return lines.chosen(~blank)
+        r"""Build a batch from a block of lines, which must all end in `\n`."""
+        return cls.of_data(block.replace(b"\n", END))
 
     @classmethod
     def of_arrow(cls, array: Any) -> "Utf8Batch":
-        """Build a batch from an Arrow `string` or `large_string` array that has no nulls."""
+        """Build a batch from an Arrow `string` or `large_string` array. A null becomes empty."""
         _, offsets, values = array.buffers()
         width = np.int64 if str(array.type) == "large_string" else np.int32
         bounds = np.frombuffer(offsets, width)[array.offset :][: len(array) + 1]
@@ -80,6 +75,30 @@ class Utf8Batch:
     def text_bytes(self) -> int:
         """The total size of the texts in bytes, without the `END` bytes."""
         return len(self.data) - len(self)
+
+    def at(self, index: int) -> bytes:
+        """Return one text."""
+        return self.data[self.ends[index - 1] + 1 if index else 0 : self.ends[index]]
+
+    def blank(self) -> NDArray[np.bool_]:
+        """Return a mask of the texts that are empty or all whitespace."""
+        data, starts = np.frombuffer(self.data, np.uint8), self.starts
+        blank = _may_start_blank()[data[starts], data[np.minimum(starts + 1, self.ends)]]
+        blank &= _may_end_blank()[data[self.ends - 1]]
+        doubts = zip(starts[blank].tolist(), self.ends[blank].tolist(), strict=True)
+        blank[blank.copy()] = [not self.data[start:end].decode().strip() for start, end in doubts]
+        return blank
+
+    def taken(self, rows: NDArray[Any] | slice) -> "Utf8Batch":
+        """Return the texts at some indices, in their order."""
+        if isinstance(rows, slice):
+            ends = self.ends[rows]
+            first = int(self.ends[rows.start - 1]) + 1 if rows.start and len(ends) else 0
+            return Utf8Batch(self.data[first : ends[-1] + 1 if len(ends) else 0], ends - first)
+        starts = self.starts[rows]
+        sizes = self.ends[rows] + 1 - starts
+        data = gathered(np.frombuffer(self.data, np.uint8), starts, sizes)
+        return Utf8Batch(data.tobytes(), np.cumsum(sizes) - 1)
 
     def chosen(self, wanted: NDArray[np.bool_]) -> "Utf8Batch":
         """Return a batch of the texts for which the mask `wanted` is true."""
@@ -110,6 +129,16 @@ class Utf8Batch:
         """Return the texts without the `END` bytes, and their boundaries, as Arrow stores them."""
         return self.data.replace(END, b""), np.r_[0, self.ends - np.arange(len(self))]
 
+    def to_arrow(self, empty_is_null: bool = False) -> Any:
+        """Return the texts as an Arrow array of `large_string`."""
+        import pyarrow as pa
+
+        data, bounds = self.unmarked()
+        buffers = [bounds, data]
+        if empty_is_null:
+            buffers.append(np.packbits(np.diff(bounds) > 0, bitorder="little"))
+        return pa.LargeStringArray.from_buffers(len(self), *map(pa.py_buffer, buffers))
+
     def texts(self) -> list[str]:
         """Return the texts as strings."""
         return [*map(bytes.decode, self.data.split(END)[:-1])]
@@ -119,34 +148,9 @@ class Utf8Batch:
         return self.data[:-1].replace(END, separator.encode()).decode()
 
 
-def regrouped(batches: Iterable[Utf8Batch], size: int) -> Iterator[Utf8Batch]:
-    """Join consecutive batches, so that each but the last has at least `size` bytes of text."""
-    group: list[Utf8Batch] = []
-    room = size
-    for batch in filter(len, batches):
-        group.append(batch)
-        if (room := room - batch.text_bytes) <= 0:
-            yield _joined(group)
-            group, room = [], size
-    if group:
-        yield _joined(group)
-
-
-def _joined(batches: list[Utf8Batch]) -> Utf8Batch:
-    if len(batches) == 1:
-        return batches[0]
-    return Utf8Batch._of_data(b"".join(batch.data for batch in batches))
-
-
 @lru_cache(maxsize=16)
 def _finder(strings: frozenset[bytes]) -> BytesAhoCorasick:
     return BytesAhoCorasick(list(strings))
-
-
-def eights_of(array: NDArray[Any]) -> NDArray[np.int64]:
-    """Return an overlapping view whose item i is the eight bytes that start at `array[i]`."""
-    size = len(array) - 8 // array.itemsize + 1
-    return np.ndarray(size, np.int64, array, strides=(array.itemsize,))
 
 
 @cache

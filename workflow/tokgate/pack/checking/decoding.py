@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokgate.kernels.decoding import SPARE, Spellings, match_spellings
-from tokgate.text.utf8 import Utf8Batch, eights_of
+from tokgate.kernels.machine import eights_of
+from tokgate.text.utf8 import Utf8Batch
 from tokgate.tokenizer.base import BosEos, Encoded, Tokenizer
 
 

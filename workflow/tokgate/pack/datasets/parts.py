@@ -7,8 +7,8 @@ shard.
 
 import shutil
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
@@ -19,6 +19,13 @@ from pydantic import model_validator
 from tokgate.errors import TokgateError
 from tokgate.pack.checking.differences import Roundtrip
 from tokgate.pack.checking.roundtrip import RunningCheck, roundtrip
+from tokgate.pack.datasets.accounts import (
+    Copies,
+    accounts_of,
+    note_origins,
+    publish_dropped,
+    publish_origins,
+)
 from tokgate.pack.datasets.folder import add_shard, switch_manifests
 from tokgate.pack.formats.manifest import (
     MANIFEST,
@@ -30,12 +37,13 @@ from tokgate.pack.formats.manifest import (
 from tokgate.pack.formats.megatron import warn_of_cached_indices
 from tokgate.pack.reading.shards import count_ids
 from tokgate.pack.writing import writer
-from tokgate.pack.writing.decontamination import Blocklist, Decontaminated
+from tokgate.pack.writing.dropping import DROPPED, Kept, Rules
 from tokgate.pack.writing.order import Documents
 from tokgate.runtime.progress import log
 from tokgate.settings.fields import Model
 from tokgate.settings.stages import Packing
-from tokgate.storage.tables import Row
+from tokgate.storage.atomic import atomic_file
+from tokgate.storage.tables import Row, labels_of, write_table
 from tokgate.tokenizer.base import Tokenizer
 
 
@@ -45,6 +53,7 @@ class Receipt(Model):
     manifests: dict[str, list[Manifest]] = {}  # by folder: train, then val if there is one
     roundtrips: dict[str, Roundtrip] = {}
     counts: list[int] = []  # how often each token id occurs in the training split
+    records_read: dict[str, int | None] = {}  # None if the part has only a sample of them
 
     @model_validator(mode="after")
     def _fill_in_older_counts(self) -> Self:
@@ -85,27 +94,32 @@ class Part:
     """The documents of one part, and how to pack them."""
 
     tokenizer: Tokenizer
-    documents: Mapping[str, Documents]  # by folder
+    records: Mapping[str, Documents]  # by folder
     settings: Packing
     seed: int
     number: int | None  # None for a dataset that is not divided
     named_by_content: bool = False
-    blocklist: Blocklist | None = None
+    rules: Rules = field(default_factory=Rules)
     threads: int = 1
     tokenizer_name: str | None = None  # for nanotron
 
     def pack(
-        self, folder: Path, work: Path, approve: Callable[[Receipt], None] | None = None
+        self,
+        folder: Path,
+        work: Path,
+        accounts: Path,
+        approve: Callable[[Receipt, list[Row]], None],
     ) -> Receipt:
         """Pack and verify the documents, and move the shards into the dataset's `folder`.
 
         The shards are built in `work`, where an interrupted call resumes. The name of `work` must
         change whenever the shards would. Other folders beside it are from earlier settings, and are
-        removed. `approve` sees the receipt before anything is moved, and may raise an error.
+        removed. The origins and the table of dropped records go into `accounts`. `approve` sees the
+        receipt and that table before anything is moved, and may raise an error.
         """
         if not work.exists():
             shutil.rmtree(work.parent, ignore_errors=True)
-        kept = {name: Decontaminated(own, self.blocklist) for name, own in self.documents.items()}
+        kept = {name: Kept(own, self.rules) for name, own in self.records.items()}
         checked = {}
         for name, documents in kept.items():
             if not (work / name / MANIFEST).exists():
@@ -118,15 +132,19 @@ class Part:
         except TokgateError:
             shutil.rmtree(work)
             raise
-        if approve:
-            approve(receipt)
-        if self.blocklist:
-            for name, (train, *_) in receipt.manifests.items():
-                train.dropped = kept[name].dropped
+        dropped = [labels_of(name) | row for name in kept for row in kept[name].dropped_rows()]
+        approve(receipt, dropped)
+        for name, (train, *_) in receipt.manifests.items():
+            receipt.records_read[name] = kept[name].records_read
+            if self.rules.matches or kept[name].dropped_documents:
+                train.dropped = kept[name].dropped_documents
         for name in kept:
             (work / name / MANIFEST).unlink()  # so that a killed job packs again what it had moved
+        shutil.rmtree(accounts, ignore_errors=True)
+        if dropped:
+            write_table(accounts / DROPPED, "dropped", dropped)
         for place, manifest in receipt.places().items():
-            self._publish(manifest, work / place, folder, place)
+            self._publish(manifest, work / place, folder, place, accounts)
         shutil.rmtree(work.parent, ignore_errors=True)
         return receipt
 
@@ -151,31 +169,39 @@ class Part:
         receipt.counts = count_ids(places, self.tokenizer.vocab_size).tolist()
         return receipt
 
-    def _publish(self, manifest: Manifest, built_in: Path, folder: Path, place: Path) -> None:
+    def _publish(
+        self, manifest: Manifest, built_in: Path, folder: Path, place: Path, accounts: Path
+    ) -> None:
         """Move one split's shards into place, and give its manifest their final names."""
-        if self.named_by_content or self.blocklist:
-            manifest.use_newest_format()
         replaced = False
         for shard in manifest.shards:
-            prefix = built_in / shard.name
+            prefix, origins = built_in / shard.name, built_in / shard.origins_name
             if self.named_by_content:
                 shard.name = content_name(shard)
             replaced |= add_shard(prefix, shard, folder, place)
+            if shard.origins_sha256:
+                with atomic_file(accounts / place / shard.origins_name) as scratch:
+                    shutil.move(origins, scratch)
         if replaced and manifest.format == "megatron" and not self.named_by_content:
             warn_of_cached_indices(folder)
 
 
-def gather(
-    receipts: Iterable[Receipt], folder: Path, size: int
-) -> tuple[Receipt, NDArray[np.int64]]:
+def gather(receipts: Sequence[Path], folder: Path, size: int) -> tuple[Receipt, NDArray[np.int64]]:
     """Combine the parts' receipts, and make their shards the contents of the dataset's `folder`.
 
     Return the combined receipt, and how often each of the `size` token ids occurs.
     """
     whole, counts = Receipt(), np.zeros(size, np.int64)
-    for receipt in receipts:
+    copies: Copies = {}
+    for path in receipts:
+        receipt = Receipt.model_validate_json(path.read_bytes())
         counts += receipt.counts
+        note_origins(copies, accounts_of(path), receipt.places())
         for name, own in receipt.manifests.items():
+            read, more_read = whole.records_read.get(name, 0), receipt.records_read.get(name)
+            whole.records_read[name] = (
+                None if read is None or more_read is None else read + more_read
+            )
             whole.roundtrips.setdefault(name, Roundtrip()).add(receipt.roundtrips[name])
             if name in whole.manifests:
                 for manifest, more in zip(whole.manifests[name], own, strict=True):
@@ -184,7 +210,9 @@ def gather(
     for name, (train, *_) in whole.manifests.items():
         if not whole.roundtrips[name].documents:
             cause = (
-                "`decontaminate` drops all of it" if train.dropped else "its files contain no text"
+                "`decontaminate` or `remove` drops all of it"
+                if train.dropped
+                else "its files contain no text"
             )
             raise TokgateError(f"language {name!r} is empty: {cause}")
         writer.require_training_text(train, name)
@@ -194,7 +222,10 @@ def gather(
                 f"{folder / name}: several parts gave the same shard, {uses.most_common(1)[0][0]}, "
                 "so the source contains the same text more than once"
             )
+    publish_origins(copies, folder)
     switch_manifests(folder, whole.places())
+    if copies:  # otherwise all were packed without origins, and kept no list
+        publish_dropped([*map(accounts_of, receipts)], folder)
     return whole, counts
 
 

@@ -14,10 +14,10 @@ from tokgate.settings.stages import Packing, ShardFormat
 from tokgate.storage.serialization import digest, parse_json, require_version
 from tokgate.tokenizer.base import BosEos
 
-FORMAT_VERSION = 1
 IN_PARTS_VERSION = 2  # packed in parts: shard numbers have gaps, and the holdout hashes the text
-NEWEST_VERSION = 3  # only for what the others cannot describe, such as names by content, or masks
+FORMAT_VERSION = 4
 SHARDS_PER_PART = 10**5
+ORIGINS_SUFFIX = ".origins.parquet"
 MANIFEST = "manifest.json"
 VALIDATION = "val"
 DTYPES: dict[str, np.dtype[Any]] = {
@@ -58,6 +58,7 @@ class Shard(Model):
     mask_sha256: Annotated[str | None, omit_if_default(None)] = None  # for conversations
     metadata_sha256: Annotated[str | None, omit_if_default(None)] = None  # in nanotron's format
     trained_tokens: Annotated[int | None, omit_if_default(None)] = None  # where the loss mask is 1
+    origins_sha256: Annotated[str | None, omit_if_default(None)] = None
 
     @property
     def number(self) -> int:
@@ -71,10 +72,21 @@ class Shard(Model):
 
     @property
     def hashes(self) -> dict[str, str]:
-        """The SHA-256 of each of the shard's files, by file name."""
+        """The SHA-256 of each file that training reads, by name. These are the shard's contents."""
         hashes = self.sha256, self.index_sha256, self.mask_sha256, self.metadata_sha256
         names = shard_names(self.name, "nanotron" if self.metadata_sha256 else "megatron")
         return {name: sha256 for name, sha256 in zip(names, hashes, strict=True) if sha256}
+
+    @property
+    def origins_name(self) -> str:
+        """The name of the file that says where the shard's documents came from."""
+        return self.name + ORIGINS_SUFFIX
+
+    @property
+    def files(self) -> dict[str, str]:
+        """The SHA-256 of each of the shard's files, with its origins if it has them."""
+        origins = {self.origins_name: self.origins_sha256} if self.origins_sha256 else {}
+        return self.hashes | origins
 
 
 def content_name(shard: Shard) -> str:
@@ -128,15 +140,12 @@ class Manifest(Model):
     @property
     def file_names(self) -> list[str]:
         """The names of the split's files: the manifest itself, and the files of every shard."""
-        return [MANIFEST, *(name for shard in self.shards for name in shard.hashes)]
-
-    def use_newest_format(self) -> None:
-        """Move to the newest format, which says how the holdout is chosen."""
-        by_text = self.holdout or self.holds_out_by_text  # without a holdout, it has no effect
-        self.holdout_by, self.format_version = "text" if by_text else "position", NEWEST_VERSION
+        return [MANIFEST, *(name for shard in self.shards for name in shard.files)]
 
     def add(self, later: "Manifest") -> None:
         """Append the shards of a later part, and add its totals to this manifest's."""
+        if later.format_version > self.format_version:
+            self.format_version, self.holdout_by = later.format_version, later.holdout_by
         self.shards += later.shards
         self.documents += later.documents
         self.tokens += later.tokens
@@ -151,7 +160,7 @@ def read_manifest(folder: Path) -> Manifest:
     if not path.is_file():
         raise TokgateError(f"{folder} contains no packed shards: it has no {MANIFEST}")
     data = parse_json(path.read_bytes(), str(path))
-    require_version(data.get("format_version", 0), NEWEST_VERSION, str(path))
+    require_version(data.get("format_version", 0), FORMAT_VERSION, str(path))
     return validate(Manifest, data, str(path))
 
 

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 from tokgate.errors import TokgateError
 from tokgate.pack.formats.manifest import DTYPES, HEADER_BYTES, Manifest, Shard, shard_names
+from tokgate.pack.formats.origins_file import origins_bytes
+from tokgate.text.origins import Origins
 
 _MEGATRON_CODES = {"uint8": 1, "uint16": 8, "int32": 4}
 _INDEX_HEAD = struct.Struct("<9sQBQQ")
@@ -24,6 +26,7 @@ def write_shard(
     name: str,
     chunks: Iterable[NDArray[Any]],
     lengths: NDArray[np.int64],
+    origins: Origins,
 ) -> Shard:
     """Write a shard's files from its ids, and return its entry for the manifest.
 
@@ -57,6 +60,8 @@ def write_shard(
         shard.mask_sha256, shard.trained_tokens = written(names.mask, mask), mask.count(1)
     if manifest.format == "nanotron":
         shard.metadata_sha256 = written(names.metadata, _metadata(manifest, tokens))
+    if origins.files:
+        shard.origins_sha256 = written(shard.origins_name, origins_bytes(origins))
     return shard
 
 

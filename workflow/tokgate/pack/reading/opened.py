@@ -7,8 +7,12 @@ from pathlib import Path
 from tokgate.errors import TokgateError
 from tokgate.pack.formats.manifest import MANIFEST, Manifest, Shard, read_manifest
 from tokgate.pack.formats.megatron import DATA_PATH
+from tokgate.pack.formats.origins_file import shard_origins
 from tokgate.pack.formats.shard_files import check_sizes
 from tokgate.pack.formats.snapshot import BLEND_SNAPSHOT, Snapshot, read_snapshot
+from tokgate.text.origins import Origin, Origins
+
+KEPT_ORIGINS = 8  # shards
 
 
 class OpenSplit:
@@ -20,7 +24,8 @@ class OpenSplit:
 
     def __init__(self, folder: Path, manifest: Manifest) -> None:
         self.folder, self.manifest = folder, manifest
-        self._listed: tuple[object, dict[str, Shard]] = None, {}
+        self._listed: tuple[object, dict[str, dict[str, str]]] = None, {}
+        self._origins: dict[int, Origins] = {}
         for number, shard in enumerate(manifest.shards):
             with self.reading(number):
                 check_sizes(folder, manifest, shard)
@@ -37,14 +42,23 @@ class OpenSplit:
             if not (shard.is_named_by_content or self._is_listed(shard)):
                 raise self._changed(shard)
 
+    def origin(self, number: int, place: int) -> Origin | None:
+        """Return the origin of a shard's document, or None if the shard was packed without any."""
+        if number not in self._origins:
+            with self.reading(number):
+                origins = shard_origins(self.folder, self.manifest, number)
+            self._origins = dict([*self._origins.items(), (number, origins)][-KEPT_ORIGINS:])
+        return self._origins[number][place] if self._origins[number].files else None
+
     def _is_listed(self, shard: Shard) -> bool:
         try:
             status = (self.folder / MANIFEST).stat()
         except FileNotFoundError:
             return False
         if (version := (status.st_ino, status.st_ctime_ns, status.st_size)) != self._listed[0]:
-            self._listed = version, {each.name: each for each in read_manifest(self.folder).shards}
-        return self._listed[1].get(shard.name) == shard
+            shards = read_manifest(self.folder).shards
+            self._listed = version, {each.name: each.hashes for each in shards}
+        return self._listed[1].get(shard.name) == shard.hashes
 
     def _changed(self, shard: Shard) -> TokgateError:
         return TokgateError(

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from tokgate.pack.formats.manifest import Manifest, read_manifest
 from tokgate.pack.formats.shard_files import map_shard, read_tokens
 from tokgate.pack.reading.opened import OpenSplit
+from tokgate.text.origins import Origin
 from tokgate.tokenizer.base import Encoded
 
 OPEN_SHARDS = 256  # each holds a file descriptor
@@ -49,6 +50,11 @@ class Shards:
         number, start, stop = self._locate(index)
         with self._split.reading(number) as shard:
             return read_tokens(*shard, start, stop)[1]
+
+    def origin(self, index: int) -> Origin | None:
+        """Return a document's `file`, `record` and `id`, or None if its shard has no origins."""
+        number = self._locate(index)[0]
+        return self._split.origin(number, index % len(self) - self._firsts[number])
 
     def _locate(self, index: int) -> tuple[int, int, int]:
         if not -len(self) <= index < len(self):

@@ -8,6 +8,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,10 +17,12 @@ from tokgate.errors import TokgateError
 from tokgate.runtime.progress import log
 from tokgate.text import streams
 from tokgate.text.batches import BadRecord, bad_record
-from tokgate.text.buffers import read_utf8
+from tokgate.text.buffers import read_traced
 from tokgate.text.conversations import Conversation, read_conversations
 from tokgate.text.documents import warn_of_gaps
 from tokgate.text.files import TextFile
+from tokgate.text.origins import Origins, TracedBatch
+from tokgate.text.tracing import Tracer
 from tokgate.text.utf8 import BETWEEN_MESSAGES, Utf8Batch
 from tokgate.tokenizer.base import Encoded, Tokenizer
 from tokgate.tokenizer.chat.encoding import encode_conversations
@@ -29,7 +32,7 @@ from tokgate.tokenizer.chat.sandbox import UnusableTemplate
 
 
 @dataclass(frozen=True)
-class Conversations(Utf8Batch):
+class Conversations(TracedBatch):
     """A batch whose texts are what the messages say, with the layout of each conversation.
 
     The holdout and decontamination read the texts, so they do not depend on the chat template.
@@ -39,7 +42,9 @@ class Conversations(Utf8Batch):
 
     def chosen(self, wanted: NDArray[np.bool_]) -> "Conversations":
         texts = super().chosen(wanted)
-        return Conversations(texts.data, texts.ends, [*compress(self.layouts, wanted)])
+        return Conversations(
+            texts.data, texts.ends, texts.origins, [*compress(self.layouts, wanted)]
+        )
 
 
 def check_template(tokenizer: Tokenizer) -> None:
@@ -55,46 +60,64 @@ def check_template(tokenizer: Tokenizer) -> None:
 
 
 def read_to_pack(
-    tokenizer: Tokenizer, files: Iterable[TextFile], chat: bool
-) -> Iterator[Utf8Batch]:
-    """Yield the files' documents in batches, which are `Conversations` if `chat` is set."""
-    return _read_laid_out(tokenizer, files) if chat else read_utf8(files)
+    tokenizer: Tokenizer, files: Iterable[TextFile], chat: bool, tracer: Tracer
+) -> Iterator[TracedBatch]:
+    """Yield the files' records in batches, which are `Conversations` if `chat` is set."""
+    return _read_laid_out(tokenizer, files, tracer) if chat else read_traced(files, tracer)
 
 
-def _read_laid_out(tokenizer: Tokenizer, files: Iterable[TextFile]) -> Iterator[Conversations]:
+class _Record(NamedTuple):
+    file: str
+    line: int
+    id: str
+    text: bytes  # empty for a bad record
+    layout: Layout
+
+
+def _read_laid_out(
+    tokenizer: Tokenizer, files: Iterable[TextFile], tracer: Tracer
+) -> Iterator[Conversations]:
     """Yield the files' conversations in batches, laid out by the tokenizer's chat template."""
-    texts: list[bytes] = []
-    layouts: list[Layout] = []
+    records: list[_Record] = []
     size = 0
-    for text, layout in (each for file in files for each in _laid_out(tokenizer, file)):
-        texts.append(text)
-        layouts.append(layout)
-        if (size := size + len(text) + 256) >= streams.BLOCK_BYTES:
-            yield _batch(texts, layouts)
-            texts, layouts, size = [], [], 0
-    if texts:
-        yield _batch(texts, layouts)
+    for record in (each for file in files for each in _laid_out(tokenizer, file, tracer)):
+        records.append(record)
+        if (size := size + len(record.text) + 256) >= streams.BLOCK_BYTES:
+            yield _batch(records)
+            records, size = [], 0
+    if records:
+        yield _batch(records)
 
 
-def _batch(texts: list[bytes], layouts: list[Layout]) -> Conversations:
+def _batch(records: list[_Record]) -> Conversations:
+    files, lines, ids, texts, layouts = zip(*records, strict=True)
+    numbers = {name: at for at, name in enumerate(dict.fromkeys(files))}
+    origins = Origins(
+        (*numbers,),
+        np.array([numbers[name] for name in files], np.int32),
+        np.array(lines, np.int64),
+        Utf8Batch.of(ids) if any(ids) else None,
+    )
     batch = Utf8Batch.of_bytes(texts)
-    return Conversations(batch.data, batch.ends, layouts)
+    return Conversations(batch.data, batch.ends, origins, layouts)
 
 
-def _laid_out(tokenizer: Tokenizer, file: TextFile) -> Iterator[tuple[bytes, Layout]]:
+def _laid_out(tokenizer: Tokenizer, file: TextFile, tracer: Tracer) -> Iterator[_Record]:
+    name, before = tracer.name(file), tracer.lines_before(file)
     found = skipped = 0
-    for line, record in read_conversations(file):
+    for line, identifier, record in read_conversations(file):
         try:
             if isinstance(record, BadRecord):
                 raise TokgateError(record.reason)
-            yield _lay_out(tokenizer, record)
+            text, layout = _lay_out(tokenizer, record)
             found += 1
         except UnusableTemplate as error:
             raise TokgateError(f"{file.line(line)}: {error}") from None
         except TokgateError as error:
             if file.reading.on_bad_record == "error":
                 raise bad_record(file, line, str(error)) from None
-            skipped += 1
+            text, layout, skipped = b"", Layout([], []), skipped + 1
+        yield _Record(name, before + line, identifier, text, layout)
     warn_of_gaps(file, found, skipped)
 
 

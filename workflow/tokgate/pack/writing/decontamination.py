@@ -1,75 +1,133 @@
-"""Dropping the documents of a dataset that contain held-out or benchmark text."""
+"""Finding the documents that contain held-out or benchmark text, by runs of 13 words."""
 
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tokgate.pack.writing.order import Documents
-from tokgate.text.leaks import SHORTEST, LeakFinder, without_whitespace
+from tokgate.kernels import runs
+from tokgate.kernels.folding import BOUNDARY, Folded, folded, letters_of
+from tokgate.kernels.runs import NO_MATCH, Patterns
+from tokgate.text.leaks import LeakFinder, is_short, without_whitespace
 from tokgate.text.utf8 import BETWEEN_MESSAGES, END, Utf8Batch
 
-WIDE_WEIGHT = 3  # a Chinese, Japanese or Korean character says about as much as this many letters
-
-
-def is_short(text: str) -> bool:
-    """Return whether a text is so short that it could occur anywhere by chance."""
-    text = text.strip()
-    if len(text) >= SHORTEST:
-        return False
-    wide = sum(char.isalpha() and unicodedata.east_asian_width(char) == "W" for char in text)
-    return len(text) + (WIDE_WEIGHT - 1) * wide < SHORTEST
+# A run is a benchmark's instruction if this many of its records have it, or if the smaller number
+# do, and they are most of its records.
+MANY_RECORDS, FEW_RECORDS = 10, 5
+NO_BENCHMARK = -1
 
 
 class Blocklist:
-    """Texts that must not reach the shards, as they are given or in NFC or NFD.
+    """Texts that must not reach the shards. Only their letters count; see `kernels.folding`.
 
-    Whitespace is ignored, as it is for a corpus. A document is blocked if it contains one of the
-    texts. A short text only blocks the documents, or the messages, that are equal to it.
+    A document is blocked if it has a run of 13 words from one of the texts, or the whole of one
+    that has fewer. A short text only blocks the documents, or the messages, that are equal to it.
+    `benchmarks` numbers the benchmark that each text is from, to find their instructions.
     """
 
-    def __init__(self, texts: Sequence[str]) -> None:
-        self._finder = LeakFinder(_spellings(text for text in texts if not is_short(text)))
-        self._short = _spellings(filter(is_short, texts)) - {b""}
+    def __init__(self, texts: Sequence[str], benchmarks: Sequence[int]) -> None:
+        text = folded(Utf8Batch.of(texts).data, len(texts))
+        firsts = np.r_[0, text.ends + 1][:-1]
+        whole = Patterns(firsts, text.ends - firsts, np.arange(len(texts)))
+        short = np.array([*map(is_short, texts)], np.bool_)
+        has_key = whole.lengths >= min(runs.KEY_WIDTHS)
+        patterns = _patterns(text, whole.chosen(~short & has_key), np.array(benchmarks, np.int64))
+        self._indices = runs.indexed(text, patterns)
 
-    def blocked(self, batch: Utf8Batch) -> NDArray[np.int64]:
-        """Return the indices of the blocked documents in a batch, in order."""
-        data = without_whitespace(batch.data)  # END stays, so no match spans two documents
-        ends = np.flatnonzero(np.frombuffer(data, np.uint8) == END[0])
-        found = np.searchsorted(ends, [start for _, start in self._finder.matches(data)]).tolist()
+        self._short: dict[str, int] = {}
+        for at in np.flatnonzero(short & (whole.lengths > 0)).tolist():
+            self._short.setdefault(letters_of(texts[at]), at)
+        self._may_be_short = np.zeros(2**20, np.bool_)
+        self._may_be_short[_sketches(text, firsts[short], text.ends[short])] = True
+
+        # A text that is nearly all punctuation, as code can be, is searched for as it is.
+        self._literal: dict[bytes, int] = {}
+        for at in np.flatnonzero(~short & ~has_key).tolist():
+            for form in (unicodedata.normalize(name, texts[at]) for name in ("NFC", "NFD")):
+                self._literal.setdefault(without_whitespace(form.encode()), at)
+        self._finder = LeakFinder(self._literal)
+
+    def matches(self, batch: Utf8Batch) -> NDArray[np.int64]:
+        """Return the index of a text that blocks each document, or NO_MATCH."""
+        text = folded(batch.data, len(batch))
+        found = runs.first_matches(self._indices, text)
         if self._short:
-            texts = data.split(END)
-            found += [at for at, text in enumerate(texts) if text in self._short]
-            if BETWEEN_MESSAGES in data:
-                messages = (text.split(BETWEEN_MESSAGES) for text in texts)
-                found += [at for at, own in enumerate(messages) if not self._short.isdisjoint(own)]
-        return np.unique(np.array(found, np.int64))
+            self._match_short(batch, text, found)
+        if self._literal:
+            data = without_whitespace(batch.data)  # END stays, so no match spans two documents
+            ends = np.flatnonzero(np.frombuffer(data, np.uint8) == END[0])
+            for literal, start in sorted(self._finder.matches(data)):
+                if found[at := np.searchsorted(ends, start)] == NO_MATCH:
+                    found[at] = self._literal[literal]
+        return found
+
+    def _match_short(self, batch: Utf8Batch, text: Folded, found: NDArray[np.int64]) -> None:
+        ends = text.ends
+        if BETWEEN_MESSAGES in batch.data:
+            ends = np.flatnonzero(text.letters[: ends[-1] + 1] == BOUNDARY)
+        likely = self._may_be_short[_sketches(text, np.r_[0, ends + 1][:-1], ends)]
+        for at in np.unique(np.searchsorted(text.ends, ends[likely])).tolist():
+            for message in batch.at(at).split(BETWEEN_MESSAGES):
+                if found[at] == NO_MATCH:
+                    found[at] = self._short.get(letters_of(message.decode()), NO_MATCH)
 
 
-def _spellings(texts: Iterable[str]) -> set[bytes]:
-    """Return the UTF-8 of each text without whitespace, in each form that a crawl may have it."""
-    forms = {
-        form
-        for text in texts
-        for form in (text, unicodedata.normalize("NFC", text), unicodedata.normalize("NFD", text))
-    }
-    return set(without_whitespace(Utf8Batch.of(forms).data).split(END)[:-1])
+def _sketches(
+    text: Folded, firsts: NDArray[np.int64], ends: NDArray[np.int64]
+) -> NDArray[np.int64]:
+    """Return 20 bits for each stretch of letters, which few unequal stretches share."""
+    sketches: NDArray[Any] = ends - firsts
+    for places in firsts, (firsts + ends) // 2, np.maximum(ends - 1, firsts):
+        sketches = sketches * 131 + text.letters[places]
+    return np.asarray(sketches * 40503 >> 7 & 2**20 - 1)
 
 
-class Decontaminated:
-    """`Documents` without the blocked ones."""
+def _patterns(text: Folded, records: Patterns, benchmarks: NDArray[np.int64]) -> Patterns:
+    """Return the runs of the records, without their benchmarks' instructions.
 
-    def __init__(self, documents: Documents, blocklist: Blocklist | None) -> None:
-        self._documents, self._blocklist = documents, blocklist
-        self.dropped = 0  # in the latest pass
+    What is left around an instruction counts as a record of its own, if it is long enough. Where
+    nothing is, the whole record is searched for.
+    """
+    found = runs.runs_within(text, records)
+    if not (is_shared := _shared(text, found, benchmarks)).any():
+        return found
+    found = runs.runs_within(text, _without(records, found.chosen(is_shared)))
+    is_left = np.zeros(len(benchmarks), np.bool_)
+    is_left[found.owners] = True
+    whole = records.chosen(~is_left[records.owners])
+    return Patterns(*map(np.concatenate, zip(found, whole, strict=True)))
 
-    def __call__(self) -> Iterator[Utf8Batch]:
-        self.dropped = 0
-        for batch in self._documents():
-            kept = np.ones(len(batch), np.bool_)
-            if self._blocklist:
-                kept[self._blocklist.blocked(batch)] = False
-            self.dropped += len(batch) - int(kept.sum())
-            if kept.any():
-                yield batch.chosen(kept)
+
+def _shared(text: Folded, found: Patterns, benchmarks: NDArray[np.int64]) -> NDArray[np.bool_]:
+    """Return a mask of the runs that are instructions."""
+    own = benchmarks[found.owners]
+    hashes = runs.hashes_of(text, found) + own
+    ordered, lag = np.sort(hashes[own != NO_BENCHMARK]), FEW_RECORDS - 1
+    frequent = np.unique(ordered[lag:][ordered[lag:] == ordered[:-lag]])
+    is_shared = np.zeros(len(hashes), np.bool_)
+    if len(frequent):
+        may_be_frequent = np.zeros(2**22, np.bool_)
+        may_be_frequent[frequent >> 42] = True
+        rows = np.flatnonzero(may_be_frequent[hashes >> 42])
+        groups = np.searchsorted(frequent[:-1], hashes[rows])
+        rows, groups = (each[frequent[groups] == hashes[rows]] for each in (rows, groups))
+        pairs = np.sort(groups * len(benchmarks) + found.owners[rows])
+        counts = np.bincount(pairs[np.diff(pairs, prepend=-1) > 0] // len(benchmarks))[groups]
+        sizes = np.bincount(benchmarks[benchmarks != NO_BENCHMARK])[own[rows]]
+        is_shared[rows] = counts >= np.clip(sizes // 2 + 1, FEW_RECORDS, MANY_RECORDS)
+    return is_shared
+
+
+def _without(records: Patterns, cuts: Patterns) -> Patterns:
+    """Return the stretches of the records that lie between the cuts, and are long enough."""
+    ends = records.firsts + records.lengths
+    # The gaps between the records are cut too.
+    starts = np.r_[0, ends, cuts.firsts]
+    stops = np.r_[records.firsts, ends[-1], cuts.firsts + cuts.lengths]
+    order = np.argsort(starts, kind="stable")
+    firsts, ends = np.maximum.accumulate(stops[order])[:-1], starts[order][1:]
+    firsts, ends = (each[ends - firsts >= runs.FEWEST_LETTERS] for each in (firsts, ends))
+    owners = records.owners[np.searchsorted(records.firsts, firsts, side="right") - 1]
+    return Patterns(firsts, ends - firsts, owners)

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from tokgate.numerics.seeding import permutation, uniform, uniform_for
 from tokgate.pack.formats.manifest import Manifest
-from tokgate.text.utf8 import Utf8Batch
+from tokgate.text.origins import TracedBatch
 
-Documents = Callable[[], Iterator[Utf8Batch]]  # each call restarts from the first document
+Documents = Callable[[], Iterator[TracedBatch]]  # each call restarts from the first document
 
 
 class SplitBatch(NamedTuple):
@@ -22,7 +22,7 @@ class SplitBatch(NamedTuple):
 
     split: str  # "train" or "val"
     first: int  # how many of the split's documents come before these
-    documents: Utf8Batch
+    documents: TracedBatch
 
 
 def split_documents(documents: Documents, manifest: Manifest) -> Iterator[SplitBatch]:
@@ -38,7 +38,7 @@ def split_documents(documents: Documents, manifest: Manifest) -> Iterator[SplitB
                 counts[split] += int(wanted.sum())
 
 
-def _draws(batch: Utf8Batch, seen: int, manifest: Manifest) -> NDArray[np.float64]:
+def _draws(batch: TracedBatch, seen: int, manifest: Manifest) -> NDArray[np.float64]:
     """Return a number in [0, 1) for each document, which is held out if that is below `holdout`.
 
     It comes from a hash of the text, so that equal documents share a split. Stored shards may have

@@ -20,8 +20,8 @@ from tokgate.numerics.ragged import gathered
 from tokgate.pack.formats.manifest import (
     DTYPES,
     HEADER_BYTES,
-    IN_PARTS_VERSION,
     MANIFEST,
+    ORIGINS_SUFFIX,
     SHARDS_PER_PART,
     VALIDATION,
     Manifest,
@@ -39,6 +39,7 @@ from tokgate.settings.stages import Packing
 from tokgate.storage.atomic import publish, scratch_path, write_atomic
 from tokgate.storage.outputs import require_writable
 from tokgate.storage.serialization import digest, file_sha256, readable_json
+from tokgate.text.origins import Origins
 from tokgate.tokenizer.base import Encoded, Tokenizer
 from tokgate.tokenizer.bos_eos import choose_frame, frame_warnings
 from tokgate.tokenizer.importing.side_files import SideFiles
@@ -46,6 +47,7 @@ from tokgate.tokenizer.importing.side_files import SideFiles
 TOKENS_PER_WRITE = 2**18
 FIRST_TOKENS = 2**25  # the room that a shard starts with, which is all that a default one needs
 Watcher = Callable[[Manifest, SplitBatch, Encoded], None]  # sees each batch, on any thread
+_Full = tuple[Encoded, Origins]  # the documents of a shard
 _Writing = Callable[[int], None]  # writes one shard, on this many threads
 
 
@@ -67,7 +69,7 @@ def blank_manifest(tokenizer: Tokenizer, settings: Packing, seed: int) -> Manife
         settings.model_dump(include={"format", "allowed_special", "holdout", "chat"})
         | {"dtype": dtype, "seed": seed, "split": "train", "vocab_size": tokenizer.vocab_size}
         | {"bos_id": next(iter(before), None), "eos_id": next(iter(after), None)}
-        | {"tokenizer_sha256": tokenizer.fingerprint}
+        | {"tokenizer_sha256": tokenizer.fingerprint, "holdout_by": "text"}
         | {"tokenizer_name": tokenizer.stored.origin if settings.format == "nanotron" else None}
     )
 
@@ -106,15 +108,11 @@ def pack(
     blank = blank_manifest(tokenizer, settings, seed)
     if tokenizer.why_not_compiled:
         log.warning("%s", tokenizer.why_not_compiled)
-    if part is not None:
-        blank.format_version = IN_PARTS_VERSION
-    if settings.chat or settings.format == "nanotron" or (settings.holdout and part is None):
-        blank.use_newest_format()
     if settings.format == "nanotron" and tokenizer_name:
         blank.tokenizer_name = tokenizer_name
     earlier = packed_files(folder)
     places = ["", f"{VALIDATION}/"] if settings.holdout else [""]
-    names = MANIFEST, *shard_names("shard_*", settings.format)
+    names = MANIFEST, f"shard_*{ORIGINS_SUFFIX}", *shard_names("shard_*", settings.format)
     require_writable(folder, earlier, [place + name for place in places for name in names])
     template = [SideFiles(tokenizer.stored).chat_templates] if settings.chat else []
     key = digest([blank.model_dump(), settings.model_dump(), source_key, *template])
@@ -170,7 +168,7 @@ def _write_splits(
             if skip < len(batch):
                 yield SplitBatch(split, first + skip, batch.chosen(np.arange(len(batch)) >= skip))
 
-    def encode(batch: SplitBatch) -> tuple[_Packer, Encoded]:
+    def encode(batch: SplitBatch) -> tuple[_Packer, Encoded, Origins]:
         manifest = packers[batch.split].manifest
         if isinstance(batch.documents, Conversations):
             encoded = encode_with_masks(tokenizer, batch.documents.layouts, compiled=True)
@@ -180,11 +178,11 @@ def _write_splits(
             )
         if watcher:
             watcher(manifest, batch, encoded)
-        return packers[batch.split], encoded
+        return packers[batch.split], encoded, batch.documents.origins
 
     def full_shards() -> Iterator[_Writing]:
-        for packer, encoded in ordered_map(encode, unpacked(), threads):
-            yield from packer.add(encoded)
+        for packer, encoded, origins in ordered_map(encode, unpacked(), threads):
+            yield from packer.add(encoded, origins)
         for packer in packers.values():
             yield from packer.finish()
 
@@ -216,9 +214,7 @@ def packed_files(folder: Path) -> dict[str, str | None]:
     found: dict[str, str | None] = {}
     with suppress(TokgateError):
         for place in split_folders(folder):
-            hashes = (
-                each for shard in read_manifest(place).shards for each in shard.hashes.items()
-            )
+            hashes = (each for shard in read_manifest(place).shards for each in shard.files.items())
             for name, sha256 in (MANIFEST, None), *hashes:
                 found[(place / name).relative_to(folder).as_posix()] = sha256
     return found
@@ -231,6 +227,7 @@ class _Filling:
         self._first_size = min(capacity, FIRST_TOKENS)
         self._ids: NDArray[Any] = np.empty(0)
         self._lengths: list[NDArray[np.int64]] = []
+        self._origins: list[Origins] = []
         self._tokens = 0
 
     @property
@@ -238,7 +235,7 @@ class _Filling:
         """Whether anything has been appended since the last `take`."""
         return bool(self._lengths)
 
-    def append(self, documents: Encoded) -> None:
+    def append(self, documents: Encoded, origins: Origins) -> None:
         """Add documents."""
         end = self._tokens + len(documents.ids)
         if not self._lengths or end > len(self._ids):  # only the part that is written uses RAM
@@ -247,11 +244,13 @@ class _Filling:
             self._ids = ids
         self._ids[self._tokens : end], self._tokens = documents.ids, end
         self._lengths.append(documents.lengths)
+        self._origins.append(origins)
 
-    def take(self) -> Encoded:
+    def take(self) -> _Full:
         """Return all the documents, and start again."""
-        full = Encoded(self._ids[: self._tokens], np.concatenate(self._lengths))
-        self._ids, self._lengths, self._tokens = np.empty(0), [], 0
+        encoded = Encoded(self._ids[: self._tokens], np.concatenate(self._lengths))
+        full = encoded, Origins.joined(self._origins)
+        self._ids, self._lengths, self._origins, self._tokens = np.empty(0), [], [], 0
         return full
 
 
@@ -274,7 +273,7 @@ class _Packer:
         space = settings.shard_bytes - HEADER_BYTES[settings.format]
         self._capacity = self._room = space // DTYPES[manifest.dtype].itemsize
         self._filling = _Filling(self._capacity)
-        self._held: list[Encoded] = []  # a full shard, which a short one may yet be merged into
+        self._held: list[_Full] = []  # a full shard, which a short one may yet be merged into
         receipts.mkdir(parents=True, exist_ok=True)
         folder.mkdir(parents=True, exist_ok=True)
         self._shards = dict(enumerate(self._finished()))
@@ -294,12 +293,12 @@ class _Packer:
             if not receipt.exists():
                 return
             shard = Shard.model_validate_json(receipt.read_bytes())
-            files = {self._folder / name: sha256 for name, sha256 in shard.hashes.items()}
+            files = {self._folder / name: sha256 for name, sha256 in shard.files.items()}
             if not all(path.exists() and file_sha256(path) == files[path] for path in files):
                 return
             yield shard
 
-    def add(self, documents: Encoded) -> Iterator[_Writing]:
+    def add(self, documents: Encoded, origins: Origins) -> Iterator[_Writing]:
         """Take more documents, starting a new shard whenever the next one does not fit.
 
         A document that is larger than a whole shard gets a shard of its own.
@@ -310,10 +309,12 @@ class _Packer:
             fitting = max(fitting, 0 if self._filling.has_documents else 1)
             tokens = int(lengths[:fitting].sum())
             if fitting:
-                self._filling.append(Encoded(ids[:tokens], lengths[:fitting]))
+                taken = origins.taken(slice(fitting))
+                self._filling.append(Encoded(ids[:tokens], lengths[:fitting]), taken)
                 self._room -= tokens
             ids, lengths = ids[tokens:], lengths[fitting:]
             if len(lengths):
+                origins = origins.taken(slice(fitting, None))
                 yield from self._close_shard()
 
     def finish(self) -> Iterator[_Writing]:
@@ -335,7 +336,7 @@ class _Packer:
         If the first shard is too short, it is merged with the one after it.
         """
         full, self._room = self._filling.take(), self._capacity
-        if self._held and min(_tokens(self._held), len(full.ids)) >= self._fewest:
+        if self._held and min(_tokens(self._held), _tokens([full])) >= self._fewest:
             yield self._release()
         self._held.append(full)
         if not self._fewest:
@@ -353,9 +354,10 @@ class _Packer:
         manifest.tokens = sum(shard.tokens for shard in manifest.shards)
         write_atomic(self._folder / MANIFEST, readable_json(manifest.model_dump()))
 
-    def _write_shard(self, number: int, parts: list[Encoded], threads: int) -> None:
+    def _write_shard(self, number: int, parts: list[_Full], threads: int) -> None:
         """Shuffle one shard's documents, and write its files and its receipt."""
-        ids, lengths = Encoded.joined(parts)
+        ids, lengths = Encoded.joined([encoded for encoded, _ in parts])
+        origins = Origins.joined([own for _, own in parts])
         parts.clear()
         name = f"shard_{number:05d}"
         if self._part is not None:
@@ -367,13 +369,15 @@ class _Packer:
         order = shard_order(self.manifest, int(name.removeprefix("shard_")), len(lengths))
         starts, lengths = (np.cumsum(lengths) - lengths)[order], lengths[order]
         chunks = _in_chunks(ids, starts, lengths, threads)
-        shard = write_shard(self._folder, self.manifest, name, chunks, lengths)
+        shard = write_shard(
+            self._folder, self.manifest, name, chunks, lengths, origins.taken(order)
+        )
         write_atomic(self._receipts / f"{number}.json", shard.model_dump_json().encode())
         self._shards[number] = shard
 
 
-def _tokens(runs: Iterable[Encoded]) -> int:
-    return sum(len(run.ids) for run in runs)
+def _tokens(shards: Iterable[_Full]) -> int:
+    return sum(len(encoded.ids) for encoded, _ in shards)
 
 
 def _in_chunks(

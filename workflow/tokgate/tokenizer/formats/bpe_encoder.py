@@ -7,11 +7,11 @@ import numpy as np
 from tokgate.kernels import bpe, cutting, merging
 from tokgate.kernels.classes import CODE_POINTS
 from tokgate.kernels.counting import Bytes, Ints
-from tokgate.kernels.machine import aligned, aligned_zeros
+from tokgate.kernels.machine import aligned, aligned_zeros, eights_of
 from tokgate.kernels.pair_table import ABSENT, pair_table
 from tokgate.kernels.scanning import classify
 from tokgate.kernels.splits import CUTS, NAMED_SPLITS, Split
-from tokgate.text.utf8 import Utf8Batch, eights_of
+from tokgate.text.utf8 import Utf8Batch
 from tokgate.tokenizer.base import Encoded, NotCompiledError
 from tokgate.tokenizer.formats.bpe_pipeline import Pipeline, Tokens
 from tokgate.tokenizer.formats.bpe_preprocessing import Preprocessor, with_spans

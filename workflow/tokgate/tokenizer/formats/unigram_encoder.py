@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tokgate.kernels.machine import aligned_zeros
+from tokgate.kernels.machine import aligned_zeros, eights_of
 from tokgate.kernels.segments import Int32s
 from tokgate.kernels.viterbi import (
     ENTRY,
@@ -18,7 +18,7 @@ from tokgate.kernels.viterbi import (
     build_trie,
     encode_texts,
 )
-from tokgate.text.utf8 import Utf8Batch, eights_of
+from tokgate.text.utf8 import Utf8Batch
 from tokgate.tokenizer.base import Encoded
 from tokgate.tokenizer.formats.unigram_vocabulary import UNKNOWN_PENALTY, UnigramVocabulary
 
