@@ -11,7 +11,7 @@ import tokgate
 from chats import SHORT, conversations, write_records
 from projects import edited, new_project, run_here, tiny_config
 from tokgate.numerics.seeding import Shuffle
-from tokgate.pack.reading import windows as module
+from tokgate.pack.reading import packing as module
 from trainers import train_flavor
 
 
@@ -43,7 +43,9 @@ def test_text_is_cut_into_windows(cli, trained, text, kind, length):
     found = [*zip(as_rows(windows, "input_ids"), as_rows(windows, "position_ids"), strict=True)]
     assert found != expected
     assert sorted(found) == sorted(expected)
-    assert as_rows(windows[:3], "labels") == as_rows(windows[:3], "input_ids")
+    for window in windows[:9]:
+        labels = np.where(window["position_ids"], window["input_ids"], -100)
+        assert window["labels"].tolist() == labels.tolist()
     assert as_rows(pickle.loads(pickle.dumps(windows))[:9], "labels") == as_rows(
         windows[:9], "labels"
     )
@@ -142,3 +144,28 @@ def test_what_cannot_be_read_is_refused(cli, trained, text):
     cli(*command, "--seed", 2)
     with pytest.raises(tokgate.TokgateError, match="packed again since it was opened"):
         pickle.loads(pickled)
+
+
+@pytest.mark.parametrize("packing", ["whole", "none"])
+def test_only_a_text_that_is_longer_than_a_window_is_cut(cli, trained, text, packing):
+    flags = ["--input", text / "dev/en.txt", "--shard-bytes", 2000, "--output", "s"]
+    cli("pack", "--tokenizer", trained("bpe"), *flags)
+    documents = [ids.tolist() for ids in tokgate.read_shards("s")]
+    expected = [ids[at : at + 30] for ids in documents for at in range(0, len(ids), 30)]
+    assert len(documents) < len(expected) < 2 * len(documents)
+    found, windows = [], tokgate.read_windows("s", 30, packing=packing)
+    for window in windows:
+        pieces = np.split(window["input_ids"], np.flatnonzero(window["position_ids"] == 0)[1:])
+        found += [each.tolist() for each in pieces if each.any()]
+        assert len(pieces) == 1 if packing == "none" else len(window["labels"]) == 30
+    assert (sorted(found), windows.left_out) == (sorted(expected), 0)
+    with pytest.raises(tokgate.TokgateError, match="packing: 'best' is not"):
+        tokgate.read_windows("s", 30, packing="best")
+
+
+@pytest.mark.parametrize("shortest", [1, 200, 500])
+def test_documents_of_at_most_half_a_window_leave_little_padding(shortest):
+    lengths = np.random.default_rng(1).integers(shortest, 2049, 5000)
+    filled = np.bincount(module.first_fit_decreasing(lengths, 4096), lengths)
+    assert 0 < filled.min() <= filled.max() <= 4096
+    assert filled.mean() > 0.95 * 4096
