@@ -29,6 +29,7 @@ COMMANDS = {
     "extend": ("extend", "Extend a tokenizer's vocabulary, without touching a model."),
     "pack": ("pack", "Tokenize documents or conversations into binary shards."),
     "roundtrip": ("pack", "Check that shards decode back to their source text."),
+    "inspect": ("inspect", "Summarise shards, or find a document and say where it came from."),
     "encode": ("encode", "Encode one text as token ids."),
     "decode": ("encode", "Decode token ids to text."),
     "compare": ("compare", "Compare existing tokenizers on your text, without a config."),
