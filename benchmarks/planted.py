@@ -1,7 +1,7 @@
 """What `decontaminate` finds and drops wrongly, beside datatrove's n-gram filter.
 
-NTREX is a folder with train/ and eval/. The eval sentences are the benchmark. Each is changed in one
-way, and planted between two training sentences. The clean documents are three training sentences.
+NTREX is a folder with train/ and eval/. The eval sentences are the benchmark. Each is changed in
+one way, and planted between two training sentences. A clean document is three training sentences.
 `--peer` needs datatrove and its word tokenizers: spacy, jieba, sudachipy, pythainlp, kiwipiepy and
 indic-nlp-library. It runs the peer alone, so it needs no tokgate.
 """
@@ -13,8 +13,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 LANGUAGES = {
-    **{"eng": "eng", "deu": "deu", "tur": "tur", "rus": "rus", "arb": "arb", "hin": "hin"},
-    **{"kor": "kor", "zho-CN": "cmn", "jpn": "jpn", "tha": "tha"},
+    **{"eng": "eng", "deu": "deu", "tur": "tur", "rus": "rus", "fas": "fas", "hin": "hin_Deva"},
+    **{"tam": "tam_Taml", "zho-CN": "cmn", "jpn": "jpn", "tha": "tha"},
 }
 CHANGES: dict[str, Callable[[str], str]] = {
     "as it is": str,

@@ -132,6 +132,62 @@ def test_datatrove_reads_nanotron_shards(cli, tmp_path, trained, text, dtype):
         assert found["positions"].tolist() == np.minimum(places[window], range(64)).tolist()
 
 
+def manuals_script():
+    page = (ROOT / "docs/training-loop.md").read_text()
+    return re.search(r"```python train.py\n(.*?)```", page, re.S)[1]
+
+
+def documents_in(batch):
+    cuts = np.flatnonzero(np.ravel(batch["position_ids"]) == 0)[1:]
+    columns = (np.split(np.ravel(batch[key]), cuts) for key in ("input_ids", "labels"))
+    return [{"input_ids": ids, "labels": labels} for ids, labels in zip(*columns, strict=True)]
+
+
+@pytest.mark.parametrize("packing", ["stream", "whole", "none"])
+def test_collate_gives_what_transformers_own_collator_gives(cli, trained, text, packing):
+    import torch
+    from transformers import DataCollatorWithFlattening
+
+    cli("pack", "--tokenizer", trained("bpe"), "--input", text / "dev/en.txt", "--output", "s")
+    windows = tokgate.read_windows("s", 100, packing=packing)
+    theirs = DataCollatorWithFlattening(return_flash_attn_kwargs=True, return_seq_idx=True)
+    documents = [each for window in windows[:3] for each in documents_in(window)]
+    torch.testing.assert_close(windows.collate(windows[:3]), theirs(documents))
+
+
+HYBRID = 'layer_types=["conv", "full_attention"], num_key_value_heads=2, use_cache=False'
+
+
+@pytest.mark.parametrize("model", ["Llama", "Lfm2", "Lfm2, packed against the manual's advice"])
+def test_a_neighbour_does_not_change_a_documents_logits(cli, tmp_path, text, monkeypatch, model):
+    import torch
+    from transformers import Trainer
+
+    tokenizer = ["--tokenizer", train_flavor("chatml", text, tmp_path)]
+    source = write_records(tmp_path / "a.jsonl", conversations(100, 5))
+    cli("pack", *tokenizer, "--input", source, "--chat", "--output", "s")
+    cli("export", *tokenizer, "--format", "transformers", "--output", "s/transformers")
+    script = manuals_script()
+    if model != "Llama":
+        script = script.replace("Llama", "Lfm2").replace("layers=1", "layers=2")
+        script = script.replace("use_cache=False", HYBRID)
+    if model == "Lfm2":
+        script = re.sub("None, 8  # for a hybrid model: ", "", script)
+    (tmp_path / "train.py").write_text(script)
+    monkeypatch.setattr(Trainer, "train", lambda *_, **__: None)
+    monkeypatch.setattr(sys, "argv", ["", "s", "out"])
+    trainer = runpy.run_path("train.py")["trainer"]
+    trainer.args.dataloader_num_workers = 0
+    for weights in trainer.model.parameters():
+        torch.nn.init.normal_(weights, std=0.3)
+    batch = next(iter(trainer.get_train_dataloader()))
+    with torch.no_grad():
+        together = trainer.model(**batch).logits[0]
+        each = (torch.tensor(one["input_ids"][None]) for one in documents_in(batch))
+        alone = torch.cat([trainer.model(ids).logits[0] for ids in each])
+    assert (float((together - alone).abs().max()) < 1e-5) == ("advice" not in model)
+
+
 @pytest.mark.parametrize("dataset", ["blend", "chat"])
 def test_the_manuals_trainer_resumes_to_the_same_batches(tmp_path, text, monkeypatch, dataset):
     from transformers import Trainer
@@ -143,12 +199,11 @@ def test_the_manuals_trainer_resumes_to_the_same_batches(tmp_path, text, monkeyp
     changes = {"tokenizers__t__flavor": "bpe", "tokenizers__t__chat_template": "chatml"}
     config = edited(tiny_config(), **changes, datasets={"d": settings | {"export": True}})
     run_here(new_project(tmp_path, text, config), "gate")
-    page = (ROOT / "docs/training-loop.md").read_text()
-    (tmp_path / "train.py").write_text(re.search(r"```python train.py\n(.*?)```", page, re.S)[1])
+    (tmp_path / "train.py").write_text(manuals_script())
     steps, step = [], Trainer.training_step
 
     def noting(self, model, inputs, *rest, **more):
-        batch = {key: value.tolist() for key, value in inputs.items()}
+        batch = {key: np.asarray(value).tolist() for key, value in inputs.items()}
         steps.append((batch, float(loss := step(self, model, inputs, *rest, **more))))
         return loss
 
@@ -158,6 +213,6 @@ def test_the_manuals_trainer_resumes_to_the_same_batches(tmp_path, text, monkeyp
     shutil.rmtree(tmp_path / "out/checkpoint-8")
     runpy.run_path(str(tmp_path / "train.py"))
     batches, losses = zip(*steps, strict=True)
-    assert batches[0].keys() == {"input_ids", "labels", "position_ids"}
+    assert "attention_mask" not in batches[0]
     assert (len(steps), batches[4:8], batches[0] != batches[1]) == (12, batches[8:], True)
     assert losses[4:8] == pytest.approx(losses[8:], rel=1e-4)

@@ -78,6 +78,6 @@ def test_the_citation_names_this_version():
 def test_each_table_has_a_section_and_each_column_a_row():
     page = (ROOT / "docs/results.md").read_text()
     sections = dict(re.findall(r"(?ms)^### (\w+).parquet$.*?^\|---\|---\|$(.*?)(?:^$|\Z)", page))
-    elsewhere = {"parallel", "manifest", "staged", "scores", "id_map", "documents"}
+    elsewhere = {"parallel", "manifest", "staged", "scores", "id_map", "documents", "blocklist"}
     found = {kind: re.findall(r"(?m)^\| `(\w+)` \|", rows) for kind, rows in sections.items()}
     assert found == {kind: SCHEMAS[kind].names for kind in SCHEMAS.keys() - elsewhere}

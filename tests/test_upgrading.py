@@ -320,6 +320,27 @@ def test_a_holdout_by_position_is_repacked_only_when_asked(each_release, tmp_pat
     assert read_manifest(tmp_path / "results/packed/sample/t/en").holdout_by == "text"
 
 
+@pytest.mark.parametrize("division", [{}, {"parts": 2}])
+def test_the_new_decontamination_repacks_only_when_asked(
+    tmp_path, tmp_path_factory, text, division
+):
+    question = max(read_lines(text / "train/en.txt"), key=len)
+    write_lines(tmp_path / "quiz.txt", [question.upper()])
+    dataset = {"languages": ["en"], "decontaminate": {"path": "quiz.txt"}, **division}
+    config = edited(tiny_config(), datasets={"d": dataset}, corpora__c__decontaminate=True)
+    new_project(tmp_path, text, config)
+    release(tmp_path_factory.mktemp("released"), "a55171f")(tmp_path, TOKGATE, "run", "gate")
+    folder = tmp_path / "results/packed/d/t/en"
+    before = {path: path.read_bytes() for path in folder.glob("shard_*")}
+    [line, *_] = error_lines(tokgate(tmp_path, "run", "gate", status=1))
+    assert "by runs of 13 words" in line and "--forcerun part" in line
+    assert before == {path: path.read_bytes() for path in before}
+    assert read_shards(folder).origin(0) is None
+    tokgate(tmp_path, "run", "gate", "--forcerun", "part")
+    assert read_shards(folder).origin(0)["file"] == "data/train/en.txt"
+    assert "benchmark" in {row["reason"] for row in read_table(folder.with_name("dropped.parquet"))}
+
+
 def test_the_users_own_edit_retrains_across_an_upgrade(tmp_path, tmp_path_factory, text):
     config = leaky_project(tmp_path, text)
     release(tmp_path_factory.mktemp("released"), "a55171f")(tmp_path, TOKGATE, "run", "gate")

@@ -23,7 +23,8 @@ from tokgate.text.listing import Listings
 USABLE_MEMORY = 0.9
 FETCHED_BYTES_GUESS = 10**11  # a remote dataset that has no budget, before it is staged
 PER_DOCUMENT_MB = 150  # MB of memory: a document is encoded and decoded whole
-BLOCKLIST_MB = 1000
+BLOCKLIST_MB = 500
+PER_BLOCKLIST_MB = 40  # MB of memory, to index each MB of the blocklist as it is stored
 CPU_FLOPS, GPU_FLOPS = 1e10, 1e12  # a second, on a slow core and on a GPU that a small model idles
 BYTES_PER_PARAMETER = 32  # with its gradient, AdamW's moments and a checkpoint of them
 
@@ -69,7 +70,9 @@ class Estimates:
                     size = stored_bytes(from_entries(self._files_of(wildcards)))
             held = min(4 * size, dataset.shard_bytes)  # a stored MB may be four of text
             request = ResourceModel(1000, 10, 4).of(size, held)._replace(threads=1)
-        more = 0 if dataset.decontaminate is None else BLOCKLIST_MB
+        more = 0.0 if dataset.decontaminate is None else BLOCKLIST_MB
+        with suppress(OSError):  # the blocklist is about to be written
+            more += more and PER_BLOCKLIST_MB * Path(input.blocklist).stat().st_size / 1e6
         return request._replace(memory_mb=request.memory_mb + more)
 
     def measure_tokenizer(self, wildcards: Any, input: Any) -> ResourceRequest:

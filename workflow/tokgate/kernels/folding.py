@@ -20,6 +20,8 @@ from tokgate.kernels.jit import kernel
 from tokgate.kernels.machine import eights_of, unsigned
 from tokgate.kernels.scanning import character_at
 
+Places = NDArray[np.int32]
+
 WORD = 12  # the weight of a word, in a script that has spaces
 # The weight of a letter in the scripts that have none, which gives a sentence and its translation
 # about the same weight.
@@ -46,7 +48,7 @@ class Folded(NamedTuple):
     ends: Ints  # the place of the BOUNDARY after each text
     # Where a match may start: after whitespace or punctuation, at a capital, and at any letter of a
     # script without spaces.
-    starts: Ints
+    starts: Places
     weights: Bytes  # of the word or letter at each start, or 0 if the start is within a word
 
 
@@ -60,7 +62,7 @@ def folded(utf8: bytes, texts: int) -> Folded:
     """Return the letters of this many texts, each of which is followed by the byte 0xFF."""
     size = len(utf8)
     letters, ends = np.empty(3 * size + SPARE, np.uint8), np.empty(texts, np.int64)
-    starts, weights = np.empty(size + 1, np.int64), np.empty(size + 1, np.uint8)
+    starts, weights = np.empty(size + 1, np.int32), np.empty(size + 1, np.uint8)
     data = np.frombuffer(utf8, np.uint8)
     length, count = _fold(_table(), data, eights_of(letters), ends, starts, weights)
     letters[length : length + SPARE] = BOUNDARY
@@ -69,7 +71,7 @@ def folded(utf8: bytes, texts: int) -> Folded:
 
 @kernel
 def _fold(
-    table: Ints, data: Bytes, letters: Ints, ends: Ints, starts: Ints, weights: Bytes
+    table: Ints, data: Bytes, letters: Ints, ends: Ints, starts: Places, weights: Bytes
 ) -> tuple[int, int]:
     at = length = count = texts = 0
     pending = _NEXT_STARTS | _NEXT_IS_WORD  # the flags since the last letter

@@ -6,20 +6,22 @@ one step for each length that a key has, however many patterns begin alike. A Bl
 keys spares most searches, and a match is confirmed letter by letter.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from tokgate.kernels.counting import Bytes, Ints
-from tokgate.kernels.folding import WORD, Folded
+from tokgate.kernels.counting import Ints
+from tokgate.kernels.folding import WORD, Folded, Places
 from tokgate.kernels.jit import inlined, inner, kernel
-from tokgate.kernels.machine import aligned_zeros, eights_of, signed, unsigned
+from tokgate.kernels.machine import aligned_zeros, eights_of, prefetch, signed, unsigned
 
 RUN_WORDS = 13
 FEWEST_LETTERS = 24  # of a run; one of very short words goes on until it has them
 KEY_WIDTHS = 32, 16  # a pattern is indexed by the first of these that it is long enough for
 LENGTH_BITS, HASH_BITS = 14, 18
 LONGEST = 2**LENGTH_BITS - 1
+AHEAD = 32  # how many keys ahead the filter is fetched from memory
 NO_MATCH = -1
 _MULTIPLIER = 0x2545F4914F6CDD1D
 
@@ -27,43 +29,54 @@ _MULTIPLIER = 0x2545F4914F6CDD1D
 class Patterns(NamedTuple):
     """Stretches of the letters, and the text that each is from."""
 
-    firsts: Ints
-    lengths: Ints
-    owners: Ints
+    firsts: Places
+    lengths: Places
+    owners: Places
 
-    def chosen(self, wanted: np.ndarray) -> "Patterns":
+    @classmethod
+    def of(cls, firsts: NDArray[Any], lengths: NDArray[Any], owners: NDArray[Any]) -> "Patterns":
+        """Build them from wider integers."""
+        return cls(*(array.astype(np.int32) for array in (firsts, lengths, owners)))
+
+    def chosen(self, wanted: NDArray[np.bool_]) -> "Patterns":
         """Return those for which a mask is true."""
         return self if wanted.all() else Patterns(*(array[wanted] for array in self))
 
 
 def runs_within(text: Folded, stretches: Patterns) -> Patterns:
     """Return every run within each of the stretches. One that has no run is its own pattern."""
-    found = Patterns(*np.empty((3, len(text.starts) + len(stretches.firsts)), np.int64))
-    count = _cut(text.starts, text.weights, stretches, found)
+    is_word = text.weights > 0
+    words = np.append(text.starts[is_word], np.int32(len(text.letters)))
+    totals = np.cumsum(np.append(np.uint8(0), text.weights[is_word]), dtype=np.int32)
+    found = Patterns(*np.empty((3, len(words) + len(stretches.firsts)), np.int32))
+    count = _cut(words, totals, stretches, found)
     return Patterns(*(array[:count] for array in found))
 
 
 @kernel
-def _cut(starts: Ints, weights: Bytes, stretches: Patterns, out: Patterns) -> int:
+def _cut(words: Places, totals: Places, stretches: Patterns, out: Patterns) -> int:
+    """`words` are where the words start, and `totals` the weight of all the words before each."""
     count = word = 0
     for row in range(len(stretches.firsts)):
         first, before = stretches.firsts[row], count
         stop = first + stretches.lengths[row]
-        while word < len(starts) and starts[word] < first:
+        while words[word] < first:
             word += 1
-        after, weight = word, 0  # the run has the words up to `after`
-        while word < len(starts) and starts[word] < stop:
-            end = stop
-            while after < len(starts) and starts[after] < stop:
-                is_full = weight >= RUN_WORDS * WORD
-                if is_full and weights[after] and starts[after] - starts[word] >= FEWEST_LETTERS:
-                    end = starts[after]
-                    break
-                weight, after = weight + weights[after], after + 1
-            if weights[word] and weight >= RUN_WORDS * WORD:
-                out.firsts[count], out.lengths[count] = starts[word], end - starts[word]
-                count += end - starts[word] >= FEWEST_LETTERS
-            weight, word = weight - weights[word], word + 1
+        last = after = word
+        while words[last] < stop:
+            last += 1
+        for at in range(word, last):
+            start, wanted = words[unsigned(at)], totals[unsigned(at)] + RUN_WORDS * WORD
+            after = max(after, min(at + RUN_WORDS, last))
+            while after < last and (
+                totals[unsigned(after)] < wanted or words[unsigned(after)] - start < FEWEST_LETTERS
+            ):
+                after += 1
+            length = min(words[unsigned(after)], stop) - start
+            if totals[unsigned(after)] < wanted or length < FEWEST_LETTERS:
+                break
+            out.firsts[unsigned(count)], out.lengths[unsigned(count)] = start, length
+            count += 1
         if count == before:
             out.firsts[count], out.lengths[count], count = first, stop - first, count + 1
         out.owners[before:count] = stretches.owners[row]
@@ -109,7 +122,9 @@ def _key(eights: Ints, first: int, width: int) -> int:
 @inlined
 def _bloom(key: int, words: int) -> tuple[int, int]:
     """Return which of the filter's words has a key's bits, and those bits."""
-    return key >> 34 & words - 1, 1 << (key >> 28 & 63) | 1 << (key >> 22 & 63)
+    return key >> 34 & words - 1, 1 << (key >> 28 & 63) | 1 << (key >> 22 & 63) | 1 << (
+        key >> 16 & 63
+    )
 
 
 @inlined
@@ -124,9 +139,9 @@ class Index(NamedTuple):
     eights: Ints  # of their letters
     bloom: Ints
     entries: Ints  # sorted
-    order: Ints  # the pattern of each entry
-    firsts: Ints
-    owners: Ints
+    order: Places  # the pattern of each entry
+    firsts: Places
+    owners: Places
 
 
 def indexed(text: Folded, patterns: Patterns) -> list[Index]:
@@ -139,7 +154,7 @@ def indexed(text: Folded, patterns: Patterns) -> list[Index]:
             bloom = aligned_zeros(2 ** max((count // 4).bit_length(), 10), np.dtype(np.int64))
             entries = np.empty(count, np.int64)
             _fill(eights, own, width, bloom, entries)
-            order = np.argsort(entries)
+            order = np.argsort(entries).astype(np.int32)
             entries.sort()
             found.append(Index(width, eights, bloom, entries, order, own.firsts, own.owners))
     return found
@@ -164,12 +179,18 @@ def first_matches(indices: list[Index], text: Folded) -> Ints:
 
 
 @kernel
-def _search(index: Index, eights: Ints, starts: Ints, ends: Ints, likely: Ints, out: Ints) -> None:
-    count = 0
-    for start in starts:  # without a branch, so that many loads from the filter overlap
-        word, bits = _bloom(_key(eights, start, index.width), len(index.bloom))
-        likely[unsigned(count)] = start
-        count += index.bloom[unsigned(word)] & bits == bits
+def _search(
+    index: Index, eights: Ints, starts: Places, ends: Ints, likely: Ints, out: Ints
+) -> None:
+    bloom, count = index.bloom, 0
+    for row in range(len(starts)):
+        likely[row] = _key(eights, starts[row], index.width)
+    for row in range(len(starts)):
+        prefetch(bloom, _bloom(likely[min(row + AHEAD, len(starts) - 1)], len(bloom))[0])
+        word, bits = _bloom(likely[row], len(bloom))
+        if bloom[unsigned(word)] & bits == bits:
+            prefetch(index.entries, _expected_place(likely[row], len(index.entries)))
+            likely[unsigned(count)], count = starts[row], count + 1
     text = 0
     for start in likely[:count]:
         while ends[text] < start:
@@ -178,11 +199,16 @@ def _search(index: Index, eights: Ints, starts: Ints, ends: Ints, likely: Ints, 
             out[text] = _owner(index, eights, start, ends[text] - start)
 
 
+@inlined
+def _expected_place(key: int, entries: int) -> int:
+    return ((key >> 33) + 2**30) * entries >> 31
+
+
 @inner
 def _owner(index: Index, eights: Ints, start: int, room: int) -> int:
     """Return the first owner of the shortest pattern that is at `start`, or NO_MATCH."""
     entries, key = index.entries, _key(eights, start, index.width)
-    at = _at_least(entries, _entry(key, 0, 0), int(((key >> 33) / 2**31 + 0.5) * len(entries)))
+    at = _at_least(entries, _entry(key, 0, 0), _expected_place(key, len(entries)))
     while at < len(entries) and entries[at] >> 32 == key >> 33:
         length, owner = entries[at] >> HASH_BITS & LONGEST, NO_MATCH
         if length > room:

@@ -23,6 +23,7 @@ from tokgate.text.records import read_records
 from tokgate.text.tracing import Tracer
 
 UNBALANCED = 2  # times the mean part
+BLOCKLIST_LIMIT = 300 * 10**6  # characters, whose letters and words can be counted in 32 bits
 
 
 @step(
@@ -85,6 +86,7 @@ def blocklist(
 ) -> None:
     """Write the texts that a dataset's documents must not contain: dev, eval and benchmarks."""
     rows: list[Row] = []
+    size = 0
     for source in text:
         texts: list[str] = []
         for file in work.listings(source).files("eval"):
@@ -92,6 +94,11 @@ def blocklist(
             skipped = 0
             for batch in read_records(file, with_turns=True):
                 skipped += batch.skipped
+                if (size := size + sum(map(len, batch.texts))) > BLOCKLIST_LIMIT:
+                    raise TokgateError(
+                        f"decontaminate: with {file.path}, the benchmarks have over "
+                        f"{BLOCKLIST_LIMIT:,} characters; give only their test splits"
+                    )
                 for each, line in zip(batch.texts, batch.lines, strict=True):
                     if each.strip():
                         lines.setdefault(each, line)

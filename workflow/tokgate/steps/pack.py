@@ -155,6 +155,8 @@ def _approve(
     if would_replace(stored, folder, places):
         is_redrawn = any(each.holdout and not each.holds_out_by_text for each in old.values())
         change = "a holdout by a hash of the text, and so " if is_redrawn else ""
+        if any(each.matches_whole_texts for each in old.values()):
+            change = "decontaminated by runs of 13 words, and so get "
         work.require_consent(f"{folder} would get {change}other shards", "part")
 
 

@@ -15,7 +15,7 @@ from tokgate.storage.serialization import digest, parse_json, require_version
 from tokgate.tokenizer.base import BosEos
 
 IN_PARTS_VERSION = 2  # packed in parts: shard numbers have gaps, and the holdout hashes the text
-FORMAT_VERSION = 4
+FORMAT_VERSION = RUNS_VERSION = 4  # shards have origins, and `decontaminate` matches runs of words
 SHARDS_PER_PART = 10**5
 ORIGINS_SUFFIX = ".origins.parquet"
 MANIFEST = "manifest.json"
@@ -121,6 +121,11 @@ class Manifest(Model):
     def holds_out_by_text(self) -> bool:
         """Whether a hash of a document's text chooses its split, and not its position."""
         return self.holdout_by == "text" or self.format_version == IN_PARTS_VERSION
+
+    @property
+    def matches_whole_texts(self) -> bool:
+        """Whether it was decontaminated by whole sentences, and not by runs of words."""
+        return self.dropped is not None and self.format_version < RUNS_VERSION
 
     @property
     def trained_share(self) -> float:

@@ -28,12 +28,12 @@ class Blocklist:
     """
 
     def __init__(self, texts: Sequence[str], benchmarks: Sequence[int]) -> None:
-        text = folded(Utf8Batch.of(texts).data, len(texts))
+        text = folded(END.join([*map(str.encode, texts), b""]), len(texts))
         firsts = np.r_[0, text.ends + 1][:-1]
-        whole = Patterns(firsts, text.ends - firsts, np.arange(len(texts)))
+        whole = Patterns.of(firsts, text.ends - firsts, np.arange(len(texts)))
         short = np.array([*map(is_short, texts)], np.bool_)
         has_key = whole.lengths >= min(runs.KEY_WIDTHS)
-        patterns = _patterns(text, whole.chosen(~short & has_key), np.array(benchmarks, np.int64))
+        patterns = _patterns(text, whole.chosen(~short & has_key), np.array(benchmarks, np.int32))
         self._indices = runs.indexed(text, patterns)
 
         self._short: dict[str, int] = {}
@@ -84,7 +84,7 @@ def _sketches(
     return np.asarray(sketches * 40503 >> 7 & 2**20 - 1)
 
 
-def _patterns(text: Folded, records: Patterns, benchmarks: NDArray[np.int64]) -> Patterns:
+def _patterns(text: Folded, records: Patterns, benchmarks: NDArray[np.int32]) -> Patterns:
     """Return the runs of the records, without their benchmarks' instructions.
 
     What is left around an instruction counts as a record of its own, if it is long enough. Where
@@ -100,11 +100,13 @@ def _patterns(text: Folded, records: Patterns, benchmarks: NDArray[np.int64]) ->
     return Patterns(*map(np.concatenate, zip(found, whole, strict=True)))
 
 
-def _shared(text: Folded, found: Patterns, benchmarks: NDArray[np.int64]) -> NDArray[np.bool_]:
+def _shared(text: Folded, found: Patterns, benchmarks: NDArray[np.int32]) -> NDArray[np.bool_]:
     """Return a mask of the runs that are instructions."""
     own = benchmarks[found.owners]
-    hashes = runs.hashes_of(text, found) + own
-    ordered, lag = np.sort(hashes[own != NO_BENCHMARK]), FEW_RECORDS - 1
+    hashes = runs.hashes_of(text, found)
+    hashes += own
+    ordered, lag = hashes[own != NO_BENCHMARK], FEW_RECORDS - 1
+    ordered.sort()
     frequent = np.unique(ordered[lag:][ordered[lag:] == ordered[:-lag]])
     is_shared = np.zeros(len(hashes), np.bool_)
     if len(frequent):
@@ -130,4 +132,4 @@ def _without(records: Patterns, cuts: Patterns) -> Patterns:
     firsts, ends = np.maximum.accumulate(stops[order])[:-1], starts[order][1:]
     firsts, ends = (each[ends - firsts >= runs.FEWEST_LETTERS] for each in (firsts, ends))
     owners = records.owners[np.searchsorted(records.firsts, firsts, side="right") - 1]
-    return Patterns(firsts, ends - firsts, owners)
+    return Patterns.of(firsts, ends - firsts, owners)
