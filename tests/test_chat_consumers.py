@@ -158,7 +158,7 @@ def test_collate_gives_what_transformers_own_collator_gives(cli, trained, text, 
 HYBRID = 'layer_types=["conv", "full_attention"], num_key_value_heads=2, use_cache=False'
 
 
-@pytest.mark.parametrize("model", ["Llama", "Lfm2", "Lfm2, packed against the manual's advice"])
+@pytest.mark.parametrize("model", ["Llama", "Lfm2", "Llama, without the manual's collator"])
 def test_a_neighbour_does_not_change_a_documents_logits(cli, tmp_path, text, monkeypatch, model):
     import torch
     from transformers import Trainer
@@ -168,11 +168,12 @@ def test_a_neighbour_does_not_change_a_documents_logits(cli, tmp_path, text, mon
     cli("pack", *tokenizer, "--input", source, "--chat", "--output", "s")
     cli("export", *tokenizer, "--format", "transformers", "--output", "s/transformers")
     script = manuals_script()
-    if model != "Llama":
+    if model == "Lfm2":
         script = script.replace("Llama", "Lfm2").replace("layers=1", "layers=2")
         script = script.replace("use_cache=False", HYBRID)
-    if model == "Lfm2":
-        script = re.sub("None, 8  # for a hybrid model: ", "", script)
+        script = script.replace("None, 8  # for a hybrid model: ", "")
+    elif model != "Llama":
+        script = script.replace("windows.collate", "None")
     (tmp_path / "train.py").write_text(script)
     monkeypatch.setattr(Trainer, "train", lambda *_, **__: None)
     monkeypatch.setattr(sys, "argv", ["", "s", "out"])
@@ -182,10 +183,10 @@ def test_a_neighbour_does_not_change_a_documents_logits(cli, tmp_path, text, mon
         torch.nn.init.normal_(weights, std=0.3)
     batch = next(iter(trainer.get_train_dataloader()))
     with torch.no_grad():
-        together = trainer.model(**batch).logits[0]
+        together = trainer.model(**batch).logits.flatten(0, 1)
         each = (torch.tensor(one["input_ids"][None]) for one in documents_in(batch))
         alone = torch.cat([trainer.model(ids).logits[0] for ids in each])
-    assert (float((together - alone).abs().max()) < 1e-5) == ("advice" not in model)
+    assert (float((together - alone).abs().max()) < 1e-5) == ("without" not in model)
 
 
 @pytest.mark.parametrize("dataset", ["blend", "chat"])

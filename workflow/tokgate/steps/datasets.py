@@ -27,7 +27,7 @@ BLOCKLIST_LIMIT = 300 * 10**6  # characters, whose letters and words can be coun
 
 
 @step(
-    version=2,
+    version=2,  # a stored copy may lack origins; staging it again would repack its shards
     sources=hashed_text,
     files=("text/**/*.parquet",),
 )

@@ -104,6 +104,7 @@ class Windows(Sequence[Window]):
         """Join a batch into one row of torch tensors, with the boundaries of its documents.
 
         The keys are those of transformers' `DataCollatorWithFlattening`, with all its options on.
+        One document alone gets no boundaries, since some models refuse them without a GPU kernel.
         """
         import torch
 
@@ -111,6 +112,8 @@ class Windows(Sequence[Window]):
         row = {key: np.concatenate([each[key] for each in examples])[None] for key in keys}
         is_first = row["position_ids"] == 0
         bounds = np.append(np.flatnonzero(is_first), is_first.size).astype(np.int32)
+        if len(bounds) == 2:
+            return {key: torch.from_numpy(array) for key, array in row.items()}
         row["seq_idx"] = np.cumsum(is_first, axis=1, dtype=np.int32) - 1
         row |= dict.fromkeys(["cu_seq_lens_q", "cu_seq_lens_k"], bounds)
         longest = dict.fromkeys(["max_length_q", "max_length_k"], int(np.diff(bounds).max()))
