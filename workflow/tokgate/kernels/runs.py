@@ -47,15 +47,15 @@ def runs_within(text: Folded, stretches: Patterns) -> Patterns:
     """Return every run within each of the stretches. One that has no run is its own pattern."""
     is_word = text.weights > 0
     words = np.append(text.starts[is_word], np.int32(len(text.letters)))
-    totals = np.cumsum(np.append(np.uint8(0), text.weights[is_word]), dtype=np.int32)
+    totals = np.cumsum(np.append(np.uint8(0), text.weights[is_word]), dtype=np.uint16)
     found = Patterns(*np.empty((3, len(words) + len(stretches.firsts)), np.int32))
     count = _cut(words, totals, stretches, found)
     return Patterns(*(array[:count] for array in found))
 
 
 @kernel
-def _cut(words: Places, totals: Places, stretches: Patterns, out: Patterns) -> int:
-    """`words` are where the words start, and `totals` the weight of all the words before each."""
+def _cut(words: Places, totals: NDArray[np.uint16], stretches: Patterns, out: Patterns) -> int:
+    """`words` are where the words start. `totals` has the weight before each, and wraps around."""
     count = word = 0
     for row in range(len(stretches.firsts)):
         first, before = stretches.firsts[row], count
@@ -66,14 +66,14 @@ def _cut(words: Places, totals: Places, stretches: Patterns, out: Patterns) -> i
         while words[last] < stop:
             last += 1
         for at in range(word, last):
-            start, wanted = words[unsigned(at)], totals[unsigned(at)] + RUN_WORDS * WORD
+            start = words[unsigned(at)]
             after = max(after, min(at + RUN_WORDS, last))
             while after < last and (
-                totals[unsigned(after)] < wanted or words[unsigned(after)] - start < FEWEST_LETTERS
+                _is_light(totals, at, after) or words[unsigned(after)] - start < FEWEST_LETTERS
             ):
                 after += 1
             length = min(words[unsigned(after)], stop) - start
-            if totals[unsigned(after)] < wanted or length < FEWEST_LETTERS:
+            if _is_light(totals, at, after) or length < FEWEST_LETTERS:
                 break
             out.firsts[unsigned(count)], out.lengths[unsigned(count)] = start, length
             count += 1
@@ -81,6 +81,12 @@ def _cut(words: Places, totals: Places, stretches: Patterns, out: Patterns) -> i
             out.firsts[count], out.lengths[count], count = first, stop - first, count + 1
         out.owners[before:count] = stretches.owners[row]
     return count
+
+
+@inlined
+def _is_light(totals: NDArray[np.uint16], first: int, stop: int) -> bool:
+    weight = signed(totals[unsigned(stop)]) - signed(totals[unsigned(first)]) & 0xFFFF
+    return weight < RUN_WORDS * WORD
 
 
 def hashes_of(text: Folded, patterns: Patterns) -> Ints:

@@ -23,7 +23,7 @@ from tokgate.text.records import read_records
 from tokgate.text.tracing import Tracer
 
 UNBALANCED = 2  # times the mean part
-BLOCKLIST_LIMIT = 300 * 10**6  # characters, whose letters and words can be counted in 32 bits
+BLOCKLIST_LIMIT = 700 * 10**6  # characters, whose letters can then be counted in 32 bits
 
 
 @step(
