@@ -9,13 +9,15 @@ from tokgate.errors import TokgateError
 from tokgate.freezing.record import read_frozen, require_unchanged
 from tokgate.runtime.progress import log
 from tokgate.storage.outputs import FROZEN
-from tokgate.storage.serialization import parse_json
+from tokgate.storage.serialization import parse_json, readable_json
 from tokgate.tokenizer.base import Tokenizer
 from tokgate.tokenizer.formats.piece_text import SIGNATURE, PieceTextTokenizer
 from tokgate.tokenizer.importing.hub import companions, locate
 from tokgate.tokenizer.importing.model_folder import folder_warnings, needs_conversion
+from tokgate.tokenizer.importing.side_files import SideFiles
 from tokgate.tokenizer.roles import overruled_markers
 from tokgate.tokenizer.stored import (
+    CHAT_TEMPLATE,
     FOLDER_FILES,
     HUB_SENTENCEPIECE,
     META,
@@ -25,6 +27,7 @@ from tokgate.tokenizer.stored import (
     RANKS,
     SMALL_SIDE_FILES,
     TEKKEN,
+    TOKENIZER_CONFIG,
     TokenizerFiles,
     is_rank_file,
 )
@@ -83,6 +86,7 @@ def files_read(origin: str) -> list[Path]:
     path = Path(origin).expanduser()
     if path.is_dir():
         candidates = [path / name for name in (*FOLDER_FILES, MODEL_CONFIG, FROZEN)]
+        candidates += _more_templates(path)
     else:
         candidates = [path, *map(path.with_name, companions(path.name))] if path.is_file() else []
     return [path for path in dict.fromkeys(candidates) if path.is_file()]
@@ -90,7 +94,8 @@ def files_read(origin: str) -> list[Path]:
 
 def read_folder(folder: Path, origin: str) -> TokenizerFiles:
     """Read the tokenizer files in a folder, and choose which of them is the model file."""
-    files = {path.name: path.read_bytes() for path in files_read(str(folder))}
+    more = _more_templates(folder)
+    files = {path.name: path.read_bytes() for path in files_read(str(folder)) if path not in more}
     config = files.pop(MODEL_CONFIG, None)  # belongs to the model, so it is never written back
     files.pop(FROZEN, None)
     if frozen := read_frozen(folder, origin):
@@ -101,6 +106,7 @@ def read_folder(folder: Path, origin: str) -> TokenizerFiles:
             f"{origin} contains no tokenizer: it has none of {', '.join(MODEL_FILES)}"
         )
     stored = TokenizerFiles(files, found, origin, is_folder=True, frozen=frozen)
+    stored = _with_templates(stored, more) if more else stored
     if not (meta := stored.meta):
         return replace(stored, model_config=_model_config(config, origin))
     named = meta.get("model_file", found)
@@ -108,6 +114,22 @@ def read_folder(folder: Path, origin: str) -> TokenizerFiles:
         raise TokgateError(f"{origin}: {META} refers to {named}, which is missing")
     recorded = meta.get("model_config")
     return replace(stored, model_file=named, literal=recorded is None, model_config=recorded or {})
+
+
+def _more_templates(folder: Path) -> list[Path]:
+    return sorted((folder / MORE_CHAT_TEMPLATES).glob("*.jinja"))
+
+
+def _with_templates(stored: TokenizerFiles, more: list[Path]) -> TokenizerFiles:
+    """List all the chat templates in tokenizer_config.json, so that every copy has them."""
+    beside = replace(stored, files={path.name: path.read_bytes() for path in more})
+    templates = SideFiles(stored).chat_templates | {
+        path.stem: beside.text(path.name) for path in more
+    }
+    named = [{"name": name, "template": source} for name, source in templates.items()]
+    files = {name: data for name, data in stored.files.items() if name != CHAT_TEMPLATE}
+    config = readable_json(stored.json(TOKENIZER_CONFIG) | {"chat_template": named})
+    return replace(stored, files=files | {TOKENIZER_CONFIG: config})
 
 
 def _model_config(data: bytes | None, origin: str) -> dict[str, str]:
@@ -160,11 +182,6 @@ def _json_kind(document: dict[str, object], origin: str) -> str:
 
 def _passed_over(path: Path, origin: str) -> Iterator[str]:
     """Yield warnings about files that transformers would use but that were not loaded."""
-    if (path / MORE_CHAT_TEMPLATES).is_dir():
-        yield (
-            f"{origin}: the chat templates in {MORE_CHAT_TEMPLATES}/ are not loaded; only "
-            "`tokgate adapt` copies them to its output"
-        )
     if path.name not in HUB_SENTENCEPIECE or path.is_dir():
         return
     beside = [path.with_name(name) for name in SMALL_SIDE_FILES]
