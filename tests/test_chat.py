@@ -109,18 +109,21 @@ EACH = "{% for m in messages %}"
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        (EACH + "{{ m.content }}{{ '!' if loop.last }}{% endfor %}", "changes earlier text"),
-        (EACH + "{{ m.role }}: {{ m.content }}{% endfor %}", "ignores `add_generation_prompt`"),
-        (EACH + "{{ m.content if m.role == 'user' }}{% endfor %}", "content of message 1"),
-        (EACH + "{{ m }}{% endfor %}", "as Python"),
+        ("{{ 1 / 0 }}", r"fails at its line 1, {{ 1 / 0 }}$"),
+        ("{{ messages }}\n{{ day.year }}", "needs `day` in `template_arguments`"),
+        ("{% for tool in tools %}{% endfor %}", "needs `tools` at its line 1"),
+        (
+            EACH + "{{ m.content if m.role == 'user' }}{% endfor %}",
+            "message 1 a loss mask of all zeros",
+        ),
         (EACH, "line 1: this is not valid Jinja"),
         ("{{ messages.__class__.__mro__ }}", "unsafe"),
         ("{{ messages.pop() }}", "unsafe"),
-        ("{{ dict.clear(messages[0]) }}", "no attribute 'clear'"),
+        ("{{ dict.clear(messages[0]) }}", "needs the key `clear`"),
         ("{{ namespace(_a=1) }}", "'_a' is unsafe"),
         ("{% set n = namespace() %}{% set n._a = 1 %}", "'_a' is unsafe"),
-        ("{{ range(1) | tojson(default=dict) }}", "unexpected keyword argument 'default'"),
-        ("{% include 'secret' %}", "no loader"),
+        ("{{ range(1) | tojson(default=dict) }}", "fails at its line 1"),
+        ("{% include 'secret' %}", "fails at its line 1"),
         (
             "{% set r = range(99999) %}" + "{% for i in r %}" * 3 + "{% endfor %}" * 3,
             "ran for more",
@@ -161,12 +164,6 @@ def test_unsound_and_runaway_templates_are_refused(with_template, monkeypatch, s
 def test_what_a_template_leaves_out_is_an_error(with_template, messages, tools, missing):
     with pytest.raises(TokgateError, match=f"does not write {missing}"):
         with_template(styled("gemma", False)).apply_chat_template(messages, tools=tools)
-
-
-def test_arguments_that_a_template_would_quote_are_refused(with_template):
-    call = CALL | {"tool_calls": [{"function": {"name": "f", "arguments": '{"a": 1}'}}]}
-    with pytest.raises(TokgateError, match="give them as an object"):
-        with_template(styled("llama3", False)).apply_chat_template([SHORT[0], call])
 
 
 def test_a_template_may_end_the_conversation_with_eos(with_template):
@@ -265,13 +262,29 @@ def test_other_forms_of_the_same_conversations(cli, tmp_path, chatml):
         ({"messages": SHORT[:1]}, "no assistant turn"),
         ({"messages": [SHORT[0], SHORT[1] | {"content": " "}]}, "an assistant turn is empty"),
         ({"messages": [SHORT[0] | {"role": "robot"}, SHORT[1]]}, "message 0: role 'robot'"),
-        ({"messages": [SHORT[0], SHORT[1] | {"content": {"a": 1}}]}, "content is dict"),
+        ({"messages": [SHORT[0], SHORT[1] | {"content": {"a": 1}}]}, "`content` is an object"),
         ({"messages": [SHORT[0] | {"content": [{"type": "image"}]}, SHORT[1]]}, "type 'image'"),
         ({"messages": [SHORT[0] | {"content": "\ud800"}, SHORT[1]]}, "lone surrogate"),
         ({"messages": SHORT, "tools": {"name": "f"}}, "`tools` must be a list"),
         ({"messages": SHORT, "functions": [{"name": "f"}]}, "give them as `tools`"),
-        ({"messages": [SHORT[0], SHORT[1] | {"weight": 0}]}, "has a `weight`"),
-        ({"messages": [SHORT[0], SHORT[1] | {"thinking": "So"}]}, "does not write the `thinking`"),
+        ({"messages": [SHORT[0], SHORT[1] | {"weight": 0}]}, "nothing would be learnt"),
+        ({"messages": [SHORT[0], SHORT[1] | {"weight": 0.5}]}, "`weight` is 0.5"),
+        ({"messages": [SHORT[0], SHORT[1] | {"train": "false"}]}, "`train` is 'false'"),
+        (
+            {"messages": [SHORT[0], SHORT[1] | {"function_calls": "f(1)"}]},
+            "`function_calls` of message 1",
+        ),
+        ({"messages": [SHORT[0], SHORT[1] | {"trainable": False}]}, "`trainable` of message 1"),
+        (
+            {"messages": [SHORT[0], SHORT[1] | {"thinking": "a", "reasoning": "b"}]},
+            "different texts",
+        ),
+        ({"prompt": SHORT[:1], "chosen": SHORT[1:], "rejected": SHORT[1:]}, "preference pair"),
+        ({"prompt": "a", "completion": "b", "label": False}, "preference record"),
+        ({"prompt": SHORT[:1], "messages": SHORT[1:]}, "lacks the record's `prompt`"),
+        ({"messages": SHORT, "chat_template_kwargs": {"date": "today"}}, "`date` is 'today'"),
+        ({"messages": SHORT, "chat_template_kwargs": {"messages": []}}, "`messages` cannot be"),
+        ({"messages": [SHORT[0], SHORT[1] | {"thinking": "So"}]}, "drops text of the `thinking`"),
         ({"messages": [CALL | {"tool_calls": [{"name": "f", "args": {}}]}]}, "named `arguments`"),
         ({"messages": [CALL | {"tool_calls": [{"name": "f", "arguments": ""}]}]}, "not valid JSON"),
     ],
@@ -334,10 +347,10 @@ def test_a_wrong_mask_on_disk_fails_the_gate(tmp_path, text, monkeypatch):
     write_records(tmp_path / "chats/en.jsonl", conversations(20, 4))
     write = shard_files.write_shard
 
-    def flipping(folder, manifest, name, chunks, lengths):
+    def flipping(folder, manifest, name, chunks, *rest):
         chunks = list(chunks)
         chunks[0][0] ^= 1
-        return write(folder, manifest, name, chunks, lengths)
+        return write(folder, manifest, name, chunks, *rest)
 
     monkeypatch.setattr("tokgate.pack.writing.writer.write_shard", flipping)
     run_here(chat_study(tmp_path, text), "gate")

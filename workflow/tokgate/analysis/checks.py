@@ -137,7 +137,7 @@ def accounting(evidence: Evidence, limit: float | None) -> Iterator[Row]:
     """Check that each record was packed or is in dropped.parquet, unless there is a sample."""
     for found in evidence.tables.get("roundtrip", []):
         if (read := found.get("records_read")) is not None:
-            packed, dropped = found["documents"], found["records_dropped"]
+            packed, dropped = found["records_packed"], found["records_dropped"]
             row = {key: found.get(key) for key in ("tokenizer", "dataset", "source", "language")}
             row["note"] = f"{read:,} records read, {packed:,} packed and {dropped:,} dropped"
             yield _at_most(row | {"value": abs(read - packed - dropped)}, 0)

@@ -72,6 +72,8 @@ def roundtrip(
     exact: bool = False,
     deep: bool = False,
     chat: bool = False,
+    template_arguments: str | None = None,
+    ignore_keys: list[str] | None = None,
     allowed_special: AllowedSpecial = None,
     threads: Threads = None,
     reading: TracingFlags = TracingFlags(),
@@ -87,10 +89,20 @@ def roundtrip(
         exact: Also fail if the tokenizer's own normalisation changes a document.
         deep: Encode every document again with `tokenizers` or `sentencepiece`, not just a sample.
         chat: Read the input as conversations. With --shards, their manifest decides that.
+        template_arguments: As for `tokgate pack`. With --shards, their manifest has them.
+        ignore_keys: As for `tokgate pack`. With --shards, their manifest has them.
     """
     reading.require_used(input)
     loaded, files, threads = load(tokenizer), reading.files(input), thread_count(threads)
-    result = check_files(loaded, files, shards, allowed(allowed_special), threads, deep, chat)
+    of_chat: dict[str, Any] = {
+        "template_arguments": template_arguments or {},
+        "ignore_keys": ignore_keys or [],
+    }
+    is_chat = chat or bool(shards and any(of_chat.values()))
+    settings = from_flags(
+        Packing, dtype="auto", allowed_special=allowed(allowed_special), chat=is_chat, **of_chat
+    )
+    result = check_files(loaded, files, shards, settings, threads, deep)
     print(
         f"{result.documents:,} documents, {result.tokens:,} tokens: {result.exact:,} exact, "
         f"{result.view_equal:,} view_equal, {result.ids_stable:,} ids_stable"

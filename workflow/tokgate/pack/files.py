@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO, Literal
+from typing import BinaryIO
 
 import numpy as np
 
@@ -27,8 +27,7 @@ from tokgate.pack.writing.conversations import read_to_pack
 from tokgate.pack.writing.dropping import Kept
 from tokgate.pack.writing.order import Documents
 from tokgate.runtime.threads import ordered_map
-from tokgate.settings.fields import from_flags
-from tokgate.settings.stages import DEFAULT_SEED, Packing, choose_dtype
+from tokgate.settings.stages import CHAT_SETTINGS, DEFAULT_SEED, Packing, choose_dtype
 from tokgate.text.documents import is_lines, no_text
 from tokgate.text.files import TextFile
 from tokgate.text.origins import TracedBatch
@@ -50,7 +49,7 @@ def pack_files(
     writer.check_settings(tokenizer, settings)
     key = [(file.path, file.size, file.version, file.reading.model_dump()) for file in files]
     earlier = writer.packed_files(folder)
-    documents = partial(_documents, tokenizer, files, settings.chat)
+    documents = partial(_documents, tokenizer, files, settings)
     writer.pack(tokenizer, documents, key, settings, seed, folder, threads)
     present = writer.packed_files(folder)
     changed = {name for name, _ in earlier.items() - present.items()}
@@ -66,10 +65,9 @@ def check_files(
     tokenizer: Tokenizer,
     files: Sequence[TextFile],
     shards: Path | None,
-    allowed: Literal["none", "none_raise", "all"] | list[str],
+    settings: Packing,
     threads: int,
     deep: bool = False,
-    chat: bool = False,
 ) -> Roundtrip:
     """Run a round-trip check on the files, against the folder `shards` if it is given.
 
@@ -78,31 +76,34 @@ def check_files(
     """
     if shards:
         manifest = read_manifest(shards)
-        if chat and not manifest.chat:
+        if settings.chat and not manifest.chat:
             raise TokgateError(f"--chat: {shards} holds text, and not conversations")
-        documents: Documents = partial(_documents, tokenizer, files, manifest.chat)
+        for key in "template_arguments", "ignore_keys":
+            if getattr(settings, key) and getattr(settings, key) != getattr(manifest, key):
+                raise TokgateError(f"{shards} was packed with other `{key}`; leave the flag out")
+        as_packed = Packing(**manifest.model_dump(include=CHAT_SETTINGS))
+        documents: Documents = partial(_documents, tokenizer, files, as_packed)
         if manifest.dropped:
             from tokgate.pack.checking.dropped import without_dropped  # it loads pyarrow
 
             documents = without_dropped(documents, shards, [*map(Tracer().name, files)])
         return roundtrip(tokenizer, documents, shards, threads, deep)
-    if as_tags(tokenizer) and not chat and all(map(is_lines, files)):
+    if as_tags(tokenizer) and not settings.chat and all(map(is_lines, files)):
         result = Roundtrip()
         for file in files:
-            result.add(roundtrip_stream(tokenizer, file, allowed, threads))
+            result.add(roundtrip_stream(tokenizer, file, settings.allowed_special, threads))
         return result
-    documents = partial(_documents, tokenizer, files, chat)
+    documents = partial(_documents, tokenizer, files, settings)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "shards")
-        settings = from_flags(Packing, dtype="auto", allowed_special=allowed, chat=chat)
         writer.pack(tokenizer, documents, None, settings, DEFAULT_SEED, folder, threads)
         return roundtrip(tokenizer, documents, folder, threads, deep)
 
 
 def _documents(
-    tokenizer: Tokenizer, files: Sequence[TextFile], chat: bool
+    tokenizer: Tokenizer, files: Sequence[TextFile], settings: Packing
 ) -> Iterator[TracedBatch]:
-    batches = Kept(partial(read_to_pack, tokenizer, files, chat, Tracer()))()
+    batches = Kept(partial(read_to_pack, tokenizer, files, settings, Tracer()))()
     if (first := next(batches, None)) is None:
         raise no_text(files)
     yield first

@@ -1,5 +1,6 @@
 """The settings of corpora, datasets, trials, contrasts and the target language model."""
 
+import json
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
@@ -40,6 +41,7 @@ RUNTIMES: tuple[str, ...] = get_args(RuntimeName)
 
 _Weights = Annotated[dict[Name, Positive], Field(min_length=1)]
 
+CHAT_SETTINGS = {"chat", "template_arguments", "ignore_keys"}  # they say how records are read
 MAX_PARTS = 10_000
 _Parts = Annotated[int, Field(gt=0, le=MAX_PARTS), Scientific]
 EXPORT_FOLDER = "transformers"  # the exported tokenizer goes here, beside the languages' folders
@@ -114,6 +116,14 @@ class Weights(_Corpus):
 CorpusSettings = Annotated[Temperature | Content | Weights, Field(discriminator="mixture")]
 
 
+def _as_json(value: Any) -> Any:
+    """Parse a flag's JSON, and turn a date that YAML has parsed back into text."""
+    try:
+        return json.loads(value if isinstance(value, str) else json.dumps(value, default=str))
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"this is not valid JSON: {error}") from None
+
+
 class Packing(Model):
     """How to tokenize documents and write them to shards."""
 
@@ -160,6 +170,28 @@ class Packing(Model):
         omit_if_default(False),
         Flag("Pack conversations with the tokenizer's chat template, and write their loss masks."),
     ] = False
+    template_arguments: Annotated[
+        dict[str, Any],
+        BeforeValidator(_as_json),
+        omit_if_default({}),
+        Flag('The chat template\'s variables, as JSON: {"enable_thinking": false}.', str),
+    ] = {}
+    ignore_keys: Annotated[
+        list[str],
+        BeforeValidator(listed, json_schema_input_type=str | list[str]),
+        AfterValidator(sorted),
+        omit_if_default([]),
+        Flag("The keys of messages to leave out, such as reasoning_content."),
+    ] = []
+
+    @model_validator(mode="after")
+    def _chat_settings_go_with_chat(self) -> Self:
+        for key in "template_arguments", "ignore_keys":
+            if getattr(self, key) and not self.chat:
+                raise ValueError(f"`{key}` goes with `chat`")
+        if needed := {"role", "content", "from", "value"}.intersection(self.ignore_keys):
+            raise ValueError(f"`ignore_keys` cannot have {min(needed)}")
+        return self
 
     @model_validator(mode="after")
     def _the_template_places_special_tokens(self) -> Self:

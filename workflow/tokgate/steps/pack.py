@@ -34,9 +34,11 @@ from tokgate.text.tracing import Tracer
 from tokgate.tokenizer.loading import load
 
 
-def _holdout_version(job: Mapping[str, Any]) -> dict[str, int | str]:
-    """Outdate an undivided dataset whose stored holdout was chosen by position."""
-    return {"holdout": "by text"} if job["packing"]["holdout"] and job.get("staged") else {}
+def _component_versions(job: Mapping[str, Any]) -> dict[str, int | str]:
+    """These outdate only the datasets that a change concerns."""
+    versions: dict[str, int | str] = {"chat": 2} if job["packing"].get("chat") else {}
+    is_redrawn = job["packing"]["holdout"] and job.get("staged")  # it was chosen by position
+    return versions | ({"holdout": "by text"} if is_redrawn else {})
 
 
 def _planned(part: str, plan: Path | None, files: list[Entry]) -> list[TextFile]:
@@ -62,7 +64,7 @@ def _removal_fault(listings: Listings, receipt: Path, removal_list: str | None) 
 
 @step(
     version=1,
-    component_versions=_holdout_version,
+    component_versions=_component_versions,
     encodes=True,
     ignores_provenance=True,
     hints=("urls", "patterns", "removal_list"),
@@ -106,7 +108,7 @@ def part(
             for f in _planned(part, plan, files)
         ]
         tracer = Tracer(patterns, work.cache / "lines")
-        read = partial(read_to_pack, loaded, chat=packing.chat, tracer=tracer)
+        read = partial(read_to_pack, loaded, settings=packing, tracer=tracer)
         records = {name: partial(read, each) for name, each in by_language(own).items()}
     check_settings(loaded, packing)
     listed, accounts = removal.read_list(removal_list), accounts_of(receipt)
@@ -155,6 +157,8 @@ def _approve(
     if would_replace(stored, folder, places):
         is_redrawn = any(each.holdout and not each.holds_out_by_text for each in old.values())
         change = "a holdout by a hash of the text, and so " if is_redrawn else ""
+        if any(each.chat for each in old.values()):
+            change = "other sequences or loss masks, and so "
         if any(each.matches_whole_texts for each in old.values()):
             change = "decontaminated by runs of 13 words, and so get "
         work.require_consent(f"{folder} would get {change}other shards", "part")
@@ -197,6 +201,7 @@ def gather(
             "records_read": whole.records_read[name],
             "records_dropped": found.dropped[name],
         }
+        checked["records_packed"] = whole.roundtrips[name].documents - whole.further_sequences[name]
         if removal_list:
             checked |= {"listed_ids": len(listed), "unmatched_ids": len(found.unmatched)}
             checked |= {"listed_documents": found.still_packed[name]}

@@ -224,6 +224,7 @@ SCHEMAS = {
         reencoded=INT,
         wrong_ids=INT,
         records_read=INT,
+        records_packed=INT,
         records_dropped=INT,
         listed_ids=INT,
         unmatched_ids=INT,

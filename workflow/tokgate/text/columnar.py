@@ -16,7 +16,7 @@ Item = TypeVar("Item")
 Columns = Sequence[str] | None  # by default, those of the text and of the `id_field`
 Convert = Callable[[TextFile, Any, int], Iterable[Item]]  # takes what `batch_rows` takes
 
-_BESIDE_THE_TEXT = "id", "system", "functions", "tools"
+_BESIDE_THE_TEXT = "id", "system", "functions", "tools", "chat_template_kwargs", "label"
 FILE_MAGIC = b"ARROW1\0\0"
 END_MARKER = b"\xff\xff\xff\xff\0\0\0\0"
 

@@ -1,7 +1,8 @@
-"""Reading conversations from JSON Lines, Parquet and Arrow files."""
+"""Reading the records of conversations from JSON Lines, Parquet and Arrow files."""
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from tokgate.errors import TokgateError
@@ -11,69 +12,58 @@ from tokgate.text.files import TextFile
 from tokgate.text.records import json_object, numbered_lines
 
 USUAL_FIELDS = "messages", "conversations"  # the second is ShareGPT's
+_OTHER_LAYOUTS = "prompt", "completion", "chosen", "rejected"
+_BESIDE_THE_MESSAGES = "system", "functions", "tools", "chat_template_kwargs", "label"
 
-Conversation = tuple[list[Any], Any]  # the messages and the tools, neither of them checked yet
+
+def fields_of(file: TextFile) -> tuple[str, ...]:
+    """Return the keys under which a file's records may have their messages."""
+    return USUAL_FIELDS if file.reading.field == Reading().field else (file.reading.field,)
 
 
-def read_conversations(file: TextFile) -> Iterator[tuple[int, str, Conversation | BadRecord]]:
+def read_conversations(file: TextFile) -> Iterator[tuple[int, str, dict[str, Any] | BadRecord]]:
     """Yield each record of a file, after its line or row number and its id, which may be empty."""
-    named, id_name = file.reading.field, file.reading.id_field
-    fields = USUAL_FIELDS if named == Reading().field else (named,)
     records: Iterator[tuple[int, Any]]
     if file.format == "jsonl":
         records = ((line, json_object(raw)) for line, raw in numbered_lines(file) if raw.strip())
     elif file.format in COLUMNAR:
         from tokgate.text.columnar import read_columnar
 
-        records = read_columnar(
-            file, _rows, [*fields, *file.reading.columns[1:], "system", "functions", "tools"]
-        )
+        others = *_OTHER_LAYOUTS, *file.reading.columns[1:], *_BESIDE_THE_MESSAGES
+        records = read_columnar(file, _rows, [*fields_of(file), *others])
     else:
         raise TokgateError(
             f"{file.path} is read as {file.format}, but conversations must be JSON Lines, Parquet "
             "or Arrow; if it is one of those, set `format` (--input-format)"
         )
     for line, record in records:
-        if isinstance(record, BadRecord):
+        if isinstance(record, BadRecord) or not (name := file.reading.id_field):
             yield line, "", record
-        elif id_name and not id_text(record.get(id_name)):
-            yield line, "", lacks_id(file)
         else:
-            yield line, id_text(record[id_name]) if id_name else "", _conversation(record, fields)
+            identifier = id_text(record.get(name))
+            yield line, identifier, record if identifier else lacks_id(file)
 
 
 def _rows(file: TextFile, batch: Any, first: int) -> Iterator[tuple[int, Any]]:
-    return enumerate(map(_without_nulls, batch.to_pylist()), first)
+    import pyarrow as pa
+
+    kind = pa.struct(batch.schema)
+    return enumerate((_as_json(row, kind) for row in batch.to_pylist()), first)
 
 
-def _without_nulls(value: Any) -> Any:
-    """Drop the keys that a table gave a record only because another record has them."""
+def _as_json(value: Any, kind: Any) -> Any:
+    """Return an Arrow value as JSON would have it.
+
+    A table gives each record the keys of all the others, so those without a value are dropped.
+    """
     if isinstance(value, dict):
-        return {key: _without_nulls(each) for key, each in value.items() if each is not None}
-    return [*map(_without_nulls, value)] if isinstance(value, list) else value
-
-
-def _conversation(record: dict[str, Any], fields: tuple[str, ...]) -> Conversation | BadRecord:
-    name = next((name for name in fields if name in record), None)
-    if name is None:
-        return BadRecord(
-            f"no {fields[0]!r} among the keys {list(record)[:8]}; set `field` to the key with the "
-            "messages"
-        )
-    values = []
-    for key in name, "tools":
-        value = record.get(key)
-        try:  # tables often hold JSON as text, since each tool has a schema of its own
-            values.append(json.loads(value) if value and isinstance(value, str) else value)
-        except (ValueError, RecursionError):
-            return BadRecord(f"{key!r} is text, and not a list or its JSON")
-    messages, tools = values
-    if not isinstance(messages, list):
-        return BadRecord(f"{name!r} is {type(messages).__name__}, not a list of messages")
-    if record.get("functions"):
-        return BadRecord("`functions` is not read by templates; give them as `tools`")
-    if system := record.get("system"):  # ShareGPT keeps it beside the messages
-        first = messages[0] if messages and isinstance(messages[0], dict) else {}
-        if system not in (first.get("content"), first.get("value")):
-            messages = [{"role": "system", "content": system}, *messages]
-    return messages, tools
+        filled = ((key, each) for key, each in value.items() if each is not None)
+        return {key: _as_json(each, kind[key].type) for key, each in filled}
+    if isinstance(value, list) and hasattr(kind, "item_type"):  # a map
+        return {key: _as_json(each, kind.item_type) for key, each in value}
+    if isinstance(value, list):
+        return [_as_json(each, kind.value_type) for each in value]
+    if isinstance(value, str) and getattr(kind, "extension_name", None) == "arrow.json":
+        with suppress(ValueError, RecursionError):
+            return json.loads(value)
+    return value

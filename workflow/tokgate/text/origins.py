@@ -133,6 +133,14 @@ class TracedBatch(Utf8Batch):
             return self
         return TracedBatch.with_origins(super().chosen(wanted), self.origins.taken(wanted))
 
+    def searchable(self) -> Utf8Batch:
+        """Return all the text of each record, for decontamination."""
+        return self
+
+    def as_documents(self) -> "TracedBatch":
+        """Return the documents that the records give, which is one each for text."""
+        return self
+
 
 def regrouped(batches: Iterable[TracedBatch], size: int) -> Iterator[TracedBatch]:
     """Join consecutive batches, so that each but the last has at least `size` bytes."""

@@ -1,13 +1,23 @@
-"""Facts about a piece's text, which training constrains and the vocabulary's table reports."""
+"""Facts about a piece's text, and finding tokens in other text."""
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 _INCOMPLETE = re.compile("[\udc80-\udcff][\udc80-\udcbf]*")
 # Apostrophes, the underscore and the Tibetan tsek (in its two forms) belong inside words.
 _PUNCTUATION_AND_LETTER = r"(?sV1)^(?=.*\p{L}).*[[\p{P}\p{S}]--['’_་༌]]"
 PLACEHOLDER = "\udc80"  # it is neither a letter, nor punctuation, nor whitespace
+
+
+@lru_cache(maxsize=16)
+def any_of(tokens: frozenset[str]) -> re.Pattern[str]:
+    """Return a pattern that matches the tokens, preferring the longest.
+
+    In the result of its `split`, the tokens are at the odd indices.
+    """
+    longest_first = "|".join(map(re.escape, sorted(tokens, key=len, reverse=True)))
+    return re.compile(f"({longest_first or '(?!)'})")
 
 
 def text_of(piece: bytes) -> str:

@@ -5,11 +5,11 @@ Subclasses encode and decode plain text. The base class adds special tokens and 
 
 import hashlib
 import os
-import re
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from functools import cached_property, lru_cache
+from datetime import datetime
+from functools import cached_property
 from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, overload
@@ -22,6 +22,7 @@ from tokgate.numerics.ragged import gathered
 from tokgate.runtime.progress import log
 from tokgate.runtime.threads import ordered_map, usable_cores
 from tokgate.storage.serialization import digest
+from tokgate.text.pieces import any_of
 from tokgate.text.utf8 import SMALL_BATCH, Utf8Batch
 from tokgate.tokenizer.folders import write_folder
 from tokgate.tokenizer.importing.side_files import SideFiles
@@ -108,16 +109,6 @@ class BosEos(NamedTuple):
     def of(cls, bos: int | None, eos: int | None) -> "BosEos":
         """Build one from a BOS id and an EOS id, either of which may be None."""
         return cls([] if bos is None else [bos], [] if eos is None else [eos])
-
-
-@lru_cache(maxsize=16)
-def _splitter(specials: frozenset[str]) -> re.Pattern[str]:
-    """Return a pattern that matches the special tokens, preferring the longest.
-
-    In the result of its `split`, the special tokens are at the odd indices.
-    """
-    longest_first = "|".join(map(re.escape, sorted(specials, key=len, reverse=True)))
-    return re.compile(f"({longest_first or '(?!)'})")
 
 
 class Tokenizer(ABC):
@@ -238,7 +229,7 @@ class Tokenizer(ABC):
 
     def _encode_marked(self, texts: list[str], allowed: frozenset[str]) -> Encoded:
         """Encode texts in which the `allowed` special tokens are recognised."""
-        splits = [_splitter(allowed).split(text) for text in texts]
+        splits = [any_of(allowed).split(text) for text in texts]
         plain = iter(self._encode_plain([part for parts in splits for part in parts[::2]]).lists())
         lists = []
         for parts in splits:
@@ -308,7 +299,7 @@ class Tokenizer(ABC):
         every = frozenset(self.special_tokens)
         if choice == "none_raise" and every:
             for text in texts:
-                if found := _splitter(every).search(text):
+                if found := any_of(every).search(text):
                     raise TokgateError(f"the text contains the special token {found[0]!r}")
         if isinstance(choice, str):
             if choice not in ("none", "none_raise", "all"):
@@ -375,6 +366,7 @@ class Tokenizer(ABC):
         *,
         tools: Tools = None,
         return_assistant_mask: Literal[False] = False,
+        **template_arguments: Any,
     ) -> list[int]: ...
 
     @overload
@@ -385,6 +377,7 @@ class Tokenizer(ABC):
         add_generation_prompt: bool = False,
         *,
         tools: Tools = None,
+        **template_arguments: Any,
     ) -> str: ...
 
     @overload
@@ -396,6 +389,7 @@ class Tokenizer(ABC):
         *,
         tools: Tools = None,
         return_assistant_mask: Literal[True],
+        **template_arguments: Any,
     ) -> tuple[list[int], list[int]]: ...
 
     def apply_chat_template(
@@ -406,11 +400,14 @@ class Tokenizer(ABC):
         *,
         tools: Tools = None,
         return_assistant_mask: bool = False,
+        **template_arguments: Any,
     ) -> list[int] | str | tuple[list[int], list[int]]:
         """Format a conversation with the tokenizer's chat template, and return its ids.
 
-        The ids are those that transformers gives, except that a special token's string within a
-        message stays text. With `tokenize=False`, the result is a string. With
+        The ids are those that transformers gives, except that a turn marker's string within a
+        message stays text. Further keywords, such as `enable_thinking`, go to the template.
+
+        With `tokenize=False`, the result is a string. With
         `return_assistant_mask`, it is `(ids, mask)`, where the mask is 1 on what the assistant
         produces, including the token that ends its turn.
 
@@ -418,15 +415,15 @@ class Tokenizer(ABC):
         """
         from tokgate.tokenizer.chat.encoding import encode_conversations
         from tokgate.tokenizer.chat.messages import checked_messages, checked_tools
+        from tokgate.tokenizer.chat.records import Conversation
 
         if return_assistant_mask and not tokenize:
             raise TokgateError("return_assistant_mask needs tokenize=True")
-        layout = self.chat_format.lay_out(
-            checked_messages(messages),
-            checked_tools(tools),
-            add_generation_prompt=add_generation_prompt,
+        layout = self.chat_format.as_one(
+            Conversation(checked_messages(messages), checked_tools(tools)),
+            {"date": datetime.now(), **template_arguments},
+            add_generation_prompt,
             with_spans=return_assistant_mask,
-            knows_the_date=True,
         )
         if not tokenize:
             return "".join(layout.parts)
@@ -445,8 +442,28 @@ class Tokenizer(ABC):
         # transformers defines only the tokens that the folder declares, and guesses none.
         declared = side.tokens if is_transformers_folder else markers
         variables = {f"{role}_token": text for role, text in declared.items() if text}
-        splitter = _splitter(frozenset(self.special_tokens))
-        return ChatFormat(side.chat_templates, variables, markers, splitter, self.stored.origin)
+        tokens = frozenset(self.special_tokens), frozenset(self.added_tokens)
+        return ChatFormat(side.chat_templates, variables, markers, *tokens, self.stored.origin)
+
+    @cached_property
+    def added_tokens(self) -> Mapping[str, int]:
+        """The tokens that are not special, but are matched in text as a whole."""
+        return {}
+
+    def spelt_out(self, token: str) -> list[int]:
+        """Return ids that have an added token's text: the longest ordinary pieces, in turn."""
+        data, ids, ordinary = token.encode(), [], self._ordinary_ids
+        while data:
+            size = next((n for n in range(len(data), 0, -1) if data[:n] in ordinary), 1)
+            ids.append(ordinary.get(data[:size], self.unk_token_id))
+            data = data[size:]
+        return [index for index in ids if index is not None]
+
+    @cached_property
+    def _ordinary_ids(self) -> dict[bytes, int]:
+        taken = {*self.special_names, *self.added_tokens.values()}
+        indices = sorted({*range(self.vocab_size)} - taken, key=self.is_fallback_byte, reverse=True)
+        return {piece: index for index in indices if (piece := self.pieces[index])}
 
     def encode_parts(self, layouts: Sequence["Layout"], compiled: bool) -> list[list[list[int]]]:
         """Return the ids of each conversation's plain texts, which lie between special tokens."""
@@ -520,7 +537,7 @@ class Tokenizer(ABC):
         """
         if self.lossless:
             return source, decoded
-        parts = _splitter(allowed).split(source) if allowed else [source]
+        parts = any_of(allowed).split(source) if allowed else [source]
         parts[::2] = map(self._normalized, parts[::2])
         return "".join(parts), decoded
 

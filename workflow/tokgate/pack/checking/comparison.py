@@ -17,6 +17,7 @@ from tokgate.pack.writing.conversations import Conversations, encode_with_masks
 from tokgate.pack.writing.order import SplitBatch
 from tokgate.text.utf8 import SMALL_BATCH
 from tokgate.tokenizer.base import BosEos, Encoded, Tokenizer
+from tokgate.tokenizer.chat.layout import Layout
 
 SAMPLED_SHARE = 1 / 400  # of the documents, and at least one of each batch
 MARGIN = 256  # ids at each end of an excerpt, which cutting it out may change
@@ -101,7 +102,22 @@ def _compare_conversations(
             result.first_wrong_ids = result.first_wrong_ids or (
                 f"{where} decodes correctly, but its {what} that the tokenizer gives"
             )
+    arrays = _arrays(stored)
+    for index in sampled.tolist() if result.passed else ():
+        if not _trains_its_answers(tokenizer, layouts[index], arrays[index]):
+            result.wrong_ids += 1
+            result.first_wrong_ids = result.first_wrong_ids or (
+                f"{names[index]} decodes correctly, but its loss mask leaves out part of an answer"
+            )
     return result
+
+
+def _trains_its_answers(tokenizer: Tokenizer, layout: Layout, ids: NDArray[Any]) -> bool:
+    """Return whether the stored tokens of mask 1 spell out every answer, whitespace apart."""
+    text, allowed = "".join(layout.parts), tokenizer.allowed("all")
+    trained = tokenizer.restore(ids[ids & 1 == 1] >> 1, allowed)
+    views = (tokenizer.views(text[start:end], trained, allowed) for start, end in layout.spans)
+    return all("".join(answer.split()) in "".join(got.split()) for answer, got in views)
 
 
 def _arrays(encoded: Encoded) -> list[NDArray[Any]]:

@@ -54,6 +54,7 @@ class Receipt(Model):
     roundtrips: dict[str, Roundtrip] = {}
     counts: list[int] = []  # how often each token id occurs in the training split
     records_read: dict[str, int | None] = {}  # None if the part has only a sample of them
+    further_sequences: dict[str, int] = {}  # documents beyond the first of each conversation
 
     @model_validator(mode="after")
     def _fill_in_older_counts(self) -> Self:
@@ -136,6 +137,7 @@ class Part:
         approve(receipt, dropped)
         for name, (train, *_) in receipt.manifests.items():
             receipt.records_read[name] = kept[name].records_read
+            receipt.further_sequences[name] = kept[name].further_sequences
             if self.rules.matches or kept[name].dropped_documents:
                 train.dropped = kept[name].dropped_documents
         for name in kept:
@@ -202,6 +204,8 @@ def gather(receipts: Sequence[Path], folder: Path, size: int) -> tuple[Receipt, 
             whole.records_read[name] = (
                 None if read is None or more_read is None else read + more_read
             )
+            more_sequences = receipt.further_sequences.get(name, 0)
+            whole.further_sequences[name] = whole.further_sequences.get(name, 0) + more_sequences
             whole.roundtrips.setdefault(name, Roundtrip()).add(receipt.roundtrips[name])
             if name in whole.manifests:
                 for manifest, more in zip(whole.manifests[name], own, strict=True):

@@ -110,6 +110,8 @@ class Manifest(Model):
     holdout: float
     holdout_by: Annotated[Literal["position", "text"] | None, omit_if_default(None)] = None
     chat: Annotated[bool, omit_if_default(False)] = False
+    template_arguments: Annotated[dict[str, Any], omit_if_default({})] = {}
+    ignore_keys: Annotated[list[str], omit_if_default([])] = []
     split: Literal["train", "val"]
     documents: int = 0
     tokens: int = 0

@@ -41,7 +41,7 @@ class Rules:
 
     def fates(self, batch: TracedBatch) -> NDArray[np.int64]:
         """Decide about each record. Listing one that is dropped anyway changes nothing."""
-        fates = self.matches(batch) if self.matches else np.full(len(batch), _KEPT)
+        fates = self.matches(batch.searchable()) if self.matches else np.full(len(batch), _KEPT)
         if self.removed:
             fates[(fates == _KEPT) & are_listed(batch.origins, self.removed)] = _LISTED
         fates[batch.starts == batch.ends] = _BAD
@@ -73,16 +73,19 @@ class Kept:
         self._records, self._rules = records, rules
         self._dropped: list[tuple[Origins, NDArray[np.int64]]] = []
         self.records_read = 0
+        self.further_sequences = 0  # a conversation may give several documents
 
     def __call__(self) -> Iterator[TracedBatch]:
-        self._dropped, self.records_read = [], 0
+        self._dropped, self.records_read, self.further_sequences = [], 0, 0
         for batch in self._records():
             self.records_read += len(batch)
             fates = self._rules.fates(batch)
             if not (kept := fates == _KEPT).all():
                 self._dropped.append((batch.origins.taken(~kept), fates[~kept]))
             if kept.any():
-                yield batch.chosen(kept)
+                documents = batch.chosen(kept).as_documents()
+                self.further_sequences += len(documents) - int(kept.sum())
+                yield documents
 
     @property
     def dropped_documents(self) -> int:

@@ -33,9 +33,10 @@ from tokgate.pack.formats.manifest import (
 from tokgate.pack.formats.shard_files import write_shard
 from tokgate.pack.writing.conversations import Conversations, check_template, encode_with_masks
 from tokgate.pack.writing.order import Documents, SplitBatch, shard_order, split_documents
+from tokgate.pack.writing.turn_markers import TurnMarkers
 from tokgate.runtime.progress import Progress, log
 from tokgate.runtime.threads import ordered_map
-from tokgate.settings.stages import Packing
+from tokgate.settings.stages import CHAT_SETTINGS, Packing
 from tokgate.storage.atomic import publish, scratch_path, write_atomic
 from tokgate.storage.outputs import require_writable
 from tokgate.storage.serialization import digest, file_sha256, readable_json
@@ -66,7 +67,7 @@ def blank_manifest(tokenizer: Tokenizer, settings: Packing, seed: int) -> Manife
     if settings.chat:
         before = after = []
     return Manifest.model_validate(
-        settings.model_dump(include={"format", "allowed_special", "holdout", "chat"})
+        settings.model_dump(include={"format", "allowed_special", "holdout", *CHAT_SETTINGS})
         | {"dtype": dtype, "seed": seed, "split": "train", "vocab_size": tokenizer.vocab_size}
         | {"bos_id": next(iter(before), None), "eos_id": next(iter(after), None)}
         | {"tokenizer_sha256": tokenizer.fingerprint, "holdout_by": "text"}
@@ -81,7 +82,7 @@ def check_settings(tokenizer: Tokenizer, settings: Packing) -> None:
     """
     frame = blank_manifest(tokenizer, settings, seed=0).frame
     if settings.chat:
-        check_template(tokenizer)
+        check_template(tokenizer, settings.template_arguments)
         return
     for warning in frame_warnings(tokenizer, frame):
         log.warning("%s", warning)
@@ -168,6 +169,8 @@ def _write_splits(
             if skip < len(batch):
                 yield SplitBatch(split, first + skip, batch.chosen(np.arange(len(batch)) >= skip))
 
+    markers = TurnMarkers(tokenizer, packers["train"].manifest.chat)
+
     def encode(batch: SplitBatch) -> tuple[_Packer, Encoded, Origins]:
         manifest = packers[batch.split].manifest
         if isinstance(batch.documents, Conversations):
@@ -176,6 +179,7 @@ def _write_splits(
             encoded = _framed(
                 tokenizer.encode_utf8(batch.documents, manifest.allowed_special), manifest
             )
+        markers.count(encoded.ids)
         if watcher:
             watcher(manifest, batch, encoded)
         return packers[batch.split], encoded, batch.documents.origins
@@ -190,6 +194,7 @@ def _write_splits(
         pass
     for packer in packers.values():
         packer.write_manifest()
+    markers.warn()
 
 
 def _framed(encoded: Encoded, manifest: Manifest) -> Encoded:

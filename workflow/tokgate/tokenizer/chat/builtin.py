@@ -6,7 +6,7 @@ The default layout writes a system message S, a user message U and a reply A as:
 """
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -57,9 +57,15 @@ CHATML = """\
 
 
 def default_layout(
-    messages: Sequence[Mapping[str, Any]], markers: Mapping[str, str], add_generation_prompt: bool
+    messages: Sequence[Mapping[str, Any]],
+    markers: Mapping[str, str],
+    trained: Collection[int],
+    add_generation_prompt: bool,
 ) -> tuple[list[str], list[tuple[int, int]]]:
-    """Return the parts and spans of a `Layout`. `markers` gives the token for each role."""
+    """Return the parts and spans of a `Layout`. `markers` gives the token for each role.
+
+    `trained` has the numbers of the answers that get spans.
+    """
 
     def marker(role: str) -> str:
         if role not in markers:
@@ -71,7 +77,7 @@ def default_layout(
 
     parts, produced = ["", marker("bos"), ""], []
     for number, message in enumerate(messages):
-        role, text = message["role"], message["content"]
+        role, text = message["role"].replace("developer", "system"), message["content"]
         if role not in ("system", "user", "assistant"):
             raise TokgateError(f"message {number}: role {role!r} is not system, user or assistant")
         if role == "system":
@@ -81,7 +87,8 @@ def default_layout(
         elif role == "user":
             parts += [marker(role), text]
         else:
-            produced += [len(parts) + 1, len(parts) + 2]  # the text and the EOS token
+            if number in trained:
+                produced += [len(parts) + 1, len(parts) + 2]  # the text and the EOS token
             parts += [marker(role), text, marker("eos"), ""]
     if add_generation_prompt:
         parts += [marker("assistant"), ""]
@@ -109,20 +116,25 @@ def jinja_template(markers: Mapping[str, str], specials: Iterable[str]) -> str:
     def refuse(expression: str) -> str:
         return "{{ raise_exception(" + expression + ") }}"
 
-    text = "{{ message['content'] }}"
+    text = "{{ said.text }}"
+    only_text = refuse("'this template writes only text, without tool calls'")
     return "".join(
         [
             show("bos"),
             "{% if tools %}" + refuse("'this template cannot write tools'") + "{% endif %}",
             "{% for message in messages %}",
-            "{% if message['content'] is not string or message['tool_calls'] %}",
-            refuse("'this template writes only text, without tool calls'"),
-            "{% endif %}",
+            "{% set said = namespace(text=message['content']) %}",
+            "{% if said.text is iterable and said.text is not string %}{% set said.text = '' %}",
+            "{% for part in message['content'] %}",
+            "{% if part['type'] != 'text' %}" + only_text + "{% endif %}",
+            "{% set said.text = said.text + part['text'] %}",
+            "{% endfor %}{% endif %}",
+            "{% if said.text is not string or message['tool_calls'] %}" + only_text + "{% endif %}",
             "{% for special in " + json.dumps(sorted(specials), ensure_ascii=False) + " %}",
-            "{% if special in message['content'] %}",
+            "{% if special in said.text %}",
             refuse(f"'{_REFUSAL} ' ~ special"),
             "{% endif %}{% endfor %}",
-            "{% if message['role'] == 'system' %}",
+            "{% if message['role'] in ['system', 'developer'] %}",
             "{% if not loop.first %}"
             + refuse("'a system message must come first'")
             + "{% endif %}",

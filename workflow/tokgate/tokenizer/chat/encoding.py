@@ -1,7 +1,7 @@
 """Turning laid-out conversations into token ids and loss masks."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate, takewhile
 from typing import Protocol
 
@@ -15,6 +15,13 @@ class ChatTokenizer(Protocol):
 
     pieces: Sequence[bytes | None]
     special_tokens: dict[str, int]
+
+    @property
+    def added_tokens(self) -> Mapping[str, int]:
+        """The tokens that are not special, but are matched in text as a whole."""
+
+    def spelt_out(self, token: str) -> Ids:
+        """Return other ids that have an added token's text."""
 
     def encode(self, text: str) -> Ids:
         """Return the ids of a plain text."""
@@ -39,15 +46,15 @@ def _joined(tokenizer: ChatTokenizer, layout: Layout, plain: list[Ids]) -> tuple
     for special, ids in zip(layout.parts[1::2], plain[1:], strict=True):
         runs += [[tokenizer.special_tokens[special]], ids]
     starts, firsts = ([0, *accumulate(map(len, each))] for each in (layout.parts, runs))
+    counters: dict[int, _TokenCounter] = {}
 
     def tokens_before(at: int, with_straddling: bool) -> int:
         part = bisect_right(starts, at) - 1
         if starts[part] == at:
             return firsts[part]
-        text = layout.parts[part]
-        return firsts[part] + _tokens_before(
-            tokenizer, text, runs[part], at - starts[part], with_straddling
-        )
+        if part not in counters:
+            counters[part] = _TokenCounter(tokenizer, layout.parts[part], runs[part])
+        return firsts[part] + counters[part].before(at - starts[part], with_straddling)
 
     mask = bytearray(firsts[-1])
     for start, end in layout.spans:
@@ -57,27 +64,39 @@ def _joined(tokenizer: ChatTokenizer, layout: Layout, plain: list[Ids]) -> tuple
     ids = runs[0].copy()
     for run in runs[1:]:
         ids += run
+    for at, token in reversed(layout.literal):
+        place = tokens_before(at, False)
+        near = ids[place : place + 2]  # a dummy prefix may come first
+        if (marker := tokenizer.added_tokens[token]) in near:
+            place, spelt = place + near.index(marker), tokenizer.spelt_out(token)
+            ids[place : place + 1], mask[place : place + 1] = spelt, [mask[place]] * len(spelt)
     return ids, mask
 
 
-def _tokens_before(
-    tokenizer: ChatTokenizer, text: str, ids: Ids, cut: int, with_straddling: bool
-) -> int:
-    """Count a text's tokens before character `cut`, with or without one that lies across it."""
-    head, spelt, ends = text[:cut].encode(), b"", []
-    for index in ids:
-        spelt += tokenizer.pieces[index] or b""
-        ends.append(len(spelt))
-        if len(spelt) > len(head) + 1:
-            break
-    for prefix in b"", b" ":  # SentencePiece's dummy prefix
-        if spelt.startswith(prefix + head) and not (prefix == b"" and _adds_space(spelt, text)):
-            size = len(prefix + head)
-            return bisect_left(ends, size) + 1 if with_straddling else bisect_right(ends, size)
-    # The tokenizer has normalised the text, so byte offsets cannot be used.
-    alone = tokenizer.encode(text[:cut])
-    same = len([*takewhile(lambda pair: pair[0] == pair[1], zip(alone, ids, strict=False))])
-    return min(same + (with_straddling and same < len(alone)), len(ids))
+class _TokenCounter:
+    """Counts the tokens of one plain text up to given characters."""
+
+    def __init__(self, tokenizer: ChatTokenizer, text: str, ids: Ids) -> None:
+        self._tokenizer, self._text, self._ids = tokenizer, text, ids
+        self._spelt, self._ends = b"", list[int]()
+
+    def before(self, cut: int, with_straddling: bool) -> int:
+        """Count those before character `cut`, with or without one that lies across it."""
+        head, pieces = self._text[:cut].encode(), self._tokenizer.pieces
+        while len(self._spelt) <= len(head) + 1 and (done := len(self._ends)) < len(self._ids):
+            more = [pieces[index] or b"" for index in self._ids[done : 2 * done + 4]]
+            self._ends += [*accumulate(map(len, more), initial=len(self._spelt))][1:]
+            self._spelt += b"".join(more)
+        spelt, ends = self._spelt, self._ends
+        for prefix in b"", b" ":  # SentencePiece's dummy prefix
+            if spelt.startswith(prefix + head) and (prefix or not _adds_space(spelt, self._text)):
+                size = len(prefix + head)
+                return bisect_left(ends, size) + 1 if with_straddling else bisect_right(ends, size)
+        # The tokenizer has normalised the text, so byte offsets cannot be used.
+        alone = self._tokenizer.encode(self._text[:cut])
+        pairs = zip(alone, self._ids, strict=False)
+        same = len([*takewhile(lambda pair: pair[0] == pair[1], pairs)])
+        return min(same + (with_straddling and same < len(alone)), len(self._ids))
 
 
 def _adds_space(spelt: bytes, text: str) -> bool:

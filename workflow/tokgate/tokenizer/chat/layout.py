@@ -1,251 +1,238 @@
 """Laying out a conversation: its text, its special tokens, and what the assistant produces."""
 
-import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from bisect import bisect_left
+from collections.abc import Callable, Mapping
 from datetime import datetime
-from itertools import accumulate, pairwise
+from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from tokgate.errors import TokgateError
+from tokgate.text.pieces import any_of
+from tokgate.tokenizer.chat import completeness
+from tokgate.tokenizer.chat.answers import Answers
 from tokgate.tokenizer.chat.builtin import default_layout, is_default_layout
-from tokgate.tokenizer.chat.messages import Message
-from tokgate.tokenizer.chat.sandbox import Span, Template, UnusableTemplate
+from tokgate.tokenizer.chat.conventions import Conventions
+from tokgate.tokenizer.chat.markers import Disguise, Markers, like_markers
+from tokgate.tokenizer.chat.messages import UNTRAINED, Message, Tools, strings_in
+from tokgate.tokenizer.chat.records import Conversation
+from tokgate.tokenizer.chat.sandbox import Rendered, Span, Template, UnusableTemplate
 
-Tools = list[Message] | None
+Variables = Mapping[str, Any]
 
-REMEMBERED_SHAPES = 4096
-# Keys that only some templates write. A prompt may do without them, but training text may not.
-_OTHER_TEXTS = "reasoning_content", "reasoning", "thinking", "tools", "functions"
-_NEEDS_GENERATION = "give it a template that marks the assistant's turns with {% generation %}"
+REMEMBERED = 4096  # shapes of conversations, and sets of variables
+_RESERVED = ("messages", "tools", "add_generation_prompt", "strftime_now")
 
 
 class Layout(NamedTuple):
-    """A conversation as a model sees it."""
+    """One sequence, as a model sees it."""
 
     parts: list[str]  # plain texts, with a special token between each two: those at odd indices
-    spans: list[Span]  # what the assistant produces, as characters of the joined parts
+    spans: list[Span]  # what is trained on, as characters of the joined parts
     from_template: bool = False  # so transformers would tokenize the joined parts as one text
+    # The places at which an added token that is not special has to stay text.
+    literal: tuple[tuple[int, str], ...] = ()
 
 
 class ChatFormat:
     """A tokenizer's way of writing conversations: its own template, or tokgate's default layout.
 
     `templates` has a source for each name, of which transformers uses `default` and `tool_use`.
-    `tokens` has the variables that name special tokens, such as `bos_token`. `markers` has
-    the token for each role in the default layout.
+    `tokens` has the variables that name special tokens, such as `bos_token`. `roles` has the token
+    for each role in the default layout. `added` are the added tokens that are not `specials`.
     """
 
     def __init__(
         self,
         templates: Mapping[str, str],
         tokens: Mapping[str, str],
-        markers: Mapping[str, str],
-        splitter: re.Pattern[str],
+        roles: Mapping[str, str],
+        specials: frozenset[str],
+        added: frozenset[str],
         origin: str,
     ) -> None:
         self.origin = f"the chat template of {origin}"
-        self._templates = {
-            name: Template(source, self.origin)
+        self.sources = {
+            name: source
             for name, source in templates.items()
             if name in ("default", "tool_use") and not is_default_layout(source)
         }
+        self._templates = {name: Template(each, self.origin) for name, each in self.sources.items()}
         if self._templates and "default" not in self._templates:
             raise UnusableTemplate(f"{origin} has several chat templates, but no default one")
-        self._tokens, self._markers = tokens, markers
-        self._splitter = splitter
+        self._tokens, self._roles = tokens, roles
+        candidates = specials | like_markers(added)
+        self._specials, self._candidates = any_of(specials), any_of(candidates)
+        self.markers = Markers(specials, candidates, self.sources.values(), lambda: self._usual)
         self._written_shapes: set[object] = set()
-        self._prefixes_give_masks = False
+        self._known: dict[object, Conventions] = {}
 
-    def lay_out(
-        self,
-        messages: list[Message],
-        tools: Tools = None,
-        *,
-        add_generation_prompt: bool = False,
-        with_spans: bool = True,
-        knows_the_date: bool = False,
+    def lay_out(self, conversation: Conversation, arguments: Variables) -> list[Layout]:
+        """Return the sequences that train each answer once, or raise `TokgateError`.
+
+        `arguments` are variables for the template, which the conversation's own override.
+        """
+        return self._laid_out(conversation, arguments, is_prompt=False, with_spans=True)[1:]
+
+    def as_one(
+        self, conversation: Conversation, arguments: Variables, is_prompt: bool, with_spans: bool
     ) -> Layout:
-        """Lay out checked messages, or raise `TokgateError` if some of them cannot be written.
+        """Lay out a conversation as transformers does. `is_prompt` adds the generation prompt."""
+        whole, *found = self._laid_out(conversation, arguments, is_prompt, with_spans)
+        if not with_spans:
+            return whole
+        text, own = "".join(whole.parts), "".join(found[0].parts)
+        size = min(len(text), max((end for _, end in found[0].spans), default=0))
+        if len(found) > 1 or text[:size] != own[:size]:
+            raise TokgateError(
+                f"{self.origin} changes earlier text when the conversation goes on, so no one "
+                "mask fits it; `tokgate pack --chat` makes several sequences of it"
+            )
+        return whole._replace(spans=[(start, min(end, size)) for start, end in found[0].spans])
 
-        Without `knows_the_date` there is no `strftime_now`, so the result is always the same.
-        """
-        other_texts = _OTHER_TEXTS if with_spans else ()
+    def _laid_out(
+        self, conversation: Conversation, arguments: Variables, is_prompt: bool, with_spans: bool
+    ) -> list[Layout]:
+        """Return the whole conversation, and then, `with_spans`, its sequences for training."""
+        messages, tools, own_arguments, _ = conversation
+        answers = [at for at, each in enumerate(messages) if each["role"] == "assistant"]
+        trained = [at for at in answers if UNTRAINED not in messages[at]]
+        if len(trained) < len(answers):
+            messages = [{k: v for k, v in each.items() if k != UNTRAINED} for each in messages]
         if not self._templates:
-            if given := [key for key in other_texts if any(each.get(key) for each in messages)]:
-                raise TokgateError(f"tokgate's default chat layout does not write `{given[0]}`")
-            if tools or any("tool_calls" in message for message in messages):
-                raise TokgateError(
-                    "tokgate's default chat layout cannot write tools or tool calls; train or "
-                    "extend the tokenizer with `chat_template: chatml`"
-                )
-            return Layout(*default_layout(messages, self._markers, add_generation_prompt))
-        template = self._templates.get("tool_use" if tools else "", self._templates["default"])
-        variables: dict[str, Any] = {**self._tokens, "documents": None}
-        if knows_the_date:
-            variables["strftime_now"] = datetime.now().strftime
+            return 2 * [self._by_default(messages, tools, trained, is_prompt, with_spans)]
+        name = "tool_use" if tools and "tool_use" in self._templates else "default"
+        conventions = self._conventions(name, {**arguments, **own_arguments})
+        messages = [
+            each if len(each) == 2 and each["role"] != "developer" else conventions.adapted(each)
+            for each in messages
+        ]
+        texts, disguise = [*strings_in([messages, tools, own_arguments])], None
+        if self._candidates.search("\0".join(texts)):
+            disguise, hidden = Disguise(texts), self.markers.in_instructions
+            messages = [self.markers.disguised(each, disguise) for each in messages]
+            tools, own_arguments = disguise.applied([tools, own_arguments], hidden)
+        render = self._renderer(name, {**arguments, **own_arguments})
+        whole = render(messages, tools, is_prompt)
+        # What comes after the last answer is no context of any, unless this is a prompt.
+        context = messages[: trained[-1]] if with_spans and trained and trained[-1] else messages
+        shape = name, conventions, bool(tools), with_spans, *map(completeness.shape_of, context)
+        if shape not in self._written_shapes:
+            with_prompt = is_prompt or len(context) < len(messages)
+            completeness.require_written(
+                context,
+                tools,
+                lambda some, own: render(some, own, with_prompt).text,
+                self.origin,
+                with_answers=not with_spans,
+            )
+            if len(self._written_shapes) < REMEMBERED:
+                self._written_shapes.add(shape)
+        found = [whole]
+        if with_spans:
+            for at in {*answers} - {*trained}:
+                completeness.require_known_keys(messages[at], at, whole.text, self.origin)
+            found += Answers(
+                messages,
+                lambda some, prompt: render(some, tools, prompt),
+                conventions,
+                self._candidates,
+                self._templates[name].marks_generation,
+                self.origin,
+            ).sequences(trained, render(messages, tools, False) if is_prompt else whole)
+        last = self._layout(found[-1], disguise)
+        if len(found) == 2 and found[0].text is found[1].text:
+            return [last, last]
+        return [*(self._layout(each, disguise) for each in found[:-1]), last]
 
-        def render(some: list[Message], tools: Tools, prompt: bool) -> tuple[str, list[Span]]:
-            given = {"messages": some, "tools": tools, "add_generation_prompt": prompt}
-            return template.render(variables | given)
-
-        text, spans = render(messages, tools, add_generation_prompt)
-        self._require_written(
-            messages, tools, other_texts, lambda some, tools: render(some, tools, False)[0]
-        )
-        parts = self._splitter.split(text)
-        matches = map(self._splitter.search, _strings([messages, tools]))
-        if special := next(filter(None, matches), None):
-            disguised = render(
-                self._disguised(messages), self._disguised(tools), add_generation_prompt
-            )[0]
-            if len(disguised) != len(text):
-                raise TokgateError(
-                    f"{self.origin} acts on {special[0]} within a message, where a special token "
-                    "stays text; if it is meant to be used there, do not make it special"
-                )
-            cuts = [0, *accumulate(map(len, self._splitter.split(disguised)))]
-            parts = [text[start:end] for start, end in pairwise(cuts)]
-        if with_spans and not template.marks_generation:
-            self._require_masks_from_prefixes(lambda some, prompt: render(some, None, prompt)[0])
-
-            def render_start(some: list[Message], prompt: bool) -> str:
-                is_whole = (len(some), prompt) == (len(messages), add_generation_prompt)
-                return text if is_whole else render(some, tools, prompt)[0]
-
-            spans = self._spans(messages, text, render_start)
-        return Layout(parts, spans, from_template=True)
-
-    def _disguised(self, value: Any) -> Any:
-        """Return a copy in which one character of each special token's string is changed.
-
-        The template writes it at the same length, so the special tokens that remain are its own.
-        """
-        if isinstance(value, str):
-            while self._splitter.search(value):
-                value = self._splitter.sub(lambda m: _another_character(m[0][0]) + m[0][1:], value)
-            return value
-        if isinstance(value, Mapping):
-            return {self._disguised(key): self._disguised(each) for key, each in value.items()}
-        return [*map(self._disguised, value)] if isinstance(value, list | tuple) else value
-
-    def _require_written(
+    def _by_default(
         self,
         messages: list[Message],
         tools: Tools,
-        other_texts: tuple[str, ...],
-        render: Callable[[list[Message], Tools], str],
-    ) -> None:
-        """Raise an error if the template leaves out a message, a tool or a call of one.
-
-        The conversation is rendered with a unique word in each such place, once for each shape.
-        """
-        shape = bool(tools), bool(other_texts), *map(_shape, messages)
-        if shape in self._written_shapes:
-            return
-        wanted: dict[str, str] = {}
-
-        def word(what: str) -> str:
-            wanted[f"probe{len(wanted)}x"] = what
-            return f"probe{len(wanted) - 1}x"
-
-        def renamed(tool: Message, what: str) -> Message:
-            inner = dict(tool.get("function", tool), name=word(what))
-            if isinstance(inner.get("arguments"), Mapping):
-                inner["arguments"] = {"argument": word(f"the arguments of {what}")}
-            elif isinstance(inner.get("arguments"), str):
-                inner["arguments"] = json.dumps({"argument": word(f"the arguments of {what}")})
-            return {**tool, "function": inner} if "function" in tool else inner
-
-        probes = [dict(message) for message in messages]
-        for number, probe in enumerate(probes):
-            if probe["content"].strip():
-                probe["content"] = word(f"the content of message {number} ({probe['role']})")
-            for key in filter(probe.get, other_texts):
-                probe[key] = word(f"the `{key}` of message {number}")
-            if "tool_calls" in probe:
-                what = f"the tool calls of message {number}"
-                probe["tool_calls"] = [renamed(call, what) for call in probe["tool_calls"]]
-        text = render(probes, tools and [renamed(tool, "`tools`") for tool in tools])
-        if missing := [what for each, what in wanted.items() if each not in text]:
-            raise TokgateError(f"{self.origin} does not write {missing[0]}")
-        if re.search(r"': 'probe\d+x'", text):
-            raise TokgateError(f"{self.origin} writes a tool or a call as Python, and not as JSON")
-        if re.search(r'\\"probe\d+x\\"', text):
+        trained: list[int],
+        is_prompt: bool,
+        checks: bool,
+    ) -> Layout:
+        if tools or any("tool_calls" in message for message in messages):
             raise TokgateError(
-                f"{self.origin} would put quotes around a tool call's `arguments`, since they are "
-                "JSON text; give them as an object"
+                "tokgate's default chat layout cannot write tools or tool calls; train or extend "
+                "the tokenizer with `chat_template: chatml`"
             )
-        if len(self._written_shapes) < REMEMBERED_SHAPES:
-            self._written_shapes.add(shape)
+        for number, message in enumerate(messages) if checks else ():
+            if message["role"] == "assistant":
+                completeness.require_only_content(message, number, "the default chat layout")
+        return Layout(*default_layout(messages, self._roles, trained, is_prompt))
 
-    def _spans(
-        self, messages: list[Message], text: str, render: Callable[[list[Message], bool], str]
-    ) -> list[Span]:
-        """Find each of the assistant's turns, by rendering the conversation up to its two ends."""
-        spans = []
-        for number in (n for n, message in enumerate(messages) if message["role"] == "assistant"):
-            if not number:
-                raise TokgateError(
-                    "the first message is the assistant's; put a system or user message before it"
-                )
-            before, through = render(messages[:number], True), render(messages[: number + 1], False)
-            if not text.startswith(through):  # Phi's template ends a whole conversation with EOS
-                through = through.removesuffix(self._tokens.get("eos_token", ""))
-            if not (through.startswith(before) and text.startswith(through)):
-                raise TokgateError(
-                    f"{self.origin} changes earlier text when the conversation goes on, so the "
-                    f"mask of message {number} cannot be found; {_NEEDS_GENERATION}"
-                )
-            *earlier, last = self._splitter.split(through[len(before) :])
-            is_separator = earlier and last.isspace()  # the model stops at the end-of-turn token
-            spans.append((len(before), len(through) - len(last) * bool(is_separator)))
-        return spans
+    def _renderer(
+        self, name: str, arguments: Variables
+    ) -> Callable[[list[Message], Tools, bool], Rendered]:
+        template, variables = self._templates[name], {**self._tokens, "documents": None}
+        if arguments:
+            variables |= checked_arguments(arguments)
 
-    def _require_masks_from_prefixes(self, render: Callable[[list[Message], bool], str]) -> None:
-        """Refuse a template whose prefixes give no mask, or one that covers the role header."""
-        if self._prefixes_give_masks:
-            return
-        turns = ("user", "Why?"), ("assistant", "Because."), ("user", "Oh?"), ("assistant", "Yes.")
-        messages = [{"role": role, "content": content} for role, content in turns]
-        try:
-            text = render(messages, False)
-            start, end = self._spans(messages, text, render)[0]
-        except TokgateError as error:
-            raise UnusableTemplate(str(error)) from None
-        has_prompt = render(messages[:1], True) != render(messages[:1], False)
-        if not has_prompt and not text[start:end].lstrip().startswith("Because."):
-            raise UnusableTemplate(
-                f"{self.origin} ignores `add_generation_prompt`, so the assistant's header cannot "
-                f"be told from its answer; {_NEEDS_GENERATION}"
-            )
-        self._prefixes_give_masks = True
+        def render(messages: list[Message], tools: Tools, is_prompt: bool) -> Rendered:
+            given = {"messages": messages, "tools": tools, "add_generation_prompt": is_prompt}
+            return template.render(variables | given)
 
+        return render
 
-def _shape(message: Message) -> object:
-    calls = (
-        ("function" in call, type(call.get("function", call).get("arguments")))
-        for call in message.get("tool_calls", ())
-    )
-    return (
-        message["role"],
-        bool(message["content"].strip()),
-        *filter(message.get, _OTHER_TEXTS),
-        *calls,
-    )
+    def _conventions(self, name: str, arguments: Variables) -> Conventions:
+        """A long text among the variables, such as a system prompt, changes no convention."""
+        key = (
+            name,
+            *((k, text) for k, v in arguments.items() if len(text := repr(v)) < 20),
+            *arguments,
+        )
+        if not (found := self._known.get(key)):
+            render = self._renderer(name, arguments)
+            eos = self._tokens.get("eos_token", "")
+            found = Conventions(lambda *given: render(*given).text, self._candidates, eos)
+            if len(self._known) < REMEMBERED:
+                self._known[key] = found
+        return found
 
+    @cached_property
+    def _usual(self) -> list[Conventions]:
+        return [self._conventions(name, {"date": "2000-01-01"}) for name in self._templates]
 
-def _another_character(char: str) -> str:
-    return ("y" if char == "x" else "x") if char.isascii() else chr(ord(char) ^ 1)
+    def _layout(self, rendered: Rendered, disguise: Disguise | None) -> Layout:
+        """Split a rendering at its special tokens, and take off the disguise."""
+        text, spans = rendered
+        if not disguise:
+            return Layout(self._specials.split(text), spans, from_template=True)
+        word = disguise.word
+        places = [found.start() for found in re.finditer(word, text)]
+
+        def moved(at: int) -> int:
+            return at - len(word) * bisect_left(places, at)
+
+        tokens = (m for m in self._specials.finditer(text) if not text.startswith(word, m.end()))
+        cuts = [0, *(moved(at) for token in tokens for at in token.span()), moved(len(text))]
+        text = text.replace(word, "")
+        hidden = (self._candidates.match(text, moved(at) - 1) for at in places)
+        return Layout(
+            [text[start:end] for start, end in pairwise(cuts)],
+            [(moved(start), moved(end)) for start, end in spans],
+            from_template=True,
+            literal=tuple(
+                (m.start(), m[0]) for m in hidden if m and m[0] not in self.markers.specials
+            ),
+        )
 
 
-def _strings(value: Any) -> Iterator[str]:
-    """Yield every string in a JSON value."""
-    pending = [value]
-    while pending:
-        if isinstance(value := pending.pop(), str):
-            yield value
-        elif isinstance(value, list | tuple):
-            pending += value
-        elif isinstance(value, Mapping):
-            pending += [*value, *value.values()]
+def checked_arguments(arguments: Variables) -> dict[str, Any]:
+    """Return a template's variables, with `strftime_now` if they have a `date`."""
+    if reserved := [name for name in _RESERVED if name in arguments]:
+        raise TokgateError(f"`{reserved[0]}` cannot be one of a template's arguments")
+    if arguments.get("date") is None:
+        return dict(arguments)
+    try:
+        return {
+            **arguments,
+            "strftime_now": datetime.fromisoformat(str(arguments["date"])).strftime,
+        }
+    except ValueError:
+        raise TokgateError(
+            f"`date` is {arguments['date']!r}, not a date such as 2026-01-31"
+        ) from None

@@ -1,36 +1,46 @@
-"""Checking a conversation, and bringing its messages into the form that templates expect."""
+"""Checking a conversation's messages and tools, and bringing them into one form."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from tokgate.errors import TokgateError
 
 Message = dict[str, Any]
+Tools = list[Message] | None
 
-ROLES = ("system", "user", "assistant", "tool")
+ROLES = ("system", "developer", "user", "assistant", "tool")
+REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
+UNTRAINED = "untrained"  # tokgate's key for an answer that gets no loss; templates never see it
 _SHAREGPT_ROLES = {"human": "user", "gpt": "assistant", "observation": "tool"}
+_PLAIN_KEYS = frozenset(["role", "content"])
+# The flags of an answer, each with the value that keeps it from being trained on.
+_FLAGS = {"weight": 0, "train": 0, "training": 0, "loss": 0, "masked": 1}
 
 
-def checked_messages(messages: Iterable[Any]) -> list[Message]:
+def checked_messages(messages: Iterable[Any], ignored: Collection[str] = ()) -> list[Message]:
     """Return messages that each have a known `role`, and text as their `content`.
 
-    ShareGPT's `from` and `value` are converted, a list of text parts is joined, and keys without a
-    value are dropped, since a table gives every message the keys of all the others.
+    ShareGPT's `from` and `value` are converted, and a list of text parts is joined. Keys without a
+    value are dropped, since a table gives every message the keys of all the others, and so are the
+    `ignored` ones. An answer has its reasoning under one key, and its flags as `UNTRAINED`.
     """
     found = []
     for number, message in enumerate(messages):
         try:
-            found.append(_checked(message))
+            found.append(_checked(message, ignored))
         except TokgateError as error:
             raise TokgateError(f"message {number}{error}") from None
     return found
 
 
-def _checked(given: Any) -> Message:
-    if not isinstance(given, Mapping):
-        raise TokgateError(f" is {type(given).__name__}, not a mapping with role and content")
-    message = {key: value for key, value in given.items() if value is not None}
+def _checked(given: Any, ignored: Collection[str]) -> Message:
+    is_plain = type(given) is dict and given.keys() == _PLAIN_KEYS
+    if is_plain and given["role"] in ROLES and type(given["content"]) is str:
+        return dict(given)
+    if not isinstance(given := _object(given), Mapping):
+        raise TokgateError(f" is {_kind(given)}, not a mapping with role and content")
+    message = {k: v for k, v in given.items() if v is not None and k not in ignored}
     if "role" not in message and isinstance(speaker := message.pop("from", None), str):
         message |= {"role": _SHAREGPT_ROLES.get(speaker, speaker)}
         message |= {"content": message.pop("value", None)}
@@ -40,21 +50,40 @@ def _checked(given: Any) -> Message:
             calls = [{"type": "function", "function": each} for each in made]
             message |= {"role": "assistant", "content": "", "tool_calls": calls}
     if (role := message.get("role")) not in ROLES:
-        raise TokgateError(f": role {role!r} is not system, user, assistant or tool")
-    if "function_call" in message:
+        raise TokgateError(f": role {role!r} is not system, developer, user, assistant or tool")
+    if message.get("function_call"):
         raise TokgateError(": `function_call` is not written by templates; use `tool_calls`")
-    if calls := message.pop("tool_calls", None):
-        if role != "assistant" or not isinstance(calls, list) or not all(map(name_of, calls)):
+    if calls := _object(message.pop("tool_calls", None)):
+        calls = [*map(_object, calls)] if isinstance(calls, list) else []
+        if role != "assistant" or not calls or not all(map(name_of, calls)):
             raise TokgateError(": `tool_calls` must be an assistant's list of named calls")
         for call in calls:
             _check_arguments(call.get("function", call))
         message = {"content": "", **message, "tool_calls": calls}
-    content = message.get("content")
-    if isinstance(content, list):
-        content = message["content"] = "".join(map(_text_of_part, content))
-    if not isinstance(content, str):
-        raise TokgateError(f": content is {type(content).__name__}, not text")
+    if isinstance(message.get("content"), list):
+        _join_parts(message)
+    if not isinstance(message.get("content"), str):
+        raise TokgateError(f": `content` is {_kind(message.get('content'))}, not text")
+    if role == "assistant":
+        _settle_reasoning(message)
+        _settle_flags(message)
     return message
+
+
+def _kind(value: Any) -> str:
+    """Name a value's type as JSON does."""
+    kinds = {type(None): "missing", dict: "an object", list: "a list", str: "text", bool: "a flag"}
+    return kinds.get(type(value), "a number" if isinstance(value, int | float) else "binary data")
+
+
+def _object(value: Any) -> Any:
+    """Parse text that is the JSON of an object or a list, as tables hold them."""
+    if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
+        try:
+            return json.loads(value)
+        except (ValueError, RecursionError):
+            return value
+    return value
 
 
 def _check_arguments(call: Mapping[str, Any]) -> None:
@@ -71,18 +100,51 @@ def _parsed(text: Any, what: str) -> Any:
         raise TokgateError(f": {what} is not valid JSON") from None
 
 
-def _text_of_part(part: Any) -> str:
-    kind = part.get("type", "text") if isinstance(part, Mapping) else type(part).__name__
-    if kind != "text" or not isinstance(text := part.get("text"), str):
-        raise TokgateError(f": its content has a part that is not text, of type {kind!r}")
-    return text
+def _join_parts(message: Message) -> None:
+    """Join the text parts into `content`, and an answer's parts of reasoning into their own key."""
+    texts: dict[str, list[str]] = {"content": []}
+    for part in message["content"]:
+        kind = part.get("type", "text") if isinstance(part, Mapping) else _kind(part)
+        is_reasoning = kind in REASONING_KEYS and message["role"] == "assistant"
+        text = part.get(kind, part.get("text")) if kind == "text" or is_reasoning else None
+        if not isinstance(text, str):
+            raise TokgateError(f": its content has a part that is not text, of type {kind!r}")
+        if is_reasoning and (texts["content"] or message.get(kind)):
+            raise TokgateError(f": it has a part of type {kind!r} after other text")
+        texts.setdefault(kind if is_reasoning else "content", []).append(text)
+    message |= {key: "".join(parts) for key, parts in texts.items()}
 
 
-def checked_tools(tools: Any) -> list[Message] | None:
+def _settle_reasoning(answer: Message) -> None:
+    keys = [key for key in REASONING_KEYS if answer.get(key)]
+    for key in keys:
+        if not isinstance(answer[key], str):
+            raise TokgateError(f": `{key}` is {_kind(answer[key])}, not text")
+        if answer[key] != answer[keys[0]]:
+            raise TokgateError(f": it has different texts in `{keys[0]}` and `{key}`")
+    for key in keys[1:]:
+        del answer[key]
+
+
+def _settle_flags(answer: Message) -> None:
+    for key in [key for key in answer if key in _FLAGS or str(key).endswith("loss_mask")]:
+        if isinstance(value := answer.pop(key), str) or value not in (0, 1):
+            raise TokgateError(f": `{key}` is {value!r}, but it must be 0, 1, true or false")
+        if value == _FLAGS.get(key, 0):
+            answer[UNTRAINED] = True
+
+
+def reasoning_key(message: Message) -> str | None:
+    """Return the key under which a checked message has reasoning, if it has any."""
+    return next((key for key in REASONING_KEYS if message.get(key)), None)
+
+
+def checked_tools(tools: Any) -> Tools:
     """Return the tools' JSON schemas, or None if there are none."""
-    if tools and not (isinstance(tools, list | tuple) and all(map(name_of, tools))):
+    tools = [*map(_object, tools)] if isinstance(tools, list | tuple) else tools
+    if tools and not (isinstance(tools, list) and all(map(name_of, tools))):
         raise TokgateError("`tools` must be a list of JSON schemas, each with a name")
-    return list(tools) if tools else None
+    return tools or None
 
 
 def name_of(tool: Any) -> str | None:
@@ -90,3 +152,15 @@ def name_of(tool: Any) -> str | None:
     inner = tool.get("function", tool) if isinstance(tool, Mapping) else None
     name = inner.get("name") if isinstance(inner, Mapping) else None
     return name if isinstance(name, str) else None
+
+
+def strings_in(value: Any, *, with_keys: bool = True) -> Iterator[str]:
+    """Yield every string in a JSON value, in order."""
+    pending = [value]
+    while pending:
+        if isinstance(value := pending.pop(), str):
+            yield value
+        elif isinstance(value, list | tuple):
+            pending += reversed(value)
+        elif isinstance(value, Mapping):
+            pending += reversed([*value.items()] if with_keys else [*value.values()])

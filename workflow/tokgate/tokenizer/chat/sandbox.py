@@ -6,11 +6,13 @@ assignment is checked here, so that a template cannot run or grow without limit.
 
 import json
 import re
+import textwrap
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, wraps
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import jinja2
 from jinja2 import nodes
@@ -28,6 +30,13 @@ _STEPS_BETWEEN_CHECKS = 64
 _HUGE_WIDTH = re.compile(r"[%{][^%{}\s]*?(\d{8}|\*)")
 
 Span = tuple[int, int]  # the start and the end of some characters
+
+
+class Rendered(NamedTuple):
+    """A template's output, and the parts of it that are trained on."""
+
+    text: str
+    spans: list[Span]
 
 
 class UnusableTemplate(TokgateError):
@@ -50,7 +59,7 @@ class Template:
     """A compiled chat template. `origin` names it in messages."""
 
     def __init__(self, source: str, origin: str) -> None:
-        self.origin = origin
+        self.origin, self._lines = origin, source.split("\n")
         _progress.__init__()  # type: ignore[misc]
         try:
             tree = _environment().parse(source)
@@ -63,7 +72,7 @@ class Template:
             line = f", line {error.lineno}" if isinstance(error, jinja2.TemplateSyntaxError) else ""
             raise UnusableTemplate(f"{origin}{line}: this is not valid Jinja: {error}") from None
 
-    def render(self, variables: Mapping[str, Any]) -> tuple[str, list[Span]]:
+    def render(self, variables: Mapping[str, Any]) -> Rendered:
         """Return the template's output, and the parts of it that `{% generation %}` marks."""
         _progress.__init__()  # type: ignore[misc]
         blocks, written = [], 0
@@ -73,22 +82,45 @@ class Template:
                 _progress.written = written = written + len(block)
                 if written > CHARACTERS:
                     _too_large()
-        except (
-            UnusableTemplate,
-            RecursionError,
-            MemoryError,
-            jinja2.exceptions.SecurityError,
-        ) as e:
-            raise UnusableTemplate(f"{self.origin} was stopped: {e}") from None
+        except (UnusableTemplate, RecursionError, MemoryError) as error:
+            raise UnusableTemplate(f"{self.origin} was stopped: {error}") from None
+        except jinja2.exceptions.SecurityError as error:
+            what = re.sub(r" of '\w+' object", "", str(error))
+            raise UnusableTemplate(
+                f"{self.origin} was stopped by Jinja's sandbox: {what}"
+            ) from None
         except Exception as error:  # a template can raise anything
-            raise TokgateError(f"{self.origin} refuses this conversation: {error}") from None
+            raise self._explained(error, variables) from None
         text = "".join(blocks)
         if not all(text.startswith(part, start) for start, part in _progress.generated):
             raise UnusableTemplate(
                 f"{self.origin} has {{% generation %}} inside a macro or a `set` block, where its "
                 "position in the output is unknown"
             )
-        return text, [(start, start + len(part)) for start, part in _progress.generated]
+        return Rendered(text, [(start, start + len(part)) for start, part in _progress.generated])
+
+    def _explained(self, error: Exception, variables: Mapping[str, Any]) -> TokgateError:
+        """Say why the template failed, in its own terms and not in Python's."""
+        if type(error) is jinja2.TemplateError:
+            return TokgateError(f"{self.origin} refuses this conversation: {error}")
+        frames = traceback.extract_tb(error.__traceback__)
+        numbers = [frame.lineno or 1 for frame in frames if frame.filename == "<template>"] or [1]
+        line = self._lines[min(numbers[-1], len(self._lines)) - 1].strip()
+        where = f"at its line {numbers[-1]}, {textwrap.shorten(line, 90)}"
+        is_undefined = isinstance(error, jinja2.UndefinedError)
+        if is_undefined and (variable := re.fullmatch(r"'(\w+)' is undefined", str(error))):
+            if variable[1] == "strftime_now":
+                return UnusableTemplate(
+                    f"{self.origin} writes today's date; give one as `date` in "
+                    '`template_arguments` (--template-arguments \'{"date": "2026-01-31"}\')'
+                )
+            return TokgateError(f"{self.origin} needs `{variable[1]}` in `template_arguments`")
+        if is_undefined and (key := re.search(r"has no attribute '(\w+)'", str(error))):
+            return TokgateError(f"{self.origin} needs the key `{key[1]}` {where}")
+        uses_tools = any("tools" in self._lines[number - 1] for number in numbers)
+        if uses_tools and isinstance(error, TypeError) and not variables.get("tools"):
+            return TokgateError(f"{self.origin} needs `tools` {where}")
+        return TokgateError(f"{self.origin} cannot write this conversation: it fails {where}")
 
 
 class _Generation(Extension):

@@ -171,6 +171,11 @@ class SentencePieceTokenizer(Tokenizer):
             yield "it has no pieces for some characters"
 
     @cached_property
+    def added_tokens(self) -> Mapping[str, int]:
+        pieces = enumerate(self.model.pieces)
+        return {piece.piece: index for index, piece in pieces if piece.type == USER_DEFINED}
+
+    @cached_property
     def _fragments(self) -> Any:
         return fragment_processor(self.model)
 

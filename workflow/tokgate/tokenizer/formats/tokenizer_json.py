@@ -1,7 +1,7 @@
 """Tokenizers that run on `tokenizers`: tokgate's byte-level BPE, and any other tokenizer.json."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, lru_cache, partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
@@ -167,6 +167,10 @@ class JsonTokenizer(Tokenizer):
     @cached_property
     def _pipeline(self) -> Pipeline:
         return pipeline_of(self.document, self.special_tokens)
+
+    @cached_property
+    def added_tokens(self) -> Mapping[str, int]:
+        return {text: token["id"] for text, token in self._added.items() if not token["special"]}
 
     def encode_parts(self, layouts: Sequence["Layout"], compiled: bool) -> list[list[list[int]]]:
         flags = ("lstrip", "rstrip", "single_word")
