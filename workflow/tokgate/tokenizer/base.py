@@ -7,10 +7,11 @@ import hashlib
 import os
 import threading
 from abc import ABC, abstractmethod
+from array import array
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
-from itertools import chain, groupby, islice
+from itertools import chain, groupby, islice, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, overload
 
@@ -429,7 +430,7 @@ class Tokenizer(ABC):
             return "".join(layout.parts)
         _require_unicode("".join(layout.parts))
         [(ids, mask)] = encode_conversations(self, [layout])
-        return (ids, list(mask)) if return_assistant_mask else ids
+        return (list(ids), list(mask)) if return_assistant_mask else list(ids)
 
     @cached_property
     def chat_format(self) -> "ChatFormat":
@@ -465,12 +466,16 @@ class Tokenizer(ABC):
         indices = sorted({*range(self.vocab_size)} - taken, key=self.is_fallback_byte, reverse=True)
         return {piece: index for index in indices if (piece := self.pieces[index])}
 
-    def encode_parts(self, layouts: Sequence["Layout"], compiled: bool) -> list[list[list[int]]]:
+    def encode_parts(
+        self, layouts: Sequence["Layout"], compiled: bool
+    ) -> list[list[Sequence[int]]]:
         """Return the ids of each conversation's plain texts, which lie between special tokens."""
         texts = [text for layout in layouts for text in layout.parts[::2]]
         encoded = self.encode_utf8(Utf8Batch.of(texts)) if compiled else self.encode_flat(texts)
-        lists = iter(encoded.lists())
-        return [list(islice(lists, len(layout.parts) // 2 + 1)) for layout in layouts]
+        ids = array("i", encoded.ids.astype(np.int32, copy=False).tobytes())  # lists are slower
+        bounds = pairwise([0, *np.cumsum(encoded.lengths).tolist()])
+        runs = (ids[start:end] for start, end in bounds)
+        return [list(islice(runs, len(layout.parts) // 2 + 1)) for layout in layouts]
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
         """Write the tokenizer's files to a folder, as they were loaded.

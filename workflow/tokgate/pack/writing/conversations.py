@@ -214,6 +214,7 @@ def _prompts_begin_with(tokenizer: Tokenizer) -> list[int]:
 def encode_with_masks(tokenizer: Tokenizer, layouts: Sequence[Layout], compiled: bool) -> Encoded:
     """Return the conversations' ids, each with its mask as a further, lowest bit."""
     encoded = encode_conversations(tokenizer, layouts, compiled)
-    ids, lengths = Encoded.of([ids for ids, _ in encoded])
+    ids = np.frombuffer(b"".join(ids for ids, _ in encoded), np.int32)
+    lengths = np.array([len(mask) for _, mask in encoded], np.int64)
     masks = np.frombuffer(b"".join(mask for _, mask in encoded), np.uint8)
     return Encoded(ids << 1 | masks, lengths)

@@ -106,7 +106,9 @@ class Answers:
                 )
             return len(rendering) - _shared(rendering[::-1], other[::-1])
 
-        header = after_the_previous(prompt, changed, True)
+        header = len(prompt) - len(usual := self.conventions.generation_prompt)
+        if not (usual and prompt.endswith(usual) and text.startswith(prompt[:header])):
+            header = after_the_previous(prompt, changed, True)
         if not text.startswith(prompt[:header]):
             own = after_the_previous(text, [*changed, self.messages[number]], False)
             text = prompt[:header] + text[own:]

@@ -133,6 +133,8 @@ def require_written(
 def shape_of(message: Mapping[str, Any]) -> object:
     """Return what, of a message, can decide whether a template writes it."""
     content = message["content"]
+    if len(message) == 2 and type(content) is str and content.strip():
+        return message["role"]
     return (
         message["role"],
         bool(content) and not str(content).isspace(),

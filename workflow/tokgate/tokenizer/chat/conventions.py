@@ -116,6 +116,11 @@ class Conventions:
         return (self._tokens if self._tokens.search(text) else LIKE_A_MARKER).finditer(text)
 
     @cached_property
+    def generation_prompt(self) -> str:
+        """What follows a user's text in a prompt."""
+        return self._tried(_USER, prompt=True).partition(_QUESTION)[2]
+
+    @cached_property
     def ending(self) -> Ending:
         """How the template ends an answer."""
         last, earlier = self._after(_SAID, _ANSWER, _FOLLOW_UP)
@@ -127,7 +132,7 @@ class Conventions:
         )
         if earlier.startswith(last.rstrip()):
             return Ending(missing_stops=stops)
-        header = self._tried(_USER, prompt=True).partition(_QUESTION)[2]  # after the user's end
+        header = self.generation_prompt  # its first marker ends the user's turn
         if len(markers := [*self.markers_in(header)]) > 1 and last.endswith(header):
             return Ending(next_header=header[markers[0].end() :], missing_stops=stops)
         turn = last.removesuffix(self._eos)

@@ -1,5 +1,6 @@
 """Turning laid-out conversations into token ids and loss masks."""
 
+from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, takewhile
@@ -7,7 +8,7 @@ from typing import Protocol
 
 from tokgate.tokenizer.chat.layout import Layout
 
-Ids = list[int]
+Ids = Sequence[int]
 
 
 class ChatTokenizer(Protocol):
@@ -32,7 +33,7 @@ class ChatTokenizer(Protocol):
 
 def encode_conversations(
     tokenizer: ChatTokenizer, layouts: Sequence[Layout], compiled: bool = False
-) -> list[tuple[Ids, bytearray]]:
+) -> list[tuple["array[int]", bytearray]]:
     """Return each conversation's ids and mask. A token's mask is 1 if it overlaps a span.
 
     `compiled` allows the use of a compiled encoder.
@@ -41,7 +42,9 @@ def encode_conversations(
     return [_joined(tokenizer, *pair) for pair in zip(layouts, encoded, strict=True)]
 
 
-def _joined(tokenizer: ChatTokenizer, layout: Layout, plain: list[Ids]) -> tuple[Ids, bytearray]:
+def _joined(
+    tokenizer: ChatTokenizer, layout: Layout, plain: list[Ids]
+) -> tuple["array[int]", bytearray]:
     runs = [plain[0]]
     for special, ids in zip(layout.parts[1::2], plain[1:], strict=True):
         runs += [[tokenizer.special_tokens[special]], ids]
@@ -61,15 +64,18 @@ def _joined(tokenizer: ChatTokenizer, layout: Layout, plain: list[Ids]) -> tuple
         if start < end:
             first, stop = tokens_before(start, False), tokens_before(end, True)
             mask[first:stop] = b"\1" * (stop - first)
-    ids = runs[0].copy()
-    for run in runs[1:]:
-        ids += run
+    ids = array("i")
+    for run in runs:
+        ids.extend(run)
     for at, token in reversed(layout.literal):
         place = tokens_before(at, False)
         near = ids[place : place + 2]  # a dummy prefix may come first
         if (marker := tokenizer.added_tokens[token]) in near:
             place, spelt = place + near.index(marker), tokenizer.spelt_out(token)
-            ids[place : place + 1], mask[place : place + 1] = spelt, [mask[place]] * len(spelt)
+            ids[place : place + 1], mask[place : place + 1] = (
+                array("i", spelt),
+                [mask[place]] * len(spelt),
+            )
     return ids, mask
 
 

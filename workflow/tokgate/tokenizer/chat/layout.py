@@ -108,7 +108,9 @@ class ChatFormat:
             each if len(each) == 2 and each["role"] != "developer" else conventions.adapted(each)
             for each in messages
         ]
-        texts, disguise = [*strings_in([messages, tools, own_arguments])], None
+        texts, disguise = [each["content"] for each in messages], None
+        if tools or own_arguments or not all(map(_is_simple, messages)):
+            texts = [*strings_in([messages, tools, own_arguments])]
         if self._candidates.search("\0".join(texts)):
             disguise, hidden = Disguise(texts), self.markers.in_instructions
             messages = [self.markers.disguised(each, disguise) for each in messages]
@@ -219,6 +221,10 @@ class ChatFormat:
                 (m.start(), m[0]) for m in hidden if m and m[0] not in self.markers.specials
             ),
         )
+
+
+def _is_simple(message: Message) -> bool:
+    return len(message) == 2 and type(message["content"]) is str
 
 
 def checked_arguments(arguments: Variables) -> dict[str, Any]:

@@ -10,15 +10,16 @@ import textwrap
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from functools import cache, wraps
-from typing import Any, NamedTuple, NoReturn
+from types import BuiltinMethodType
+from typing import Any, NamedTuple, NoReturn, cast
 
 import jinja2
 from jinja2 import nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
-from jinja2.runtime import LoopContext
+from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 
@@ -27,7 +28,16 @@ from tokgate.errors import TokgateError
 SECONDS = 5  # of CPU time for one rendering
 CHARACTERS = 2**26  # in the output, or in any value on the way there
 _STEPS_BETWEEN_CHECKS = 64
+_SHORT_LOOP = 512
 _HUGE_WIDTH = re.compile(r"[%{][^%{}\s]*?(\d{8}|\*)")
+_DICT_ATTRIBUTES = frozenset(dir(dict))
+# These change nothing, and give nothing larger than their object.
+_HARMLESS = frozenset(
+    [(LoopContext, name) for name in ("first", "last", "index", "index0")]
+    + [(dict, name) for name in ("get", "items")]
+    + [(str, name) for name in ("strip", "lstrip", "rstrip", "startswith", "endswith")]
+)
+_OF_JINJA = "_loop_vars", "_block_vars"  # keywords that it adds to a call
 
 Span = tuple[int, int]  # the start and the end of some characters
 
@@ -74,14 +84,20 @@ class Template:
 
     def render(self, variables: Mapping[str, Any]) -> Rendered:
         """Return the template's output, and the parts of it that `{% generation %}` marks."""
-        _progress.__init__()  # type: ignore[misc]
-        blocks, written = [], 0
+        _progress.steps, _progress.deadline, generated = 0, 0.0, list[tuple[int, str]]()
+        _progress.generated, template = generated, self._template
+        context = Context(
+            template.environment, {**template.globals, **variables}, None, template.blocks
+        )
+        blocks, written, is_tracked = [], 0, self.marks_generation
+        _progress.written = 0
         try:
-            for block in self._template.generate(variables):
+            for block in template.root_render_func(context):
                 blocks.append(block)
-                _progress.written = written = written + len(block)
-                if written > CHARACTERS:
+                if (written := written + len(block)) > CHARACTERS:
                     _too_large()
+                if is_tracked:
+                    _progress.written = written
         except (UnusableTemplate, RecursionError, MemoryError) as error:
             raise UnusableTemplate(f"{self.origin} was stopped: {error}") from None
         except jinja2.exceptions.SecurityError as error:
@@ -92,19 +108,22 @@ class Template:
         except Exception as error:  # a template can raise anything
             raise self._explained(error, variables) from None
         text = "".join(blocks)
-        if not all(text.startswith(part, start) for start, part in _progress.generated):
+        if not generated:
+            return Rendered(text, [])
+        if not all(text.startswith(part, start) for start, part in generated):
             raise UnusableTemplate(
                 f"{self.origin} has {{% generation %}} inside a macro or a `set` block, where its "
                 "position in the output is unknown"
             )
-        return Rendered(text, [(start, start + len(part)) for start, part in _progress.generated])
+        return Rendered(text, [(start, start + len(part)) for start, part in generated])
 
     def _explained(self, error: Exception, variables: Mapping[str, Any]) -> TokgateError:
         """Say why the template failed, in its own terms and not in Python's."""
         if type(error) is jinja2.TemplateError:
             return TokgateError(f"{self.origin} refuses this conversation: {error}")
         frames = traceback.extract_tb(error.__traceback__)
-        numbers = [frame.lineno or 1 for frame in frames if frame.filename == "<template>"] or [1]
+        own = (frame.lineno or 1 for frame in frames if frame.filename == "<template>")
+        numbers = [*map(self._template.get_corresponding_lineno, own)] or [1]
         line = self._lines[min(numbers[-1], len(self._lines)) - 1].strip()
         where = f"at its line {numbers[-1]}, {textwrap.shorten(line, 90)}"
         is_undefined = isinstance(error, jinja2.UndefinedError)
@@ -144,13 +163,21 @@ class _Environment(ImmutableSandboxedEnvironment):
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         """Look up an attribute, sparing the commonest safe ones the sandbox's slow checks."""
-        if type(obj) is dict and attribute in obj and not hasattr(obj, attribute):
-            return obj[attribute]
-        if type(obj) is LoopContext and attribute in ("first", "last", "index", "index0"):
+        kind = type(obj)
+        if kind is dict and attribute not in _DICT_ATTRIBUTES:
+            return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
+        if kind is _PublicNamespace and attribute in obj.__dict__:
+            return obj.__dict__[attribute]
+        if (kind, attribute) in _HARMLESS:
             return getattr(obj, attribute)
         return super().getattr(obj, attribute)
 
     def call(self, context: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if (
+            type(function) is BuiltinMethodType
+            and (type(function.__self__), function.__name__) in _HARMLESS
+        ):
+            return function(*args, **{k: v for k, v in kwargs.items() if k not in _OF_JINJA})
         subject = getattr(getattr(function, "__wrapped__", function), "__self__", None)
         _check_call(getattr(function, "__name__", ""), [subject, *args, *kwargs.values()])
         return _bounded(super().call(context, function, *args, **kwargs))
@@ -205,10 +232,18 @@ class _DictMaker:
 class _PublicNamespace(Namespace):
     """A namespace that cannot pose as another object, by an attribute such as `__html__`."""
 
+    __getattribute__ = object.__getattribute__  # Jinja's own is slow
+
+    def __init__(self) -> None:
+        pass
+
     def __setitem__(self, name: str, value: Any) -> None:
         if str(name).startswith("_"):
             raise jinja2.exceptions.SecurityError(f"the namespace attribute {name!r} is unsafe")
-        super().__setitem__(name, value)
+        self.__dict__[name] = value
+
+    def __repr__(self) -> str:
+        return f"<Namespace {self.__dict__!r}>"
 
 
 def _public_namespace(*args: Any, **kwargs: Any) -> Namespace:
@@ -253,15 +288,23 @@ def _with_checks(tree: nodes.Template) -> nodes.Template:
     return tree
 
 
-def _step() -> None:
-    _progress.steps = steps = _progress.steps + 1
-    if not steps % _STEPS_BETWEEN_CHECKS:
-        _progress.deadline = _progress.deadline or time.thread_time() + SECONDS
+def _step(count: int = 1) -> None:
+    _progress.steps = steps = _progress.steps + count
+    if steps >= _STEPS_BETWEEN_CHECKS:
+        _progress.steps, _progress.deadline = 0, _progress.deadline or time.thread_time() + SECONDS
         if time.thread_time() > _progress.deadline:
             raise UnusableTemplate(f"it ran for more than {SECONDS} seconds")
 
 
-def _counted(items: Iterable[Any]) -> Iterator[Any]:
+def _counted(items: Iterable[Any]) -> Iterable[Any]:
+    """Count a short loop's steps in advance, and a long one's as it goes."""
+    if type(items) in (list, range) and (count := len(cast(Sized, items))) <= _SHORT_LOOP:
+        _step(count)
+        return items
+    return _each_counted(items)
+
+
+def _each_counted(items: Iterable[Any]) -> Iterator[Any]:
     for item in items:
         _step()
         yield item

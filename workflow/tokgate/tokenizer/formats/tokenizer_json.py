@@ -172,7 +172,9 @@ class JsonTokenizer(Tokenizer):
     def added_tokens(self) -> Mapping[str, int]:
         return {text: token["id"] for text, token in self._added.items() if not token["special"]}
 
-    def encode_parts(self, layouts: Sequence["Layout"], compiled: bool) -> list[list[list[int]]]:
+    def encode_parts(
+        self, layouts: Sequence["Layout"], compiled: bool
+    ) -> list[list[Sequence[int]]]:
         flags = ("lstrip", "rstrip", "single_word")
         if self._joins and not any(t.get(flag) for t in self._added.values() for flag in flags):
             return super().encode_parts(layouts, compiled)
@@ -181,9 +183,10 @@ class JsonTokenizer(Tokenizer):
             self._in_context(each) if each.from_template else alone([each])[0] for each in layouts
         ]
 
-    def _in_context(self, layout: "Layout") -> list[list[int]]:
+    def _in_context(self, layout: "Layout") -> list[Sequence[int]]:
         """Encode each plain text between its special tokens, which may take or prevent a space."""
-        encoded, specials = [], ["", *layout.parts[1::2], ""]
+        encoded: list[Sequence[int]] = []
+        specials = ["", *layout.parts[1::2], ""]
         for text, (before, after) in zip(layout.parts[::2], pairwise(specials), strict=True):
             around: Allowed = "all"
             if any(special in text for special in self.special_tokens):
