@@ -3,18 +3,23 @@
 import json
 import os
 import re
+import shutil
 import socket
 import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
+from itertools import product
 from pathlib import Path
 from urllib.request import ProxyHandler, Request, build_opener
 
 import pytest
+from huggingface_hub import snapshot_download
 
 import tokgate
+from chats import write_records
 from projects import call
+from test_chat_reasoning import FORGETFUL, turns
 from trainers import NTREX, ROOT
 
 pytestmark = [pytest.mark.peers, pytest.mark.llama]
@@ -125,4 +130,51 @@ def test_a_new_model_gets_the_same_chat_prompts(cli, text, flags):
     with server("g") as post:
         prompt = post("apply-template", messages=messages)["prompt"]
         ids = post("tokenize", content=prompt, add_special=True)["tokens"]
+        parts = [m | {"content": [{"type": "text", "text": m["content"]}]} for m in messages]
+        assert post("apply-template", messages=parts)["prompt"] == prompt
     assert ids == tokgate.load("t").apply_chat_template(messages, add_generation_prompt=True)
+
+
+@pytest.mark.hub
+@pytest.mark.long
+def test_a_fine_tuned_model_stops_at_the_end_of_its_turn(cli, tmp_path):
+    """Its template drops old reasoning, and ends a turn with a token that is new in that role."""
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    shutil.copytree(snapshot_download(SMOLLM2, allow_patterns=["*.json", "*.safetensors"]), "base")
+    Path("base/chat_template.jinja").write_text(FORGETFUL.replace("<|im_end|>", "<|endoftext|>"))
+    records = []
+    for a, b in product(range(1, 9), repeat=2):
+        messages = turns(f"Add {a} and {b}.", f"{a + b}", f"Add {b} and 1.", f"{b + 1}")
+        messages[1]["thinking"], messages[3]["thinking"] = f"{a}+{b}", f"{b}+1"
+        records.append({"messages": messages})
+    source = write_records(tmp_path / "chats.jsonl", records)
+    cli("pack", "--tokenizer", "base", "--input", source, "--chat", "--output", "sft")
+    script = re.search(r"```python tune.py\n(.*?)```", (ROOT / "docs/chat.md").read_text(), re.S)
+    Path("tune.py").write_text(script[1])
+    call(tmp_path, [sys.executable, "tune.py", "base", "sft", "tuned"])
+    cli("export", "--tokenizer", "base", "--format", "transformers", "--output", "tuned")
+    cli(
+        "export",
+        "--tokenizer",
+        "tuned",
+        "--format",
+        "gguf",
+        "--converter",
+        CONVERTER,
+        "--output",
+        "g",
+    )
+
+    question, tokenizer = turns("Add 3 and 9."), AutoTokenizer.from_pretrained("tuned")
+    prompt = tokenizer.apply_chat_template(
+        question, add_generation_prompt=True, return_tensors="pt"
+    )
+    ids = AutoModelForCausalLM.from_pretrained("tuned").generate(**prompt, max_new_tokens=40)
+    answer = tokenizer.decode(ids[0, prompt["input_ids"].shape[1] :])
+    assert re.fullmatch(r"<think>3\+9</think>\d+<\|endoftext\|>", answer)
+    with server("g") as post:
+        found = post(
+            "completion", prompt=prompt["input_ids"][0].tolist(), n_predict=40, temperature=0
+        )
+    assert (found["stop_type"], found["content"] + "<|endoftext|>") == ("eos", answer)
