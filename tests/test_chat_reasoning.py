@@ -154,13 +154,24 @@ def test_reasoning_in_an_answer_becomes_its_tokens_and_must_not_vanish(packed):
     found = [tokenizer.special_names[each] for each in ids if each in tokenizer.special_names]
     assert found == ["<bos>", OPEN, CLOSE, OPEN, "<think>", "</think>", CLOSE]
     stripping = template("{{ m.content.split('</think>')[-1] }}<|im_end|>")
-    assert "drops text of the `content` of message 1" in packed(stripping, [record], status=1)
+    assert "drops part of the `content` of message 1" in packed(stripping, [record], status=1)
+
+
+def test_reasoning_in_the_content_goes_where_the_template_reads_it(packed):
+    source = template("why: {{ m.thinking }}; {{ m.content }}<|im_end|>")
+    record = {"messages": turns("a", "<think>\nso\n</think>\n\nb")}
+    assert packed(source, [record]) == ["^user a$^assistant [why: so; b$]"]
+    assert packed(source, [record], "--ignore-keys", "reasoning") == [
+        "^user a$^assistant [why: ; b$]"
+    ]
+    closing = template("</think>{{ m.content }}<|im_end|>")
+    assert "drops the reasoning" in packed(closing, [record], status=1)
 
 
 def test_ignored_keys_and_keys_that_the_template_writes(packed):
     record = {"messages": [SHORT[0], SHORT[1] | {"plan": "look", "thinking": "why", "more": []}]}
     source = template("{{ m.plan }}{{ m.content }}<|im_end|>")
-    assert "`thinking` of message 1" in packed(source, [record], status=1)
+    assert "(`thinking`) of message 1" in packed(source, [record], status=1)
     assert packed(source, [record], "--ignore-keys", "thinking") == [
         "^user Hi$^assistant [lookHello$]"
     ]
@@ -222,6 +233,7 @@ def test_a_study_searches_every_string_and_keeps_a_conversation_in_one_split(tmp
     code = 'def crossing(start, end):\n    """Return the minutes."""\n    return 60 * (end - start)'
     call = {"name": "run", "arguments": json.dumps({"code": code})}
     dirty = [reasoned("a", QUESTION), reasoned("a") | {"tools": [{"name": "f", "about": QUESTION}]}]
+    dirty.append({"messages": turns("a", f"<tool_call>{json.dumps(call)}</tool_call>")})
     dirty.append({"messages": [SHORT[0], SHORT[1] | {"tool_calls": [call]}]})
     write_records(tmp_path / "chats/en.jsonl", [*map(reasoned, map(str, range(60))), *dirty])
     write_records(tmp_path / "quiz.jsonl", [{"text": each} for each in (QUESTION, code, "user")])
@@ -231,10 +243,10 @@ def test_a_study_searches_every_string_and_keeps_a_conversation_in_one_split(tmp
     config = tmp_path / "config/config.yaml"
     config.write_text(config.read_text().replace("chatml", "t.jinja"))
     run_here(tmp_path, "gate")
-    assert [row["record"] for row in rows(tmp_path, "packed/sft/t/dropped")] == [61, 62, 63]
+    assert [row["record"] for row in rows(tmp_path, "packed/sft/t/dropped")] == [61, 62, 63, 64]
     for name in "en", "en/val":
         shards = tokgate.read_shards(tmp_path / "results/packed/sft/t" / name)
         counts = np.bincount([shards.origin(n)["record"] for n in range(len(shards))])
         assert set(counts) == {0, 2}
     [row] = [row for row in rows(tmp_path, "gate") if row["check"] == "accounting"]
-    assert row["note"] == "63 records read, 60 packed and 3 dropped"
+    assert row["note"] == "64 records read, 60 packed and 4 dropped"

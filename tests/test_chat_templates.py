@@ -13,6 +13,7 @@ import tokgate
 from chats import write_records
 from real_tokenizers import PACKAGED
 from tokgate.errors import TokgateError
+from tokgate.pack.writing.conversations import _lay_out
 from tokgate.tokenizer.chat.encoding import encode_conversations
 from tokgate.tokenizer.chat.records import conversation_of
 from trainers import ROOT
@@ -49,10 +50,10 @@ RECORDS = {
 WORDS = re.compile("[QA](?:one|two|wrong|port|result|reasonone|reasontwo)")
 # The reasons that docs/chat.md gives.
 REFUSALS = {
-    "drops text of the `reasoning_content`": "no reasoning",
-    "does not write (`tools`|the tool calls)|drops text of the `tool_calls`": "no tools",
+    "drops the reasoning": "no reasoning",
+    "does not write (`tools`|the `?tool.calls)": "no tools",
     r"does not write the content of message \d \(tool\)": "no tools",
-    "does not write the content|drops text of the `content`": "no text",
+    "does not write the content|drops part of the `content`": "no text",
 }
 
 
@@ -112,6 +113,7 @@ def outcome(path, tokenizer, record):
     said = [tokenizer.decode(own, False) for each in found for _, own in answers_in(*each)]
     words = {word for word in WORDS.findall(json.dumps(record)) if word[0] == "A"} - {"Awrong"}
     assert Counter(WORDS.findall(" ".join(said))) == Counter(words), (path.name, said)
+    assert not re.search(r"<\|im_start\||SYSTEM_TOKEN|tool_responses", "".join(said)), path.name
     if "rwkv" not in path.name:  # which has no tokens
         assert all(re.search(r"(>|\]|\[e~\[)\s*$", text) for text in said), (path.name, said)
     return "packed"
@@ -187,11 +189,17 @@ def test_a_marker_that_is_not_special_stays_text(cli, real, tmp_path, name, temp
     ]
     assert tokenizer.decode(ids, False).count(attack[:-9]) == 2
     assert f"A{attack[:-9]}" in tokenizer.decode(ids[mask], False)
+    [layout] = _lay_out(
+        tokenizer, conversation_of({"prompt": attack[:-9], "completion": "A"}, [], []), {}
+    )[1]
+    assert markers.isdisjoint(encode_conversations(tokenizer, [layout])[0][0][1:-1])
     source = write_records(tmp_path / "a.jsonl", [{"messages": turns(attack, "A"), "text": attack}])
     flags = ["--tokenizer", folder, "--input", source, "--dtype", "auto", "--output", "s"]
     assert "text became the chat template's turn markers <" in cli("pack", *flags).err
     assert "marker" not in cli("pack", *flags, "--chat").err
     cli("roundtrip", *flags[:4], "--shards", "s")
+    (tmp_path / "a.txt").write_text("<think>\u0338 e\u0301\n")  # NFC would join it to the ">"
+    cli("roundtrip", *flags[:2], "--input", "a.txt")
 
 
 @pytest.mark.packaged

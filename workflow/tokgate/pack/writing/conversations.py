@@ -25,6 +25,7 @@ from tokgate.text.conversations import fields_of, read_conversations
 from tokgate.text.documents import warn_of_gaps
 from tokgate.text.files import TextFile
 from tokgate.text.origins import Origins, TracedBatch
+from tokgate.text.pieces import any_of
 from tokgate.text.tracing import Tracer
 from tokgate.text.utf8 import BETWEEN_MESSAGES, Utf8Batch
 from tokgate.tokenizer.base import Encoded, Tokenizer
@@ -201,7 +202,10 @@ def _completion(tokenizer: Tokenizer, prompt: str, completion: str) -> Layout:
         [*start, prompt + completion.removesuffix(eos), eos, ""],
         "".join(start) + prompt,
     )
-    return Layout(parts, [(len(before), sum(map(len, parts)))])
+    markers = tokenizer.chat_format.markers
+    found = any_of(markers.all - markers.specials - markers.of_answers).finditer("".join(parts))
+    literal = tuple((marker.start(), marker[0]) for marker in found)
+    return Layout(parts, [(len(before), sum(map(len, parts)))], literal=literal)
 
 
 @lru_cache(maxsize=4)

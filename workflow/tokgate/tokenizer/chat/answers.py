@@ -16,7 +16,6 @@ from tokgate.tokenizer.chat.conventions import Conventions
 from tokgate.tokenizer.chat.messages import Message
 from tokgate.tokenizer.chat.sandbox import Rendered
 
-HEADER_CHARACTERS = 64  # a prompt may end with the first words of an answer, such as "<think>"
 _LAST_RUN = re.compile(r"(\w+|\s+)\Z")
 
 
@@ -61,7 +60,8 @@ class Answers:
             else:
                 answer = self._after_the_prompt(number, through.text)
                 [(start, end)] = answer.spans
-                said = answer.text[max(start - HEADER_CHARACTERS, 0) : end]
+                # A prompt may end with the first words of an answer.
+                said = self.conventions.generation_prompt + answer.text[start:end]
             if not any(start < end for start, end in answer.spans):
                 raise TokgateError(f"{self.origin} gives message {number} a loss mask of all zeros")
             require_trained(self.messages[number], number, said, self.origin)
@@ -75,9 +75,9 @@ class Answers:
         prompt, ending = self.render(self.messages[:number], True).text, self.conventions.ending
         start = len(prompt)
         if not text.startswith(prompt):
-            text, start = self._parted(number, prompt, text)
-        text = text.removesuffix(ending.next_header)
-        text += ending.missing_stops["tool_calls" in self.messages[number]]
+            text, start = self._spliced(number, prompt, text)
+        text, has_calls = text.removesuffix(ending.trailer), "tool_calls" in self.messages[number]
+        text += ending.stop_after_call if has_calls else ending.stop_after_text
         is_last = number + 1 == len(self.messages)
         answer = text[start:] if is_last else text[start:].removesuffix(ending.final_eos)
         # The model stops at the token that ends its turn, before any newline after it.
@@ -86,7 +86,7 @@ class Answers:
             answer = answer.removesuffix(last) if earlier and last.isspace() else answer
         return Rendered(text, [(start, start + len(answer))])
 
-    def _parted(self, number: int, prompt: str, text: str) -> tuple[str, int]:
+    def _spliced(self, number: int, prompt: str, text: str) -> tuple[str, int]:
         """Return a text with the answer, and where it starts, if the prompt is not its beginning.
 
         Usually the prompt merely ends with something that the answer lacks. But a template may also
@@ -111,6 +111,13 @@ class Answers:
             header = after_the_previous(prompt, changed, True)
         if not text.startswith(prompt[:header]):
             own = after_the_previous(text, [*changed, self.messages[number]], False)
+            text = prompt[:header] + text[own:]
+        if (
+            (usual := self.conventions.header)
+            and usual in prompt[header:]
+            and usual in text[header:]
+        ):
+            own, header = text.index(usual, header), prompt.rindex(usual)
             text = prompt[:header] + text[own:]
         shared = _shared(prompt[header:], text[header:])
         if header + shared < len(prompt):  # they part at the start of a token

@@ -2,14 +2,14 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
 
 from tokgate.errors import TokgateError
 from tokgate.tokenizer.chat.conventions import LIKE_A_MARKER
-from tokgate.tokenizer.chat.messages import REASONING_KEYS, Message, Tools, strings_in
+from tokgate.tokenizer.chat.messages import REASONING_KEYS, Message, Tools, is_simple, strings_in
 
 _KNOWN_KEYS = frozenset(["role", "content", "tool_calls", "name", "id", *REASONING_KEYS])
+_BESIDE_A_QUESTION = "tools", "functions", "images", "videos", "audios", *REASONING_KEYS
 _WORD = re.compile(r"\w+")
 
 
@@ -17,52 +17,66 @@ def is_verbatim_in(answers: Iterable[Message], trained: str) -> bool:
     """Return whether the text that is trained on has all of the answers, in order."""
     at = 0
     for answer in answers:
-        places = [at]
-        for _, text in _texts_of(answer):
+        end = at
+        for key, text in _reasoning_first(answer):
             if text is None:
                 return False
             for piece in map(str.strip, LIKE_A_MARKER.split(text)):
                 if (place := trained.find(piece, at)) < 0:
                     return False
-                places.append(place + len(piece))
-        at = max(places)
+                end = max(end, place + len(piece))
+            at = end if key in REASONING_KEYS else at
+        at = end
     return True
 
 
-def require_only_content(answer: Message, number: int, origin: str) -> None:
-    """Raise `TokgateError` if an answer has more than its content."""
-    for key, _ in _texts_of(answer):
-        if key != "content":
-            raise _dropped(key, number, origin)
+def require_only_content(message: Message, number: int, origin: str) -> None:
+    """Raise `TokgateError` if a message has more to write than its content."""
+    keys = filter(message.get, _BESIDE_A_QUESTION)
+    if message["role"] == "assistant":
+        keys = filter("content".__ne__, (key for key, _ in _texts_of(message)))
+    for key in keys:
+        raise _dropped(key, number, origin)
 
 
 def require_trained(answer: Message, number: int, trained: str, origin: str) -> None:
     """Raise `TokgateError` unless all of an answer's text is in the text that is trained on."""
-    if (
-        len(answer) == 2
-        and isinstance(answer["content"], str)
-        and answer["content"].strip() in trained
-    ):
+    if is_simple(answer) and answer["content"].strip() in trained:
         return
-    for key, text in _texts_of(answer):
-        if text is None or not _reaches(text, trained):
-            raise _dropped(key, number, origin)
+    after_reasoning = 0  # so that one text cannot pass for both the reasoning and the content
+    for key, text in _reasoning_first(answer):
+        if (end := _end_of(text, trained, after_reasoning if key == "content" else 0)) < 0:
+            raise _dropped(
+                "reasoning" if key == "content" and after_reasoning else key, number, origin
+            )
+        after_reasoning = end if key in REASONING_KEYS else after_reasoning
 
 
 def require_known_keys(answer: Message, number: int, text: str, origin: str) -> None:
     """Raise `TokgateError` if an answer that is only context has a key that nothing reads."""
     for key, own in _texts_of(answer):
-        if key not in _KNOWN_KEYS and (own is None or not _reaches(own, text)):
+        if key not in _KNOWN_KEYS and _end_of(own, text, 0) < 0:
             raise _dropped(key, number, origin)
 
 
 def _dropped(key: str, number: int, origin: str) -> TokgateError:
-    advice = f"to leave it out, list `{key}` in `ignore_keys` (--ignore-keys)"
+    name = "reasoning" if key in REASONING_KEYS else key
+    advice = f"To leave it out, list `{name}` in `ignore_keys` (--ignore-keys)"
+    if key in REASONING_KEYS:
+        return TokgateError(
+            f"{origin} drops the reasoning (`{key}`) of message {number}. Some templates write it "
+            f"only with certain `template_arguments`. {advice}"
+        )
     if key == "content":
-        advice = "it may remove the reasoning between <think> and </think>"
-    elif key in REASONING_KEYS:
-        advice = f"it may need `template_arguments` that turn on reasoning, or else, {advice}"
-    return TokgateError(f"{origin} drops text of the `{key}` of message {number}; {advice}")
+        return TokgateError(
+            f"{origin} drops part of the `content` of message {number}, as some templates do with "
+            "all that comes before </think>"
+        )
+    return TokgateError(f"{origin} does not write the `{key}` of message {number}. {advice}")
+
+
+def _reasoning_first(answer: Message) -> list[tuple[str, str | None]]:
+    return sorted(_texts_of(answer), key=lambda each: each[0] not in REASONING_KEYS)
 
 
 def _texts_of(answer: Message) -> Iterator[tuple[str, str | None]]:
@@ -82,18 +96,20 @@ def _texts_of(answer: Message) -> Iterator[tuple[str, str | None]]:
             yield from ((key, text) for text in texts or [None])
 
 
-def _reaches(text: str, written: str) -> bool:
-    """Return whether a text is there, even if it was trimmed or escaped, or lost its tags."""
-    if text.strip() in written:
-        return True
-    at = 0
-    for word in _WORD.findall(LIKE_A_MARKER.sub(" ", text)):
+def _end_of(text: str | None, written: str, at: int) -> int:
+    """Return where a text ends, or -1. It may have been trimmed or escaped, or lost its tags."""
+    if text is None:
+        return -1
+    if (place := written.find(text.strip(), at)) >= 0:
+        return place + len(text.strip())
+    bare = LIKE_A_MARKER.sub(" ", text)
+    for word in _WORD.findall(bare) or "".join(bare.split()):
         if (place := written.find(word, at)) < 0:
-            place = written.find(json.dumps(word)[1:-1], at)
+            place = written.find(word := json.dumps(word)[1:-1], at)
         if place < 0:
-            return False
+            return -1
         at = place + len(word)
-    return True
+    return at
 
 
 def require_written(
@@ -122,6 +138,8 @@ def require_written(
         is_checked = with_answers or probe["role"] != "assistant"
         if is_checked and isinstance(probe["content"], str) and probe["content"].strip():
             probe["content"] = word(f"the content of message {number} ({probe['role']})")
+        for key in filter(probe.get, _BESIDE_A_QUESTION) if probe["role"] != "assistant" else ():
+            probe[key] = word(f"the `{key}` of message {number}")
         if "tool_calls" in probe:
             what = f"the tool calls of message {number}"
             probe["tool_calls"] = [renamed(call, what) for call in probe["tool_calls"]]
@@ -130,14 +148,14 @@ def require_written(
         raise TokgateError(f"{origin} does not write {missing[0]}")
 
 
-def shape_of(message: Mapping[str, Any]) -> object:
+def shape_of(message: Message) -> object:
     """Return what, of a message, can decide whether a template writes it."""
     content = message["content"]
-    if len(message) == 2 and type(content) is str and content.strip():
+    if is_simple(message) and content.strip():
         return message["role"]
     return (
         message["role"],
         bool(content) and not str(content).isspace(),
-        *message,
+        *filter(message.get, message),
         len(message.get("tool_calls", ())),
     )

@@ -9,7 +9,7 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from tokgate.errors import TokgateError
-from tokgate.tokenizer.chat.messages import REASONING_KEYS, Message, Tools, reasoning_key
+from tokgate.tokenizer.chat.messages import REASONING_KEYS, THINKING, Message, Tools, reasoning_key
 
 Render = Callable[[list[Message], Tools, bool], str]  # the flag asks for a generation prompt
 
@@ -37,11 +37,11 @@ class CallForm(NamedTuple):
 class Ending(NamedTuple):
     """What a template writes after an answer, other than the token at which a model stops."""
 
-    next_header: str = ""  # Command R opens another turn even after the last one
-    final_eos: str = ""  # Phi adds it, but only after the last turn
-    # GLM and others write no stop token. These are the markers that follow in a longer
-    # conversation, after a text and after a tool call.
-    missing_stops: tuple[str, str] = ("", "")
+    trailer: str  # Command R ends every rendering with the start of another turn
+    final_eos: str  # Phi adds it, but only after the last turn
+    # GLM and others write no stop token. These markers follow in a longer conversation.
+    stop_after_text: str
+    stop_after_call: str
 
 
 class Conventions:
@@ -65,7 +65,13 @@ class Conventions:
             return message | {"role": "system"}
         if "tool_calls" in message:
             message = message | {"tool_calls": [*map(self._adapted_call, message["tool_calls"])]}
-        key = reasoning_key(message) if message["role"] == "assistant" else None
+        if message["role"] != "assistant":
+            return message
+        within = THINKING.fullmatch(message["content"])
+        if within and not reasoning_key(message) and self._misplaces_thinking:
+            message = message | {"content": within[2].lstrip("\n")}
+            message[REASONING_KEYS[0]] = within[1].strip("\n")
+        key = reasoning_key(message)
         if key and self._reasoning_keys and key not in self._reasoning_keys:
             return _with_reasoning(message, self._reasoning_keys[0], message[key])
         return message
@@ -88,6 +94,15 @@ class Conventions:
                 for text in [self._tried(_USER, _with_reasoning(answer, key, _THOUGHT))]
             )
         ]
+
+    @cached_property
+    def _misplaces_thinking(self) -> bool:
+        """Whether <think> at the start of `content` would not end up where reasoning belongs."""
+        text = self._tried(_USER, _SAID | {"content": f"<think>{_THOUGHT}</think>{_ANSWER}"})
+        if not self._reasoning_keys:
+            return text.partition(_QUESTION)[2].count("</think>") > 1
+        right = self._tried(_USER, _with_reasoning(_SAID, self._reasoning_keys[0], _THOUGHT))
+        return "".join(text.split()) != "".join(right.split())
 
     def _adapted_call(self, call: Message) -> Message:
         given = CallForm("function" in call, isinstance(_inner(call).get("arguments"), str))
@@ -121,23 +136,35 @@ class Conventions:
         return self._tried(_USER, prompt=True).partition(_QUESTION)[2]
 
     @cached_property
+    def header(self) -> str:
+        """The start of the generation prompt, as far as an answer has it too. It may be empty."""
+        prompt, before = self.generation_prompt, self._tried(_USER).partition(_QUESTION)[2]
+        added = prompt.removeprefix(before) if prompt.startswith(before) else ""
+        written = self._tried(_USER, _SAID).partition(_QUESTION)[2].partition(_ANSWER)[0]
+        _, *edges = [at for marker in self.markers_in(added) for at in marker.span()] or [0]
+        ends = (len(added), *reversed(edges)) if edges else ()
+        return next((added[:end] for end in ends if added[:end] in written), "")
+
+    @cached_property
     def ending(self) -> Ending:
         """How the template ends an answer."""
         last, earlier = self._after(_SAID, _ANSWER, _FOLLOW_UP)
         last_call, earlier_call = self._after(self._call, _VALUE, _RESULT)
-        call_stops = last.strip() and any(self.markers_in(last_call))
-        stops = (
-            "" if last.strip() else self._stop(last, earlier),
-            "" if call_stops else self._stop(last_call, earlier_call),
-        )
-        if earlier.startswith(last.rstrip()):
-            return Ending(missing_stops=stops)
-        header = self.generation_prompt  # its first marker ends the user's turn
-        if len(markers := [*self.markers_in(header)]) > 1 and last.endswith(header):
-            return Ending(next_header=header[markers[0].end() :], missing_stops=stops)
+        trailer, after_user = "", self._tried(_USER).partition(_QUESTION)[2]
+        markers = [*self.markers_in(after_user)]
+        is_everywhere = last.endswith(after_user) and self.generation_prompt.startswith(after_user)
+        if len(markers) > 1 and is_everywhere and not earlier.startswith(last.rstrip()):
+            trailer = after_user[markers[0].end() :]
+        last, last_call = last.removesuffix(trailer), last_call.removesuffix(trailer)
         turn = last.removesuffix(self._eos)
-        is_final = turn.strip() and earlier.startswith(turn)
-        return Ending(final_eos=self._eos if is_final else "", missing_stops=stops)
+        is_final = turn.strip() and earlier.startswith(turn) and not earlier.startswith(last)
+        if last.strip():
+            stop, call_stops = "", any(self.markers_in(last_call))
+        else:
+            stop = self._stop(last, earlier)
+            call_stops = bool(stop) and last_call.rstrip().endswith(stop.strip())
+        after_call = "" if call_stops else self._stop(last_call, earlier_call)
+        return Ending(trailer, self._eos if is_final else "", stop, after_call)
 
     def _after(self, answer: Message, word: str, following: Message) -> tuple[str, str]:
         """Return what follows an answer's last word when it is the last message, and when not."""

@@ -15,13 +15,14 @@ from tokgate.tokenizer.chat.answers import Answers
 from tokgate.tokenizer.chat.builtin import default_layout, is_default_layout
 from tokgate.tokenizer.chat.conventions import Conventions
 from tokgate.tokenizer.chat.markers import Disguise, Markers, like_markers
-from tokgate.tokenizer.chat.messages import UNTRAINED, Message, Tools, strings_in
+from tokgate.tokenizer.chat.messages import UNTRAINED, Message, Tools, is_simple, strings_in
 from tokgate.tokenizer.chat.records import Conversation
 from tokgate.tokenizer.chat.sandbox import Rendered, Span, Template, UnusableTemplate
 
 Variables = Mapping[str, Any]
 
 REMEMBERED = 4096  # shapes of conversations, and sets of variables
+LONG_VALUE = 20  # characters
 _RESERVED = ("messages", "tools", "add_generation_prompt", "strftime_now")
 
 
@@ -64,7 +65,9 @@ class ChatFormat:
         self._tokens, self._roles = tokens, roles
         candidates = specials | like_markers(added)
         self._specials, self._candidates = any_of(specials), any_of(candidates)
-        self.markers = Markers(specials, candidates, self.sources.values(), lambda: self._usual)
+        self.markers = Markers(
+            specials, candidates, self.sources.values(), lambda: self._default_conventions
+        )
         self._written_shapes: set[object] = set()
         self._known: dict[object, Conventions] = {}
 
@@ -73,13 +76,13 @@ class ChatFormat:
 
         `arguments` are variables for the template, which the conversation's own override.
         """
-        return self._laid_out(conversation, arguments, is_prompt=False, with_spans=True)[1:]
+        return self._laid_out(conversation, arguments, is_prompt=False, with_spans=True)[1]
 
     def as_one(
         self, conversation: Conversation, arguments: Variables, is_prompt: bool, with_spans: bool
     ) -> Layout:
         """Lay out a conversation as transformers does. `is_prompt` adds the generation prompt."""
-        whole, *found = self._laid_out(conversation, arguments, is_prompt, with_spans)
+        whole, found = self._laid_out(conversation, arguments, is_prompt, with_spans)
         if not with_spans:
             return whole
         text, own = "".join(whole.parts), "".join(found[0].parts)
@@ -93,7 +96,7 @@ class ChatFormat:
 
     def _laid_out(
         self, conversation: Conversation, arguments: Variables, is_prompt: bool, with_spans: bool
-    ) -> list[Layout]:
+    ) -> tuple[Layout, list[Layout]]:
         """Return the whole conversation, and then, `with_spans`, its sequences for training."""
         messages, tools, own_arguments, _ = conversation
         answers = [at for at, each in enumerate(messages) if each["role"] == "assistant"]
@@ -101,15 +104,13 @@ class ChatFormat:
         if len(trained) < len(answers):
             messages = [{k: v for k, v in each.items() if k != UNTRAINED} for each in messages]
         if not self._templates:
-            return 2 * [self._by_default(messages, tools, trained, is_prompt, with_spans)]
+            layout = self._by_default(messages, tools, trained, is_prompt, with_spans)
+            return layout, [layout]
         name = "tool_use" if tools and "tool_use" in self._templates else "default"
         conventions = self._conventions(name, {**arguments, **own_arguments})
-        messages = [
-            each if len(each) == 2 and each["role"] != "developer" else conventions.adapted(each)
-            for each in messages
-        ]
+        messages = [*map(conventions.adapted, messages)]
         texts, disguise = [each["content"] for each in messages], None
-        if tools or own_arguments or not all(map(_is_simple, messages)):
+        if tools or own_arguments or not all(map(is_simple, messages)):
             texts = [*strings_in([messages, tools, own_arguments])]
         if self._candidates.search("\0".join(texts)):
             disguise, hidden = Disguise(texts), self.markers.in_instructions
@@ -131,11 +132,11 @@ class ChatFormat:
             )
             if len(self._written_shapes) < REMEMBERED:
                 self._written_shapes.add(shape)
-        found = [whole]
+        found = []
         if with_spans:
             for at in {*answers} - {*trained}:
                 completeness.require_known_keys(messages[at], at, whole.text, self.origin)
-            found += Answers(
+            found = Answers(
                 messages,
                 lambda some, prompt: render(some, tools, prompt),
                 conventions,
@@ -143,10 +144,9 @@ class ChatFormat:
                 self._templates[name].marks_generation,
                 self.origin,
             ).sequences(trained, render(messages, tools, False) if is_prompt else whole)
-        last = self._layout(found[-1], disguise)
-        if len(found) == 2 and found[0].text is found[1].text:
-            return [last, last]
-        return [*(self._layout(each, disguise) for each in found[:-1]), last]
+        layouts = [self._layout(each, disguise) for each in found]
+        is_the_last = found and found[-1].text is whole.text
+        return layouts[-1] if is_the_last else self._layout(whole, disguise), layouts
 
     def _by_default(
         self,
@@ -162,8 +162,7 @@ class ChatFormat:
                 "the tokenizer with `chat_template: chatml`"
             )
         for number, message in enumerate(messages) if checks else ():
-            if message["role"] == "assistant":
-                completeness.require_only_content(message, number, "the default chat layout")
+            completeness.require_only_content(message, number, "the default chat layout")
         return Layout(*default_layout(messages, self._roles, trained, is_prompt))
 
     def _renderer(
@@ -183,7 +182,7 @@ class ChatFormat:
         """A long text among the variables, such as a system prompt, changes no convention."""
         key = (
             name,
-            *((k, text) for k, v in arguments.items() if len(text := repr(v)) < 20),
+            *((k, text) for k, v in arguments.items() if len(text := repr(v)) < LONG_VALUE),
             *arguments,
         )
         if not (found := self._known.get(key)):
@@ -195,7 +194,7 @@ class ChatFormat:
         return found
 
     @cached_property
-    def _usual(self) -> list[Conventions]:
+    def _default_conventions(self) -> list[Conventions]:
         return [self._conventions(name, {"date": "2000-01-01"}) for name in self._templates]
 
     def _layout(self, rendered: Rendered, disguise: Disguise | None) -> Layout:
@@ -221,10 +220,6 @@ class ChatFormat:
                 (m.start(), m[0]) for m in hidden if m and m[0] not in self.markers.specials
             ),
         )
-
-
-def _is_simple(message: Message) -> bool:
-    return len(message) == 2 and type(message["content"]) is str
 
 
 def checked_arguments(arguments: Variables) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Checking a conversation's messages and tools, and bringing them into one form."""
 
 import json
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -11,7 +12,8 @@ Tools = list[Message] | None
 
 ROLES = ("system", "developer", "user", "assistant", "tool")
 REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
-UNTRAINED = "untrained"  # tokgate's key for an answer that gets no loss; templates never see it
+UNTRAINED = "\0untrained"  # tokgate's key for an answer that gets no loss; no template sees it
+THINKING = re.compile(r"\s*<think>(.*?)</think>(.*)", re.DOTALL)  # reasoning within `content`
 _SHAREGPT_ROLES = {"human": "user", "gpt": "assistant", "observation": "tool"}
 _PLAIN_KEYS = frozenset(["role", "content"])
 # The flags of an answer, each with the value that keeps it from being trained on.
@@ -36,7 +38,7 @@ def checked_messages(messages: Iterable[Any], ignored: Collection[str] = ()) -> 
 
 def _checked(given: Any, ignored: Collection[str]) -> Message:
     is_plain = type(given) is dict and given.keys() == _PLAIN_KEYS
-    if is_plain and given["role"] in ROLES and type(given["content"]) is str:
+    if is_plain and not ignored and given["role"] in ROLES and type(given["content"]) is str:
         return dict(given)
     if not isinstance(given := _object(given), Mapping):
         raise TokgateError(f" is {_kind(given)}, not a mapping with role and content")
@@ -65,6 +67,8 @@ def _checked(given: Any, ignored: Collection[str]) -> Message:
     if not isinstance(message.get("content"), str):
         raise TokgateError(f": `content` is {_kind(message.get('content'))}, not text")
     if role == "assistant":
+        if any(key in ignored for key in REASONING_KEYS):
+            _without_reasoning(message)
         _settle_reasoning(message)
         _settle_flags(message)
     return message
@@ -104,7 +108,11 @@ def _join_parts(message: Message) -> None:
     """Join the text parts into `content`, and an answer's parts of reasoning into their own key."""
     texts: dict[str, list[str]] = {"content": []}
     for part in message["content"]:
-        kind = part.get("type", "text") if isinstance(part, Mapping) else _kind(part)
+        if not isinstance(part, Mapping):
+            raise TokgateError(f": its content has a part that is {_kind(part)}, not an object")
+        if flags := [key for key in part if _is_flag(key) and part[key] is not None]:
+            raise TokgateError(f": a part has `{flags[0]}`, which only a whole answer can have")
+        kind = part.get("type", "text")
         is_reasoning = kind in REASONING_KEYS and message["role"] == "assistant"
         text = part.get(kind, part.get("text")) if kind == "text" or is_reasoning else None
         if not isinstance(text, str):
@@ -126,12 +134,28 @@ def _settle_reasoning(answer: Message) -> None:
         del answer[key]
 
 
+def _is_flag(key: Any) -> bool:
+    return key in _FLAGS or str(key).endswith("loss_mask")
+
+
+def _without_reasoning(answer: Message) -> None:
+    for key in REASONING_KEYS:
+        answer.pop(key, None)
+    if found := THINKING.fullmatch(answer["content"]):
+        answer["content"] = found[2].lstrip("\n")
+
+
 def _settle_flags(answer: Message) -> None:
-    for key in [key for key in answer if key in _FLAGS or str(key).endswith("loss_mask")]:
+    for key in [key for key in answer if _is_flag(key)]:
         if isinstance(value := answer.pop(key), str) or value not in (0, 1):
             raise TokgateError(f": `{key}` is {value!r}, but it must be 0, 1, true or false")
         if value == _FLAGS.get(key, 0):
             answer[UNTRAINED] = True
+
+
+def is_simple(message: Message) -> bool:
+    """Return whether a checked message has only a role, and text as its content."""
+    return len(message) == 2 and type(message["content"]) is str
 
 
 def reasoning_key(message: Message) -> str | None:

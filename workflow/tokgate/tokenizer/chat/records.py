@@ -1,6 +1,7 @@
 """The layouts in which a dataset's record can hold a conversation."""
 
 import json
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from tokgate.tokenizer.chat.messages import (
     reasoning_key,
 )
 
+_ESCAPE = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
 _LABELS = ("role", "from", "type")  # their values are not anybody's text
 
 
@@ -34,23 +36,25 @@ def conversation_of(
     """Return a record's conversation, or raise `TokgateError`. `fields` may hold its messages."""
     name = next((name for name in fields if record.get(name) is not None), None)
     if name:
-        given = _decoded(record, name, list, "a list of messages")
-        messages = checked_messages(_with_system(record, given), ignored)
-        if "prompt" in record and not any(each["role"] == "user" for each in messages):
-            _refuse_preferences(record)
-            raise TokgateError(f"{name!r} lacks the record's `prompt`; leave out `field`")
+        messages = checked_messages(_decoded(record, name, list, "a list of messages"), ignored)
+        _require_the_whole_example(record, name, messages)
     else:
-        _refuse_preferences(record)
+        _refuse_a_pair(record)
         if record.get("prompt") is None or record.get("completion") is None:
             raise TokgateError(
                 f"no {fields[0]!r} among the keys {list(record)[:8]}, and no `prompt` and "
                 "`completion`; set `field` to the key with the messages"
             )
         messages = _completed(record, ignored)
+    if record.get("label") is False or (not name and record.get("label") == 0):
+        raise TokgateError("its `label` is false, so it is a preference record of a bad answer")
+    if (system := record.get("system")) and system not in [m["content"] for m in messages[:1]]:
+        messages = checked_messages([{"role": "system", "content": system}]) + messages  # ShareGPT
     if record.get("functions"):
         raise TokgateError("`functions` is not read by templates; give them as `tools`")
     tools = checked_tools(_decoded(record, "tools", object, "a list"))
-    arguments = _decoded(record, "chat_template_kwargs", dict, "an object") or {}
+    given = _decoded(record, "chat_template_kwargs", dict, "an object") or {}
+    arguments = {key: value for key, value in given.items() if value is not None}
     _require_something_to_learn(messages)
     is_plain = not name and all(_is_text(record[key]) for key in ("prompt", "completion"))
     if is_plain and (tools or record.get("system")):
@@ -70,22 +74,27 @@ def _decoded(record: Mapping[str, Any], key: str, kind: type, what: str) -> Any:
     return value or []
 
 
-def _with_system(record: Mapping[str, Any], messages: list[Any]) -> list[Any]:
-    """ShareGPT keeps the system prompt beside the messages."""
-    first = messages[0] if messages and isinstance(messages[0], dict) else {}
-    if (system := record.get("system")) and system not in map(first.get, ("content", "value")):
-        return [{"role": "system", "content": system}, *messages]
-    return messages
+def _require_the_whole_example(
+    record: Mapping[str, Any], name: str, messages: list[Message]
+) -> None:
+    """Refuse messages whose question or answer is under another key of the record."""
+    roles = [message["role"] for message in messages]
+    lacks_prompt = record.get("prompt") and "user" not in roles
+    lacks_answer = roles[-1:] != ["assistant"]
+    if lacks_prompt or lacks_answer or name == "rejected":
+        _refuse_a_pair(record)
+    if lacks_prompt:
+        raise TokgateError(f"{name!r} has no question, which is in `prompt`; do not set `field`")
+    if lacks_answer and record.get("completion"):
+        raise TokgateError(f"it has {name!r} and `completion`; rename the first to `prompt`")
 
 
-def _refuse_preferences(record: Mapping[str, Any]) -> None:
+def _refuse_a_pair(record: Mapping[str, Any]) -> None:
     if record.get("chosen") is not None and record.get("rejected") is not None:
         raise TokgateError(
             "it is a preference pair, with `chosen` and `rejected`, which tokgate does not pack; "
             "to train on the better answers, rename `chosen` to `completion`, and remove `rejected`"
         )
-    if record.get("label") is False:
-        raise TokgateError("its `label` is false, so it is a preference record of a bad answer")
 
 
 def _is_text(value: Any) -> bool:
@@ -107,7 +116,7 @@ def _completed(record: Mapping[str, Any], ignored: Collection[str]) -> list[Mess
         else _decoded(record, key, list, "text or a list of messages")
         for key, role in (("prompt", "user"), ("completion", "assistant"))
     )
-    messages = checked_messages([*(prompt := _with_system(record, prompt)), *completion], ignored)
+    messages = checked_messages([*prompt, *completion], ignored)
     return [
         each | {UNTRAINED: True} if at < len(prompt) and each["role"] == "assistant" else each
         for at, each in enumerate(messages)
@@ -128,8 +137,12 @@ def _require_something_to_learn(messages: list[Message]) -> None:
             )
 
 
+def _unescaped(escapes: re.Match[str]) -> str:
+    return str(json.loads(f'"{escapes[0]}"'))
+
+
 def texts_in(value: Any) -> Iterator[str]:
-    """Yield every text in a record, including those within text that is itself JSON."""
+    """Yield every text in a record, including those that are escaped within another."""
     pending = [value]
     while pending:
         if isinstance(value := pending.pop(), list):
@@ -143,6 +156,9 @@ def texts_in(value: Any) -> Iterator[str]:
             )
         elif isinstance(value, str):
             yield value
+            if (unescaped := _ESCAPE.sub(_unescaped, value)) != value:
+                yield _ESCAPE.sub(_unescaped, unescaped)  # arguments may be JSON within JSON
+                yield unescaped
             if value.lstrip()[:1] in ("{", "["):
                 with suppress(ValueError, RecursionError):
                     pending.append(json.loads(value))

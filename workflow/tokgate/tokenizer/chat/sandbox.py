@@ -28,7 +28,6 @@ from tokgate.errors import TokgateError
 SECONDS = 5  # of CPU time for one rendering
 CHARACTERS = 2**26  # in the output, or in any value on the way there
 _STEPS_BETWEEN_CHECKS = 64
-_SHORT_LOOP = 512
 _HUGE_WIDTH = re.compile(r"[%{][^%{}\s]*?(\d{8}|\*)")
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 # These change nothing, and give nothing larger than their object.
@@ -177,6 +176,7 @@ class _Environment(ImmutableSandboxedEnvironment):
             type(function) is BuiltinMethodType
             and (type(function.__self__), function.__name__) in _HARMLESS
         ):
+            _step()
             return function(*args, **{k: v for k, v in kwargs.items() if k not in _OF_JINJA})
         subject = getattr(getattr(function, "__wrapped__", function), "__self__", None)
         _check_call(getattr(function, "__name__", ""), [subject, *args, *kwargs.values()])
@@ -298,7 +298,7 @@ def _step(count: int = 1) -> None:
 
 def _counted(items: Iterable[Any]) -> Iterable[Any]:
     """Count a short loop's steps in advance, and a long one's as it goes."""
-    if type(items) in (list, range) and (count := len(cast(Sized, items))) <= _SHORT_LOOP:
+    if type(items) in (list, range) and (count := len(cast(Sized, items))) <= _STEPS_BETWEEN_CHECKS:
         _step(count)
         return items
     return _each_counted(items)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property, lru_cache, partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tokgate.text.pieces import any_of
 from tokgate.text.utf8 import Utf8Batch
 from tokgate.tokenizer.base import Allowed, CompiledEncoder, Encoded, NotCompiledError, Tokenizer
 from tokgate.tokenizer.formats.backend import SEPARATOR, Backend, JoiningBackend, can_join
@@ -170,7 +172,11 @@ class JsonTokenizer(Tokenizer):
 
     @cached_property
     def added_tokens(self) -> Mapping[str, int]:
-        return {text: token["id"] for text, token in self._added.items() if not token["special"]}
+        found = {text: token["id"] for text, token in self._added.items()}
+        with suppress(NotCompiledError):  # SentencePiece's user-defined pieces are in a pattern
+            whole = self._pipeline.added | self._pipeline.added_later
+            found |= {text.decode(): index for text, index in whole.items() if b" " not in text}
+        return {text: index for text, index in found.items() if text not in self.special_tokens}
 
     def encode_parts(
         self, layouts: Sequence["Layout"], compiled: bool
@@ -254,7 +260,17 @@ class JsonTokenizer(Tokenizer):
         return Backend(document, self.stored.origin)
 
     def _normalized(self, text: str) -> str:
-        return bytes(BYTE_ORDER[i] for i in self._normalizer.encode(text).tolist()).decode()
+        parts = self._unnormalized_tokens.split(text)
+        for at in range(0, len(parts), 2):
+            ids = self._normalizer.encode(parts[at]).tolist()
+            parts[at] = bytes(BYTE_ORDER[i] for i in ids).decode()
+        return "".join(parts)
+
+    @cached_property
+    def _unnormalized_tokens(self) -> re.Pattern[str]:
+        """Matches the added tokens that are cut out of a text before it is normalised."""
+        kept = (t for t in self._added.values() if not (t["special"] or t.get("normalized")))
+        return any_of(frozenset(token["content"] for token in kept))
 
     def views(self, source: str, decoded: str, allowed: frozenset[str]) -> tuple[str, str]:
         source, decoded = super().views(source, decoded, allowed)
