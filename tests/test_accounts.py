@@ -99,13 +99,13 @@ def test_a_list_repacks_only_the_parts_that_it_affects(tmp_path, crawl):
     (tmp_path / "gone.txt").write_text("")
     write_config(tmp_path, config(part_bytes="9kB", remove="gone.txt"))
     assert parts_run(tmp_path) == 0
-    (tmp_path / "gone.txt").write_bytes("\ufeff1002\r\n\r\n 1003 \r\nnobody\r\n2170".encode())
+    (tmp_path / "gone.txt").write_bytes("\ufeff1002\r\n\r\n 1003\xa0\r\nnobody\r\n2170".encode())
     assert "gone.txt has changed" in tokgate(tmp_path, "gate", status=1).stdout
     assert (parts_run(tmp_path), parts_run(tmp_path)) == (1, 0)
     assert not {"1002", "1003"} & {origin["id"] for origin, _ in stored()}
     verdict = tokgate(tmp_path, "gate").stdout
-    assert "Removal from d (t): 1 of 4 listed ids matched nothing." in verdict
-    assert "which may still be in results/corpora/c." in verdict
+    assert "Removal from d (t): 4 ids are listed, of which 1 matched nothing." in verdict
+    assert "which may be in results/corpora/c." in verdict
     write_lines(tmp_path / "gone.txt", ["1002", "1003", "2199"])
     assert parts_run(tmp_path) == 1
     write_config(tmp_path, config(part_bytes="9kB"))

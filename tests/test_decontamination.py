@@ -38,6 +38,7 @@ CHANGES = {
     "lower case": str.lower,
     "upper case": str.upper,
     "straight apostrophes": lambda text: text.replace("’", "'"),
+    "modifier apostrophes": lambda text: text.replace("’", "\u02bc"),
     "no punctuation": lambda text: "".join(c for c in text if c.isalnum() or c == " "),
     "spaced punctuation": lambda text: "".join(c if c.isalnum() else " " for c in text),
     "cut short": lambda text: text[:-25],
@@ -98,6 +99,14 @@ def test_an_instruction_is_not_searched_for(count, length):
     assert matches(records, [*clean, f"So. {records[3].upper()}"]) == [-1, -1, 3]
     if length == 20:
         assert matches(records, [words(length, 4)]) == [4]
+
+
+def test_a_passage_that_some_records_share_is_searched_for():
+    records = [f"{QUESTION * (n < 15)} {words(9, n)}" for n in range(60)]
+    assert matches(records, [QUESTION]) == [0]
+    turns = Blocklist(records[:15], [0] * 15, [1] * 15)
+    assert turns.matches(Utf8Batch.of([QUESTION])).tolist() == [0]
+    assert matches(["-" * 40], ["a " + "-" * 50]) == [-1]
 
 
 def test_only_one_benchmarks_own_records_make_an_instruction():

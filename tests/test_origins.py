@@ -162,6 +162,16 @@ def test_inspect_traces_documents_that_a_trainer_has_shuffled(packed, cli, train
     assert "70000 is not an id" in cli("inspect", "s", *flags, "70000", status=1).err
 
 
+def test_inspect_traces_a_batch_whose_rows_begin_and_end_within_documents(cli, trained, tmp_path):
+    write_lines(tmp_path / "a.txt", [" ".join(TEXTS[at : at + 30]) for at in range(0, 300, 30)])
+    cli("pack", "--tokenizer", trained("bpe"), "--input", "a.txt", "--output", "s")
+    windows = tokgate.read_windows("s", 64)
+    rows = [each["input_ids"].tolist() for each in windows[:5]]
+    printed = cli("inspect", "s", "--tokenizer", trained("bpe"), "--find-ids", rows)
+    found = {int(line.split()[-1]) for line in printed.out.splitlines() if line[:7] == "origin:"}
+    assert found == {origin["record"] for row in range(5) for origin in windows.origins(row)}
+
+
 def test_inspect_prints_no_control_character(packed, cli, refused, trained, tmp_path):
     hostile = {"text": "a\x1b[2Jb\rc\x9b\u202ed\nnext", "key": "x\x1b]0;y\x07"}
     write_records(tmp_path / "a.jsonl", [*records(range(30)), hostile])

@@ -153,6 +153,7 @@ def test_only_a_text_that_is_longer_than_a_window_is_cut(cli, trained, text, pac
     documents = [ids.tolist() for ids in tokgate.read_shards("s")]
     expected = [ids[at : at + 30] for ids in documents for at in range(0, len(ids), 30)]
     assert len(documents) < len(expected) < 2 * len(documents)
+    expected = [ids for ids in expected if len(ids) > 1 or packing == "whole"]
     found, windows = [], tokgate.read_windows("s", 30, packing=packing)
     for window in windows:
         pieces = np.split(window["input_ids"], np.flatnonzero(window["position_ids"] == 0)[1:])

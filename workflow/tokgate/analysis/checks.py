@@ -150,7 +150,8 @@ def removal(evidence: Evidence, limit: float | None) -> Iterator[Row]:
         row for row in evidence.tables.get("roundtrip", []) if row.get("listed_ids") is not None
     )
     for (dataset, tokenizer), own in grouped(rows, "dataset", "tokenizer").items():
-        note = f"{own[0]['unmatched_ids']:,} of {own[0]['listed_ids']:,} listed ids matched nothing"
+        listed, unmatched = own[0]["listed_ids"], own[0]["unmatched_ids"]
+        note = f"{listed:,} ids are listed, of which {unmatched:,} matched nothing"
         row = {"dataset": dataset, "tokenizer": tokenizer, "note": note}
         yield _at_most(row | {"value": sum(each["listed_documents"] for each in own)}, 0)
 

@@ -92,8 +92,16 @@ def _traced(splits: Splits, ids: list[int]) -> list[Found]:
 
 def _dropped_lines(folder: Path, wanted: str) -> list[str]:
     from tokgate.pack.datasets.accounts import dropped_rows
+    from tokgate.storage.tables import folder_of
 
-    rows = (row for row in dropped_rows(folder) if (row["id"] or "").strip() == wanted.strip())
+    place = folder.resolve()
+    rows = (
+        row
+        for dataset in (place, *place.parents[:2])
+        for row in dropped_rows(dataset)
+        if place in (dataset, dataset / folder_of(row))
+        and (row["id"] or "").strip() == wanted.strip()
+    )
     return [f"dropped: {row['file']}, record {row['record']} ({row['reason']})" for row in rows]
 
 

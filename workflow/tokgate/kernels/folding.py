@@ -30,7 +30,9 @@ _UNSPACED = {
     4: regex.compile(r"[\p{Hiragana}\p{Katakana}ー]"),
     3: regex.compile(r"[\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"),
 }
-_IGNORED = regex.compile(r"[\p{P}\p{S}\p{Z}\p{Cc}\p{Cf}\p{Default_Ignorable_Code_Point}\P{ccc=0}]+")
+_IGNORED = regex.compile(  # U+02B9 to U+02BC are used as apostrophes
+    r"[\p{P}\p{S}\p{Z}\p{Cc}\p{Cf}\p{Default_Ignorable_Code_Point}\P{ccc=0}\u02b9-\u02bc]+"
+)
 SPARE = 64  # bytes after the letters, which a kernel may read
 BOUNDARY = 0  # the byte that ends the letters of a text, and of a message within it
 

@@ -85,7 +85,7 @@ def _cut(words: Places, totals: NDArray[np.uint16], stretches: Patterns, out: Pa
 
 @inlined
 def _is_light(totals: NDArray[np.uint16], first: int, stop: int) -> bool:
-    weight = signed(totals[unsigned(stop)]) - signed(totals[unsigned(first)]) & 0xFFFF
+    weight = (signed(totals[unsigned(stop)]) - signed(totals[unsigned(first)])) & 0xFFFF
     return weight < RUN_WORDS * WORD
 
 

@@ -113,7 +113,7 @@ def _other_copies(work: Workspace, study: Study, judged: Collection[str]) -> Ite
             packs = [work.root.joinpath("packed", *pair) for pair in study.packs(alike)]
             if places := other_copies(work.root, packs):
                 listing = ", ".join(map(str, places))
-                yield gap(f"the removed text, which may still be in {listing}", dataset=name)
+                yield gap(f"copies of the removed text, which may be in {listing}", dataset=name)
 
 
 def _versions_of_checks_and_rules(params: Mapping[str, Any]) -> dict[str, int | str]:

@@ -160,7 +160,7 @@ def _approve(
         if any(each.chat for each in old.values()):
             change = "other sequences or loss masks, and so "
         if any(each.matches_whole_texts for each in old.values()):
-            change = "decontaminated by runs of 13 words, and so get "
+            change = "`decontaminate` by runs of 13 words, and so "
         work.require_consent(f"{folder} would get {change}other shards", "part")
 
 

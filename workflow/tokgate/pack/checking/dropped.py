@@ -43,8 +43,8 @@ def _dropped_records(shards: Path) -> dict[str, list[int]]:
         if found:
             return found
     raise TokgateError(
-        f"documents were dropped from {shards}, and no {DROPPED} in its dataset's folder lists "
-        "them; `tokgate run pack --forcerun part` writes one"
+        f"documents were dropped from {shards}, and no {DROPPED} above it lists them; copy that "
+        "file along with the shards, or if there is none, run `tokgate run pack --forcerun part`"
     )
 
 

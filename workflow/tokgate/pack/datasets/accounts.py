@@ -62,7 +62,7 @@ def dropped_rows(folder: Path) -> Iterator[Row]:
             yield from batch.to_pylist()
 
 
-def packed_ids(accounts: Path) -> Iterator[list[bytes]]:
+def packed_ids(accounts: Path) -> Iterator[list[str]]:
     """Yield the ids of the documents in each of a part's shards."""
     for path in sorted(accounts.rglob(f"*{ORIGINS_SUFFIX}")):
         yield ids_of(read_origins(path))
@@ -74,17 +74,17 @@ class Audit:
 
     dropped: Counter[str] = field(default_factory=Counter)  # the rows of dropped.parquet
     still_packed: Counter[str] = field(default_factory=Counter)  # documents with a listed id
-    unmatched: set[bytes] = field(default_factory=set)  # listed ids that no record has
+    unmatched: set[str] = field(default_factory=set)  # listed ids that no record has
 
 
 def audit(
-    folder: Path, manifests: Mapping[str, Iterable[Manifest]], listed: frozenset[bytes]
+    folder: Path, manifests: Mapping[str, Iterable[Manifest]], listed: frozenset[str]
 ) -> Audit:
     """Count a dataset's dropped records, and look for the `listed` ids in its origins."""
     found = Audit(unmatched=set(listed))
     for row in dropped_rows(folder):
         found.dropped[folder_of(row)] += 1
-        found.unmatched.discard((row["id"] or "").encode().strip())
+        found.unmatched.discard((row["id"] or "").strip())
     for name, splits in manifests.items() if listed else ():
         for manifest in splits:
             for number in range(len(manifest.shards)):

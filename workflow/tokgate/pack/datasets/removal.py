@@ -1,6 +1,7 @@
 """A dataset's list of ids to `remove`, and which parts a change to that list affects."""
 
 import os
+import re
 from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
@@ -19,7 +20,7 @@ from tokgate.text.streams import decoded
 class Listed(NamedTuple):
     """The ids in a list."""
 
-    ids: frozenset[bytes] = frozenset()
+    ids: frozenset[str] = frozenset()
     key: str = ""  # a hash of them
 
 
@@ -38,13 +39,13 @@ def _read_list(path: Path, version: str) -> Listed:
     if "\0" in text:
         raise TokgateError(f"{path} is not UTF-8 text; save it as UTF-8")
     # A byte order mark can be on any line of lists that were joined.
-    ids = sorted({line.strip().strip("\ufeff") for line in text.splitlines()} - {""})
-    return Listed(frozenset(map(str.encode, ids)), digest(ids))
+    ids = sorted({line.lstrip("\ufeff").strip() for line in re.split("[\r\n]", text)} - {""})
+    return Listed(frozenset(ids), digest(ids))
 
 
-def removed_ids(rows: Iterable[dict[str, str]]) -> set[bytes]:
+def removed_ids(rows: Iterable[dict[str, str]]) -> set[str]:
     """Return the ids of the dropped records that a list caused to be dropped."""
-    return {row["id"].encode().strip() for row in rows if row["reason"] == REMOVED}
+    return {row["id"].strip() for row in rows if row["reason"] == REMOVED}
 
 
 def reason_to_repack(receipt: Path, listed: Listed, cache: Path) -> str | None:

@@ -91,7 +91,7 @@ def document_lines(splits: Splits, found: Found, tokenizer: Tokenizer | None) ->
     place, manifest = splits.folder / found.folder, splits.manifests[found.folder]
     shards, number = Shards(place, manifest), splits.firsts[found.folder] + found.document
     ids, origin = shards[found.document], shards.origin(found.document)
-    own = f" ({found.document} of {place})" if found.folder != "." else ""
+    own = f" (document {found.document} in {place})" if found.folder != "." else ""
     yield printable(f"document {number}{own}, {len(ids):,} tokens")
     if found.run:
         start, stop = found.run

@@ -24,6 +24,7 @@ from tokgate.pack.reading.opened import take_snapshot
 from tokgate.pack.writing.dropping import are_listed
 
 FEWEST_IDS = 4  # of the piece of a document at the edge of a window; fewer could be anywhere
+FEWEST_WITHIN = 8  # of a piece whose end has to be searched for
 MOST_MATCHES = 10  # of one run of ids
 
 
@@ -34,6 +35,14 @@ class Found(NamedTuple):
     document: int
     run: tuple[int, int] | None = None  # which of the ids that were searched for it has
     at: int = 0  # the place of the first of them in the document
+
+
+class _Occurrence(NamedTuple):
+    folder: str
+    first: int  # the index of the shard's first document
+    ids: NDArray[Any]  # all of the shard's
+    bounds: NDArray[np.int64]
+    at: int
 
 
 class Splits:
@@ -62,11 +71,11 @@ class Splits:
 
     def by_id(self, wanted: str) -> Iterator[Found]:
         """Yield the documents that have an id. Raise `TokgateError` if none has any."""
-        has_ids, key = False, wanted.strip().encode(errors="backslashreplace")
+        has_ids, key = False, wanted.strip()
         for name, manifest, number, first in self._shards():
             origins = shard_origins(self.folder / name, manifest, number)
             has_ids |= bool(origins.ids)
-            if key and origins.ids and key in origins.ids.data:
+            if key and origins.ids and key.encode(errors="replace") in origins.ids.data:
                 places = np.flatnonzero(are_listed(origins, frozenset([key])))
                 yield from (Found(name, first + at) for at in places.tolist())
         if not has_ids:
@@ -96,7 +105,7 @@ class Splits:
             found.append(each)
             is_found[slice(*each.run)] = True
         for start, stop in _pieces(run, is_found, manifest):
-            found += self._containing(run, start, stop) if stop - start < len(run) else []
+            found += self._in_turn(run, start, stop)
         return sorted(found, key=lambda each: each.run or (0, 0))
 
     def _shards(self) -> Iterator[tuple[str, Manifest, int, int]]:
@@ -107,28 +116,42 @@ class Splits:
                 if manifest.shards[number].tokens:
                     yield name, manifest, number, first
 
+    def _in_turn(self, run: NDArray[Any], start: int, stop: int) -> Iterator[Found]:
+        """Trace a stretch in which the rows of a batch may meet, by its longest matches in turn."""
+        misses = 0
+        while stop - start >= FEWEST_IDS and misses < FEWEST_WITHIN:
+            matched, wanted = 0, min(FEWEST_WITHIN, stop - start)
+            while start + wanted <= stop and (
+                first := next(self._occurrences(run[start : start + wanted]), None)
+            ):
+                ids = first.ids[first.at :][: stop - start]
+                matched = int(np.argmin(np.append(ids == run[start:][: len(ids)], False)))
+                wanted = matched + 1
+            yield from self._containing(run, start, start + matched) if matched else ()
+            start, misses = start + max(matched, 1), 0 if matched else misses + 1
+
+    def _occurrences(self, wanted: NDArray[Any]) -> Iterator[_Occurrence]:
+        for name, manifest, number, first in self._shards():
+            place, shard = self.folder / name, manifest.shards[number]
+            path = place / shard_names(shard.name, manifest.format).ids
+            with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
+                mapped = None
+                for at in _places(data, wanted, HEADER_BYTES[manifest.format]):
+                    mapped = mapped or map_shard(place, manifest, shard)
+                    yield _Occurrence(name, first, *mapped, at)
+
     def _containing(self, run: NDArray[Any], start: int, stop: int) -> list[Found]:
         """Return the documents that each of the first occurrences of `run[start:stop]` lies in."""
-
-        def occurrences() -> Iterator[list[Found]]:
-            for name, manifest, number, first in self._shards():
-                place, shard = self.folder / name, manifest.shards[number]
-                path = place / shard_names(shard.name, manifest.format).ids
-                bounds = map_shard(place, manifest, shard)[1]
-                with (
-                    path.open("rb") as file,
-                    mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data,
-                ):
-                    for at in _places(data, run[start:stop], HEADER_BYTES[manifest.format]):
-                        low, high = np.searchsorted(bounds, [at, at + stop - start - 1], "right")
-                        cuts = [at, *bounds[low:high].tolist(), at + stop - start]
-                        yield [
-                            Found(name, first + index, (a - at + start, b - at + start), offset)
-                            for index, (a, b) in enumerate(pairwise(cuts), int(low) - 1)
-                            for offset in [a - int(bounds[index])]
-                        ]
-
-        return [each for found in islice(occurrences(), MOST_MATCHES + 1) for each in found]
+        found = []
+        for name, first, _, bounds, at in islice(
+            self._occurrences(run[start:stop]), MOST_MATCHES + 1
+        ):
+            low, high = np.searchsorted(bounds, [at, at + stop - start - 1], "right").tolist()
+            cuts = [at, *bounds[low:high].tolist(), at + stop - start]
+            for index, (begin, end) in enumerate(pairwise(cuts), low - 1):
+                own = begin - at + start, end - at + start
+                found.append(Found(name, first + index, own, begin - int(bounds[index])))
+        return found
 
     def _within(self, run: NDArray[Any]) -> Iterator[Found]:
         """Yield the documents that the run holds whole."""

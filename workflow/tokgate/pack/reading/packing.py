@@ -73,6 +73,7 @@ class Whole:
         """Return a block's stretches as rows, window by window, and where each window's begin."""
         rows = np.concatenate([np.empty((0, 3), np.int64), *map(self._rows, self._blocks[block])])
         if self._alone:
+            rows = rows[rows[:, 2] - rows[:, 1] > 1]  # one token has no label, and so no loss
             return rows, np.arange(len(rows) + 1)
         windows = first_fit_decreasing(rows[:, 2] - rows[:, 1], self._length)
         return rows[np.argsort(windows, kind="stable")], np.r_[0, np.cumsum(np.bincount(windows))]

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,13 +10,28 @@ from numpy.typing import NDArray
 from tokgate.kernels import runs
 from tokgate.kernels.folding import BOUNDARY, Folded, folded, letters_of
 from tokgate.kernels.runs import NO_MATCH, Patterns
+from tokgate.runtime.progress import log
 from tokgate.text.leaks import LeakFinder, is_short, without_whitespace
 from tokgate.text.utf8 import BETWEEN_MESSAGES, END, Utf8Batch
 
 # A run is a benchmark's instruction if this many of its records have it, or if the smaller number
-# do, and they are most of its records.
-MANY_RECORDS, FEW_RECORDS = 10, 5
+# do and they are over a third of its records. Fewer may share a passage, which must be found.
+MANY_RECORDS, FEW_RECORDS = 50, 5
 NO_BENCHMARK = -1
+
+
+class _Places(NamedTuple):
+    """For each text: its benchmark, a number for its record, and that benchmark's records."""
+
+    benchmarks: NDArray[np.int32]
+    records: NDArray[np.int64]
+    sizes: NDArray[np.int64]
+
+    @classmethod
+    def of(cls, benchmarks: Sequence[int], records: Sequence[int]) -> "_Places":
+        own = np.array(benchmarks, np.int64) - NO_BENCHMARK
+        distinct, numbers = np.unique(own << 40 | np.array(records, np.int64), return_inverse=True)
+        return cls(np.array(benchmarks, np.int32), numbers, np.bincount(distinct >> 40)[own])
 
 
 class Blocklist:
@@ -24,16 +39,20 @@ class Blocklist:
 
     A document is blocked if it has a run of 13 words from one of the texts, or the whole of one
     that has fewer. A short text only blocks the documents, or the messages, that are equal to it.
-    `benchmarks` numbers the benchmark that each text is from, to find their instructions.
+    To find the instructions, `benchmarks` numbers the benchmark that each text is from, and
+    `records` its record there, if a record may have several texts.
     """
 
-    def __init__(self, texts: Sequence[str], benchmarks: Sequence[int]) -> None:
+    def __init__(
+        self, texts: Sequence[str], benchmarks: Sequence[int], records: Sequence[int] = ()
+    ) -> None:
         text = folded(END.join([*map(str.encode, texts), b""]), len(texts))
         firsts = np.r_[0, text.ends + 1][:-1]
         whole = Patterns.of(firsts, text.ends - firsts, np.arange(len(texts)))
         short = np.array([*map(is_short, texts)], np.bool_)
         has_key = whole.lengths >= min(runs.KEY_WIDTHS)
-        patterns = _patterns(text, whole.chosen(~short & has_key), np.array(benchmarks, np.int32))
+        places = _Places.of(benchmarks, records or range(len(texts)))
+        patterns = _patterns(text, whole.chosen(~short & has_key), places)
         self._indices = runs.indexed(text, patterns)
 
         self._short: dict[str, int] = {}
@@ -44,7 +63,7 @@ class Blocklist:
 
         # A text that is nearly all punctuation, as code can be, is searched for as it is.
         self._literal: dict[bytes, int] = {}
-        for at in np.flatnonzero(~short & ~has_key).tolist():
+        for at in np.flatnonzero(~short & ~has_key & (whole.lengths > 0)).tolist():
             for form in (unicodedata.normalize(name, texts[at]) for name in ("NFC", "NFD")):
                 self._literal.setdefault(without_whitespace(form.encode()), at)
         self._finder = LeakFinder(self._literal)
@@ -84,25 +103,29 @@ def _sketches(
     return np.asarray(sketches * 40503 >> 7 & 2**20 - 1)
 
 
-def _patterns(text: Folded, records: Patterns, benchmarks: NDArray[np.int32]) -> Patterns:
+def _patterns(text: Folded, records: Patterns, places: _Places) -> Patterns:
     """Return the runs of the records, without their benchmarks' instructions.
 
     What is left around an instruction counts as a record of its own, if it is long enough. Where
     nothing is, the whole record is searched for.
     """
     found = runs.runs_within(text, records)
-    if not (is_shared := _shared(text, found, benchmarks)).any():
+    if not (is_shared := _shared(text, found, places)).any():
         return found
+    instructed = np.flatnonzero(np.bincount(found.owners[is_shared]))
+    log.info(
+        "decontaminate: %d texts share an instruction, which is not searched for", len(instructed)
+    )
     found = runs.runs_within(text, _without(records, found.chosen(is_shared)))
-    is_left = np.zeros(len(benchmarks), np.bool_)
+    is_left = np.zeros(len(text.ends), np.bool_)
     is_left[found.owners] = True
     whole = records.chosen(~is_left[records.owners])
     return Patterns(*map(np.concatenate, zip(found, whole, strict=True)))
 
 
-def _shared(text: Folded, found: Patterns, benchmarks: NDArray[np.int32]) -> NDArray[np.bool_]:
+def _shared(text: Folded, found: Patterns, places: _Places) -> NDArray[np.bool_]:
     """Return a mask of the runs that are instructions."""
-    own = benchmarks[found.owners]
+    own, total = places.benchmarks[found.owners], len(places.records)
     hashes = runs.hashes_of(text, found)
     hashes += own
     ordered, lag = hashes[own != NO_BENCHMARK], FEW_RECORDS - 1
@@ -115,10 +138,10 @@ def _shared(text: Folded, found: Patterns, benchmarks: NDArray[np.int32]) -> NDA
         rows = np.flatnonzero(may_be_frequent[hashes >> 42])
         groups = np.searchsorted(frequent[:-1], hashes[rows])
         rows, groups = (each[frequent[groups] == hashes[rows]] for each in (rows, groups))
-        pairs = np.sort(groups * len(benchmarks) + found.owners[rows])
-        counts = np.bincount(pairs[np.diff(pairs, prepend=-1) > 0] // len(benchmarks))[groups]
-        sizes = np.bincount(benchmarks[benchmarks != NO_BENCHMARK])[own[rows]]
-        is_shared[rows] = counts >= np.clip(sizes // 2 + 1, FEW_RECORDS, MANY_RECORDS)
+        pairs = np.sort(groups * total + places.records[found.owners[rows]])
+        counts = np.bincount(pairs[np.diff(pairs, prepend=-1) > 0] // total)[groups]
+        sizes = places.sizes[found.owners[rows]]
+        is_shared[rows] = counts >= np.clip(sizes // 3 + 1, FEW_RECORDS, MANY_RECORDS)
     return is_shared
 
 

@@ -15,19 +15,20 @@ from tokgate.text.utf8 import END, Utf8Batch
 DROPPED = "dropped.parquet"
 BAD_RECORD, BENCHMARK, PARALLEL, REMOVED = "bad record", "benchmark", "parallel", "removed"
 # A record's fate is the index of the blocklist's text that it matches, or else one of these.
-_KEPT, _BAD, _LISTED = -1, -2, -3
+_KEPT, _BAD, _LISTED = -1, -2, -3  # the first is also what a blocklist gives for no match
+_END = END.decode(errors="surrogateescape")
 
 
 @dataclass(frozen=True)
 class Rules:
     """What a dataset leaves out beside its bad records."""
 
-    removed: frozenset[bytes] = frozenset()  # ids
+    removed: frozenset[str] = frozenset()  # ids
     blocked: Sequence[Mapping[str, Any]] = ()  # the rows of a `blocklist` table
     matches: Callable[[Utf8Batch], NDArray[np.int64]] | None = None  # finds those rows' texts
 
     @classmethod
-    def of(cls, removed: frozenset[bytes], blocklist: Path | None) -> "Rules":
+    def of(cls, removed: frozenset[str], blocklist: Path | None) -> "Rules":
         """Read the blocklist, if there is one, and index it."""
         if not blocklist:
             return cls(removed)
@@ -37,7 +38,8 @@ class Rules:
 
         rows, numbers = read_table(blocklist), {None: NO_BENCHMARK}
         benchmarks = [numbers.setdefault(row["file"], len(numbers)) for row in rows]
-        return cls(removed, rows, Blocklist([row["text"] for row in rows], benchmarks).matches)
+        texts, records = [row["text"] for row in rows], [row["record"] or 0 for row in rows]
+        return cls(removed, rows, Blocklist(texts, benchmarks, records).matches)
 
     def fates(self, batch: TracedBatch) -> NDArray[np.int64]:
         """Decide about each record. Listing one that is dropped anyway changes nothing."""
@@ -56,12 +58,13 @@ class Rules:
         return {"reason": reason, "benchmark_file": file, "benchmark_record": record}
 
 
-def ids_of(origins: Origins) -> list[bytes]:
+def ids_of(origins: Origins) -> list[str]:
     """Return the ids as a list has them: without whitespace around them, and empty for none."""
-    return [*map(bytes.strip, origins.id_data.split(END)[:-1])]
+    texts = origins.id_data.decode(errors="surrogateescape").split(_END)[:-1]
+    return [*map(str.strip, texts)]
 
 
-def are_listed(origins: Origins, listed: frozenset[bytes]) -> NDArray[np.bool_]:
+def are_listed(origins: Origins, listed: frozenset[str]) -> NDArray[np.bool_]:
     """Return a mask of the documents that have one of these ids."""
     return np.fromiter(map(listed.__contains__, ids_of(origins)), np.bool_, len(origins))
 
