@@ -283,7 +283,7 @@ def test_other_forms_of_the_same_conversations(cli, tmp_path, chatml):
         ({"prompt": "a", "completion": "b", "label": 0}, "preference record"),
         ({"messages": SHORT, "label": False}, "preference record"),
         ({"messages": [*SHORT, SHORT[0]], "chosen": "a", "rejected": "b"}, "preference pair"),
-        ({"messages": [*SHORT, SHORT[0]], "completion": "a"}, "rename the first to `prompt`"),
+        ({"messages": [*SHORT, SHORT[0]], "completion": "a"}, "rename 'messages' to `prompt`"),
         ({"messages": [SHORT[0] | {"content": ["Hi"]}, SHORT[1]]}, "part that is text, not"),
         ({"messages": [SHORT[0] | {"functions": "f()"}, SHORT[1]]}, "`functions` of message 0"),
         ({"messages": [SHORT[0], SHORT[1] | {"reasoning": "Hello"}]}, "drops the reasoning"),

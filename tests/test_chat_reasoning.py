@@ -161,11 +161,9 @@ def test_reasoning_in_the_content_goes_where_the_template_reads_it(packed):
     source = template("why: {{ m.thinking }}; {{ m.content }}<|im_end|>")
     record = {"messages": turns("a", "<think>\nso\n</think>\n\nb")}
     assert packed(source, [record]) == ["^user a$^assistant [why: so; b$]"]
-    assert packed(source, [record], "--ignore-keys", "reasoning") == [
-        "^user a$^assistant [why: ; b$]"
-    ]
+    assert "<think>\nso" in tokgate.load("t").apply_chat_template(record["messages"], False)
     closing = template("</think>{{ m.content }}<|im_end|>")
-    assert "drops the reasoning" in packed(closing, [record], status=1)
+    assert "part of the `content`" in packed(closing, [record], status=1)
 
 
 def test_ignored_keys_and_keys_that_the_template_writes(packed):

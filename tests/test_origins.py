@@ -166,7 +166,7 @@ def test_inspect_traces_a_batch_whose_rows_begin_and_end_within_documents(cli, t
     write_lines(tmp_path / "a.txt", [" ".join(TEXTS[at : at + 30]) for at in range(0, 300, 30)])
     cli("pack", "--tokenizer", trained("bpe"), "--input", "a.txt", "--output", "s")
     windows = tokgate.read_windows("s", 64)
-    rows = [each["input_ids"].tolist() for each in windows[:5]]
+    rows = [each["input_ids"].tolist() + [0] * 20 for each in windows[:5]]
     printed = cli("inspect", "s", "--tokenizer", trained("bpe"), "--find-ids", rows)
     found = {int(line.split()[-1]) for line in printed.out.splitlines() if line[:7] == "origin:"}
     assert found == {origin["record"] for row in range(5) for origin in windows.origins(row)}

@@ -156,12 +156,12 @@ def _approve(
         stored = parts.shard_hashes(folder, old)
     if would_replace(stored, folder, places):
         is_redrawn = any(each.holdout and not each.holds_out_by_text for each in old.values())
-        change = "a holdout by a hash of the text, and so " if is_redrawn else ""
+        why = ", as a hash of the text now chooses the holdout" if is_redrawn else ""
         if any(each.chat for each in old.values()):
-            change = "other sequences or loss masks, and so "
+            why = ", as conversations now get other sequences or loss masks"
         if any(each.matches_whole_texts for each in old.values()):
-            change = "`decontaminate` by runs of 13 words, and so "
-        work.require_consent(f"{folder} would get {change}other shards", "part")
+            why = ", as `decontaminate` now matches by runs of 13 words"
+        work.require_consent(f"{folder} would get other shards{why}", "part")
 
 
 def _list_to_remove(listings: Listings, removal_list: str | None) -> dict[str, Path]:

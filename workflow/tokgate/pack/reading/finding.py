@@ -25,6 +25,7 @@ from tokgate.pack.writing.dropping import are_listed
 
 FEWEST_IDS = 4  # of the piece of a document at the edge of a window; fewer could be anywhere
 FEWEST_WITHIN = 8  # of a piece whose end has to be searched for
+MOST_MISSES = 8  # ids in a row at which no match starts; the rest is then taken to be foreign
 MOST_MATCHES = 10  # of one run of ids
 
 
@@ -119,7 +120,10 @@ class Splits:
     def _in_turn(self, run: NDArray[Any], start: int, stop: int) -> Iterator[Found]:
         """Trace a stretch in which the rows of a batch may meet, by its longest matches in turn."""
         misses = 0
-        while stop - start >= FEWEST_IDS and misses < FEWEST_WITHIN:
+        while stop - start >= FEWEST_IDS and misses < MOST_MISSES:
+            if (run[start : start + FEWEST_IDS] == run[start]).all():  # padding
+                start += int(np.argmax(np.append(run[start:stop] != run[start], True)))
+                continue
             matched, wanted = 0, min(FEWEST_WITHIN, stop - start)
             while start + wanted <= stop and (
                 first := next(self._occurrences(run[start : start + wanted]), None)

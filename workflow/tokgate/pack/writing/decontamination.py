@@ -21,7 +21,7 @@ NO_BENCHMARK = -1
 
 
 class _Places(NamedTuple):
-    """For each text: its benchmark, a number for its record, and that benchmark's records."""
+    """For each text: its benchmark, its record, and how many records that benchmark has."""
 
     benchmarks: NDArray[np.int32]
     records: NDArray[np.int64]

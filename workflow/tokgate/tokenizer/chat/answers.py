@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from tokgate.errors import TokgateError
-from tokgate.tokenizer.chat.completeness import is_verbatim_in, require_trained
+from tokgate.tokenizer.chat.completeness import dropped, is_verbatim_in, missing_key
 from tokgate.tokenizer.chat.conventions import Conventions
-from tokgate.tokenizer.chat.messages import Message
+from tokgate.tokenizer.chat.messages import REASONING_KEYS, Message, reasoning_key
 from tokgate.tokenizer.chat.sandbox import Rendered
 
 _LAST_RUN = re.compile(r"(\w+|\s+)\Z")
@@ -29,6 +29,7 @@ class Answers:
     tokens: re.Pattern[str]  # the tokenizer's markers
     has_blocks: bool  # whether the template has {% generation %}
     origin: str
+    given: list[Message]  # the messages before they were adapted to the template
 
     def sequences(self, trained: Sequence[int], whole: Rendered) -> list[Rendered]:
         """Return sequences in which each of the `trained` messages is trained on exactly once.
@@ -60,11 +61,14 @@ class Answers:
             else:
                 answer = self._after_the_prompt(number, through.text)
                 [(start, end)] = answer.spans
-                # A prompt may end with the first words of an answer.
-                said = self.conventions.generation_prompt + answer.text[start:end]
+                said = answer.text[start:end]
             if not any(start < end for start, end in answer.spans):
                 raise TokgateError(f"{self.origin} gives message {number} a loss mask of all zeros")
-            require_trained(self.messages[number], number, said, self.origin)
+            given, prompt = reasoning_key(self.given[number]), self.conventions.generation_prompt
+            if key := missing_key(self.messages[number], said, prompt):
+                raise dropped(
+                    given or "content" if key in REASONING_KEYS else key, number, self.origin
+                )
             yield answer
 
     def _after_the_prompt(self, number: int, text: str) -> Rendered:
@@ -106,27 +110,24 @@ class Answers:
                 )
             return len(rendering) - _shared(rendering[::-1], other[::-1])
 
-        header = len(prompt) - len(usual := self.conventions.generation_prompt)
-        if not (usual and prompt.endswith(usual) and text.startswith(prompt[:header])):
-            header = after_the_previous(prompt, changed, True)
-        if not text.startswith(prompt[:header]):
+        splice = len(prompt) - len(usual := self.conventions.generation_prompt)
+        if not (usual and prompt.endswith(usual) and text.startswith(prompt[:splice])):
+            splice = after_the_previous(prompt, changed, True)
+        if not text.startswith(prompt[:splice]):
             own = after_the_previous(text, [*changed, self.messages[number]], False)
-            text = prompt[:header] + text[own:]
-        if (
-            (usual := self.conventions.header)
-            and usual in prompt[header:]
-            and usual in text[header:]
-        ):
-            own, header = text.index(usual, header), prompt.rindex(usual)
-            text = prompt[:header] + text[own:]
-        shared = _shared(prompt[header:], text[header:])
-        if header + shared < len(prompt):  # they part at the start of a token
-            markers = self.conventions.markers_in(prompt[header:])
+            text = prompt[:splice] + text[own:]
+        opening = self.conventions.answer_header
+        if opening and opening in prompt[splice:] and opening in text[splice:]:
+            own, splice = text.index(opening, splice), prompt.rindex(opening)
+            text = prompt[:splice] + text[own:]
+        shared = _shared(prompt[splice:], text[splice:])
+        if splice + shared < len(prompt):  # they part at the start of a token
+            markers = self.conventions.markers_in(prompt[splice:])
             if cut := next((each for each in markers if each.start() < shared < each.end()), None):
                 shared = cut.start()
-            elif word := _LAST_RUN.search(prompt[header : header + shared + 1]):
+            elif word := _LAST_RUN.search(prompt[splice : splice + shared + 1]):
                 shared = word.start()
-        return text, header + shared
+        return text, splice + shared
 
 
 def _shared(one: str, other: str) -> int:

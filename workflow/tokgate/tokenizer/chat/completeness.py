@@ -9,7 +9,7 @@ from tokgate.tokenizer.chat.conventions import LIKE_A_MARKER
 from tokgate.tokenizer.chat.messages import REASONING_KEYS, Message, Tools, is_simple, strings_in
 
 _KNOWN_KEYS = frozenset(["role", "content", "tool_calls", "name", "id", *REASONING_KEYS])
-_BESIDE_A_QUESTION = "tools", "functions", "images", "videos", "audios", *REASONING_KEYS
+_ATTACHMENTS = "tools", "functions", "images", "videos", "audios", *REASONING_KEYS
 _WORD = re.compile(r"\w+")
 
 
@@ -32,45 +32,52 @@ def is_verbatim_in(answers: Iterable[Message], trained: str) -> bool:
 
 def require_only_content(message: Message, number: int, origin: str) -> None:
     """Raise `TokgateError` if a message has more to write than its content."""
-    keys = filter(message.get, _BESIDE_A_QUESTION)
+    keys = filter(message.get, _ATTACHMENTS)
     if message["role"] == "assistant":
         keys = filter("content".__ne__, (key for key, _ in _texts_of(message)))
     for key in keys:
-        raise _dropped(key, number, origin)
+        raise dropped(key, number, origin)
 
 
-def require_trained(answer: Message, number: int, trained: str, origin: str) -> None:
-    """Raise `TokgateError` unless all of an answer's text is in the text that is trained on."""
+def missing_key(answer: Message, trained: str, prompt: str) -> str | None:
+    """Return a key of an answer whose text is not all in the text that is trained on.
+
+    The generation `prompt` may have the first words of the content, such as "<think>".
+    """
     if is_simple(answer) and answer["content"].strip() in trained:
-        return
+        return None
     after_reasoning = 0  # so that one text cannot pass for both the reasoning and the content
     for key, text in _reasoning_first(answer):
-        if (end := _end_of(text, trained, after_reasoning if key == "content" else 0)) < 0:
-            raise _dropped(
-                "reasoning" if key == "content" and after_reasoning else key, number, origin
-            )
-        after_reasoning = end if key in REASONING_KEYS else after_reasoning
+        if key != "content":
+            if (end := _end_of(text, trained, 0)) < 0:
+                return key
+            after_reasoning = end if key in REASONING_KEYS else after_reasoning
+        elif (
+            _end_of(text, trained[after_reasoning:] if after_reasoning else prompt + trained, 0) < 0
+        ):
+            return REASONING_KEYS[0] if after_reasoning else key
+    return None
 
 
 def require_known_keys(answer: Message, number: int, text: str, origin: str) -> None:
     """Raise `TokgateError` if an answer that is only context has a key that nothing reads."""
     for key, own in _texts_of(answer):
         if key not in _KNOWN_KEYS and _end_of(own, text, 0) < 0:
-            raise _dropped(key, number, origin)
+            raise dropped(key, number, origin)
 
 
-def _dropped(key: str, number: int, origin: str) -> TokgateError:
-    name = "reasoning" if key in REASONING_KEYS else key
-    advice = f"To leave it out, list `{name}` in `ignore_keys` (--ignore-keys)"
-    if key in REASONING_KEYS:
-        return TokgateError(
-            f"{origin} drops the reasoning (`{key}`) of message {number}. Some templates write it "
-            f"only with certain `template_arguments`. {advice}"
-        )
+def dropped(key: str, number: int, origin: str) -> TokgateError:
+    """Return the error for text of a message that the template does not write."""
+    advice = f"To leave it out, list `{key}` in `ignore_keys` (--ignore-keys)"
+    maybe = "Some templates write reasoning only with certain `template_arguments`"
     if key == "content":
         return TokgateError(
-            f"{origin} drops part of the `content` of message {number}, as some templates do with "
-            "all that comes before </think>"
+            f"{origin} drops part of the `content` of message {number}, such as all before "
+            f"</think>. {maybe}"
+        )
+    if key in REASONING_KEYS:
+        return TokgateError(
+            f"{origin} drops the reasoning (`{key}`) of message {number}. {maybe}. {advice}"
         )
     return TokgateError(f"{origin} does not write the `{key}` of message {number}. {advice}")
 
@@ -138,8 +145,8 @@ def require_written(
         is_checked = with_answers or probe["role"] != "assistant"
         if is_checked and isinstance(probe["content"], str) and probe["content"].strip():
             probe["content"] = word(f"the content of message {number} ({probe['role']})")
-        for key in filter(probe.get, _BESIDE_A_QUESTION) if probe["role"] != "assistant" else ():
-            probe[key] = word(f"the `{key}` of message {number}")
+        for key in filter(probe.get, _ATTACHMENTS) if probe["role"] != "assistant" else ():
+            probe[key] = word(f"the `{key}` of message {number}; see `ignore_keys`")
         if "tool_calls" in probe:
             what = f"the tool calls of message {number}"
             probe["tool_calls"] = [renamed(call, what) for call in probe["tool_calls"]]

@@ -9,11 +9,12 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from tokgate.errors import TokgateError
-from tokgate.tokenizer.chat.messages import REASONING_KEYS, THINKING, Message, Tools, reasoning_key
+from tokgate.tokenizer.chat.messages import REASONING_KEYS, Message, Tools, reasoning_key
 
 Render = Callable[[list[Message], Tools, bool], str]  # the flag asks for a generation prompt
 
 LIKE_A_MARKER = re.compile(r"<[^<>\s]+>|\[/?[A-Z_]+\]")
+_THINKING = re.compile(r"\s*<think>(.*?)</think>(.*)", re.DOTALL)
 IN_PARTS = "parts"  # stands for a key, where a template takes reasoning as a part of `content`
 
 _QUESTION, _ANSWER, _NEXT, _THOUGHT, _VALUE = (f"probe{n}x" for n in range(5))
@@ -59,7 +60,7 @@ class Conventions:
                 return self._render([*messages], tools, prompt)
         return ""
 
-    def adapted(self, message: Message) -> Message:
+    def adapted(self, message: Message, is_for_training: bool) -> Message:
         """Return a checked message in the form that the template reads."""
         if message["role"] == "developer" and not self._writes_developer:
             return message | {"role": "system"}
@@ -67,7 +68,7 @@ class Conventions:
             message = message | {"tool_calls": [*map(self._adapted_call, message["tool_calls"])]}
         if message["role"] != "assistant":
             return message
-        within = THINKING.fullmatch(message["content"])
+        within = _THINKING.fullmatch(message["content"]) if is_for_training else None
         if within and not reasoning_key(message) and self._misplaces_thinking:
             message = message | {"content": within[2].lstrip("\n")}
             message[REASONING_KEYS[0]] = within[1].strip("\n")
@@ -136,7 +137,7 @@ class Conventions:
         return self._tried(_USER, prompt=True).partition(_QUESTION)[2]
 
     @cached_property
-    def header(self) -> str:
+    def answer_header(self) -> str:
         """The start of the generation prompt, as far as an answer has it too. It may be empty."""
         prompt, before = self.generation_prompt, self._tried(_USER).partition(_QUESTION)[2]
         added = prompt.removeprefix(before) if prompt.startswith(before) else ""

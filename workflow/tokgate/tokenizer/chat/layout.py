@@ -76,7 +76,7 @@ class ChatFormat:
 
         `arguments` are variables for the template, which the conversation's own override.
         """
-        return self._laid_out(conversation, arguments, is_prompt=False, with_spans=True)[1]
+        return self._laid_out(conversation, arguments, False, with_spans=True, is_packed=True)[1]
 
     def as_one(
         self, conversation: Conversation, arguments: Variables, is_prompt: bool, with_spans: bool
@@ -95,7 +95,12 @@ class ChatFormat:
         return whole._replace(spans=[(start, min(end, size)) for start, end in found[0].spans])
 
     def _laid_out(
-        self, conversation: Conversation, arguments: Variables, is_prompt: bool, with_spans: bool
+        self,
+        conversation: Conversation,
+        arguments: Variables,
+        is_prompt: bool,
+        with_spans: bool,
+        is_packed: bool = False,
     ) -> tuple[Layout, list[Layout]]:
         """Return the whole conversation, and then, `with_spans`, its sequences for training."""
         messages, tools, own_arguments, _ = conversation
@@ -108,7 +113,7 @@ class ChatFormat:
             return layout, [layout]
         name = "tool_use" if tools and "tool_use" in self._templates else "default"
         conventions = self._conventions(name, {**arguments, **own_arguments})
-        messages = [*map(conventions.adapted, messages)]
+        given, messages = messages, [conventions.adapted(each, is_packed) for each in messages]
         texts, disguise = [each["content"] for each in messages], None
         if tools or own_arguments or not all(map(is_simple, messages)):
             texts = [*strings_in([messages, tools, own_arguments])]
@@ -143,6 +148,7 @@ class ChatFormat:
                 self._candidates,
                 self._templates[name].marks_generation,
                 self.origin,
+                given,
             ).sequences(trained, render(messages, tools, False) if is_prompt else whole)
         layouts = [self._layout(each, disguise) for each in found]
         is_the_last = found and found[-1].text is whole.text

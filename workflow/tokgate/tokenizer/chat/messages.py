@@ -1,7 +1,6 @@
 """Checking a conversation's messages and tools, and bringing them into one form."""
 
 import json
-import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -13,7 +12,6 @@ Tools = list[Message] | None
 ROLES = ("system", "developer", "user", "assistant", "tool")
 REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
 UNTRAINED = "\0untrained"  # tokgate's key for an answer that gets no loss; no template sees it
-THINKING = re.compile(r"\s*<think>(.*?)</think>(.*)", re.DOTALL)  # reasoning within `content`
 _SHAREGPT_ROLES = {"human": "user", "gpt": "assistant", "observation": "tool"}
 _PLAIN_KEYS = frozenset(["role", "content"])
 # The flags of an answer, each with the value that keeps it from being trained on.
@@ -38,11 +36,13 @@ def checked_messages(messages: Iterable[Any], ignored: Collection[str] = ()) -> 
 
 def _checked(given: Any, ignored: Collection[str]) -> Message:
     is_plain = type(given) is dict and given.keys() == _PLAIN_KEYS
-    if is_plain and not ignored and given["role"] in ROLES and type(given["content"]) is str:
+    if is_plain and given["role"] in ROLES and type(given["content"]) is str:
         return dict(given)
     if not isinstance(given := _object(given), Mapping):
         raise TokgateError(f" is {_kind(given)}, not a mapping with role and content")
     message = {k: v for k, v in given.items() if v is not None and k not in ignored}
+    if message.get("functions") == "[]":
+        del message["functions"]
     if "role" not in message and isinstance(speaker := message.pop("from", None), str):
         message |= {"role": _SHAREGPT_ROLES.get(speaker, speaker)}
         message |= {"content": message.pop("value", None)}
@@ -67,8 +67,7 @@ def _checked(given: Any, ignored: Collection[str]) -> Message:
     if not isinstance(message.get("content"), str):
         raise TokgateError(f": `content` is {_kind(message.get('content'))}, not text")
     if role == "assistant":
-        if any(key in ignored for key in REASONING_KEYS):
-            _without_reasoning(message)
+        message = {key: value for key, value in message.items() if key not in ignored}  # a part
         _settle_reasoning(message)
         _settle_flags(message)
     return message
@@ -110,7 +109,7 @@ def _join_parts(message: Message) -> None:
     for part in message["content"]:
         if not isinstance(part, Mapping):
             raise TokgateError(f": its content has a part that is {_kind(part)}, not an object")
-        if flags := [key for key in part if _is_flag(key) and part[key] is not None]:
+        if flags := [key for key in part if _is_flag(key) and part[key] == _FLAGS.get(key, 0)]:
             raise TokgateError(f": a part has `{flags[0]}`, which only a whole answer can have")
         kind = part.get("type", "text")
         is_reasoning = kind in REASONING_KEYS and message["role"] == "assistant"
@@ -136,13 +135,6 @@ def _settle_reasoning(answer: Message) -> None:
 
 def _is_flag(key: Any) -> bool:
     return key in _FLAGS or str(key).endswith("loss_mask")
-
-
-def _without_reasoning(answer: Message) -> None:
-    for key in REASONING_KEYS:
-        answer.pop(key, None)
-    if found := THINKING.fullmatch(answer["content"]):
-        answer["content"] = found[2].lstrip("\n")
 
 
 def _settle_flags(answer: Message) -> None:

@@ -48,8 +48,10 @@ def conversation_of(
         messages = _completed(record, ignored)
     if record.get("label") is False or (not name and record.get("label") == 0):
         raise TokgateError("its `label` is false, so it is a preference record of a bad answer")
-    if (system := record.get("system")) and system not in [m["content"] for m in messages[:1]]:
-        messages = checked_messages([{"role": "system", "content": system}]) + messages  # ShareGPT
+    if record.get("system"):  # ShareGPT keeps it beside the messages
+        [system] = checked_messages([{"role": "system", "content": record["system"]}])
+        if system["content"] not in [message["content"] for message in messages[:1]]:
+            messages = [system, *messages]
     if record.get("functions"):
         raise TokgateError("`functions` is not read by templates; give them as `tools`")
     tools = checked_tools(_decoded(record, "tools", object, "a list"))
@@ -86,7 +88,7 @@ def _require_the_whole_example(
     if lacks_prompt:
         raise TokgateError(f"{name!r} has no question, which is in `prompt`; do not set `field`")
     if lacks_answer and record.get("completion"):
-        raise TokgateError(f"it has {name!r} and `completion`; rename the first to `prompt`")
+        raise TokgateError(f"it has {name!r} and `completion`; rename {name!r} to `prompt`")
 
 
 def _refuse_a_pair(record: Mapping[str, Any]) -> None:
