@@ -312,7 +312,7 @@ def test_a_holdout_by_position_is_repacked_only_when_asked(each_release, tmp_pat
     sample = {"holdout": 0.2, "bytes_per_language": "9MB", "shard_bytes": "2GB"}  # to no effect
     write_config(tmp_path, edited(tiny_config(), datasets__sample=sample))
     [line] = error_lines(tokgate(tmp_path, "run", "gate", status=1))
-    assert "would get a holdout by a hash of the text" in line
+    assert "as a hash of the text now chooses the holdout" in line
     assert ids_and_shards(tmp_path) == before
     flags = ["--tokenizer", "results/tokenizers/t", "--input", "data/train/en.txt"]
     tokgate(tmp_path, "roundtrip", *flags, "--shards", "results/packed/sample/t/en")
