@@ -42,7 +42,16 @@ SCHEMAS = {
         tokenizer=TEXT, round=INT, language=TEXT, weight=FLOAT, length=INT, gini=FLOAT, kept=BOOL
     ),
     "new_pieces": _schema(tokenizer=TEXT, id=INT, piece=TEXT, score=FLOAT, base_ids=pa.list_(INT)),
-    "scores": _schema(model=TEXT, text=TEXT, bytes=INT, tokens=INT, bits_per_byte=FLOAT),
+    "scores": _schema(
+        model=TEXT,
+        text=TEXT,
+        bytes=INT,
+        tokens=INT,
+        bits_per_byte=FLOAT,
+        change=FLOAT,
+        change_low=FLOAT,
+        change_high=FLOAT,
+    ),
     "id_map": _schema(old_id=INT, new_id=INT),
     "sentences": _schema(
         tokenizer=TEXT,

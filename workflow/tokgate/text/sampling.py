@@ -5,6 +5,7 @@ keys that fit the byte budget. A first pass builds a histogram of bytes by key, 
 cutoff for any budget. A second pass yields the items below the cutoff.
 """
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 from tokgate.numerics.seeding import uniform
 from tokgate.settings.stages import DEFAULT_SEED
 from tokgate.text.batches import Records
-from tokgate.text.documents import documents_of
+from tokgate.text.documents import documents_of, read_documents
 from tokgate.text.fetching import Chunk, read_chunks
 from tokgate.text.files import TextFile
 from tokgate.text.records import read_records
@@ -130,6 +131,24 @@ class Sampler:
         fraction, octave = np.frexp(uniform(self._seed, start, len(items)))  # exact, unlike np.log
         steps = ((2 * fraction - 1) * RANGES_PER_OCTAVE).astype(np.int64)
         return sizes, np.maximum(RANGES + (octave - 1) * RANGES_PER_OCTAVE + steps, 0)
+
+
+def sampled_documents(
+    file: TextFile, size: int, seed: int, longest: int = sys.maxsize
+) -> list[str]:
+    """Return a file's documents in a seeded order, up to the one that reaches `size` bytes.
+
+    A document of more than `longest` characters counts as several.
+    """
+    kept: list[tuple[float, str]] = []
+    seen = 0
+    for batch in read_documents([file], warn=False):
+        texts = [text[at : at + longest] for text in batch for at in range(0, len(text), longest)]
+        keys, seen = uniform([seed, "sample"], seen, len(texts)).tolist(), seen + len(texts)
+        kept = sorted([*kept, *zip(keys, texts, strict=True)])
+        ends = np.cumsum([len(text.encode()) for _, text in kept])
+        del kept[int(np.searchsorted(ends, size)) + 1 :]
+    return [text for _, text in kept]
 
 
 def sampled_blocks(blocks: Iterable[str], share: float, purpose: str) -> Iterator[str]:
