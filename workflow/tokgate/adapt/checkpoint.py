@@ -1,11 +1,12 @@
 """Reading a model folder's weights headers, and finding the tensors indexed by token id."""
 
+import copy
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from tokgate.adapt.configs import Config, other_sizes, read_configs, stated_size
+from tokgate.adapt.configs import Config, other_sizes, read_configs, stated_size, text_sections
 from tokgate.adapt.safetensors import FLOATS, Header, Tensor, read_header
 from tokgate.errors import TokgateError
 from tokgate.storage.serialization import parse_json
@@ -41,6 +42,27 @@ class Checkpoint:
     def tensors(self) -> list[Tensor]:
         """The tensors of all the files."""
         return [tensor for header in self.headers.values() for tensor in header.tensors]
+
+    def main_tables(self) -> tuple[list[Tensor], list[Tensor]]:
+        """Return the input and the output embeddings, without those of any further layer."""
+        tables = [t for t in self.tensors if t.name in self.tables and t.name.endswith("weight")]
+        tables = [t for t in tables if not re.search(r"\.\d+\.|per_layer|mtp", t.name)]
+        inputs = [t for t in tables if re.fullmatch(rf"(.*\.)?{_EMBEDDINGS}", t.name)]
+        return inputs, [tensor for tensor in tables if tensor not in inputs]
+
+    def untied(self, head: str) -> "Checkpoint":
+        """Return the checkpoint as it would be with an output layer of its own, named `head`."""
+        configs = copy.deepcopy(self.configs)
+        for section in text_sections(configs[MODEL_CONFIG]):
+            section["tie_word_embeddings"] = False
+        (table, *_), outputs = self.main_tables()
+        if outputs:  # it is stored twice already
+            return replace(self, configs=configs)
+        file = next(name for name, header in self.headers.items() if table in header.tensors)
+        tensors = [*self.headers[file].tensors, table._replace(name=head)]
+        headers = self.headers | {file: self.headers[file]._replace(tensors=tensors)}
+        index = self.index and self.index | {"weight_map": self.index["weight_map"] | {head: file}}
+        return Checkpoint(self.folder, configs, index, headers, self.rows, self.tables | {head})
 
 
 def read_checkpoint(folder: Path, origin: str) -> Checkpoint:

@@ -7,7 +7,7 @@ import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -99,6 +99,14 @@ class EmbeddingPlan:
         return padding | {new: old for old, new in self.new_ids.items() if old < self.old_rows}
 
 
+class FittedRows(NamedTuple):
+    """The new tokens' embeddings, in place of the means."""
+
+    inputs: Floats
+    outputs: Floats
+    tied_head: str | None  # the name that the output layer's tensor needs, if it was tied
+
+
 def resized(tensor: Tensor, plan: EmbeddingPlan) -> Tensor:
     """Return the tensor's header entry, with the shape and byte size that it has after resizing."""
     axis = int(tensor.shape[0] == 1)
@@ -106,13 +114,15 @@ def resized(tensor: Tensor, plan: EmbeddingPlan) -> Tensor:
     return tensor._replace(shape=shape, size=tensor.size // plan.old_rows * plan.rows)
 
 
-def resized_embeddings(tensor: Tensor, plan: EmbeddingPlan) -> Iterator[bytes]:
+def resized_embeddings(
+    tensor: Tensor, plan: EmbeddingPlan, fitted: Floats | None = None
+) -> Iterator[bytes]:
     """Yield the bytes of the resized tensor, a block of rows at a time.
 
     Kept tokens keep their embeddings. A new token gets the mean of the embeddings in its spelling
     or, if it has no spelling, a random vector near the mean of all the old embeddings. A mean that
     another token already has gets a little noise. The draws depend only on the seed and the id, so
-    tied weights that are stored twice stay equal.
+    tied weights that are stored twice stay equal. Any `fitted` rows take the place of all that.
     """
     old = tensor.rows(plan.old_rows)
     copied, spelt = plan.copied, dict(enumerate(plan.spellings, len(plan.kept)))
@@ -120,6 +130,8 @@ def resized_embeddings(tensor: Tensor, plan: EmbeddingPlan) -> Iterator[bytes]:
 
     def new_row(index: int) -> NDArray[Any]:
         nonlocal moments
+        if fitted is not None and index in spelt:
+            return as_stored(fitted[index - len(plan.kept)], tensor.dtype)
         spelling = spelt.get(index)
         own = as_floats(old[list(spelling)], tensor.dtype).mean(0) if spelling else None
         if own is not None and index not in plan.repeated:

@@ -5,7 +5,7 @@ import math
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -17,7 +17,13 @@ from tokgate.adapt.configs import (
     require_separate_ids,
     stated_size,
 )
-from tokgate.adapt.embeddings import ROWS_PER_BLOCK, EmbeddingPlan, resized, resized_embeddings
+from tokgate.adapt.embeddings import (
+    ROWS_PER_BLOCK,
+    EmbeddingPlan,
+    FittedRows,
+    resized,
+    resized_embeddings,
+)
 from tokgate.adapt.safetensors import Tensor, read_header, write_file
 from tokgate.adapt.vocabulary import VocabularyChange, change_vocabulary, tokenizer_files
 from tokgate.errors import TokgateError, abbreviated
@@ -54,6 +60,16 @@ _COPIED = (
 )
 
 
+class Fitter(Protocol):
+    """Improves on the averaged embeddings, by running the model."""
+
+    def rows(self, folder: Path, change: VocabularyChange) -> FittedRows | None:
+        """Return better embeddings for the unfitted model in `folder`, or None if none are."""
+
+    def verify(self, folder: Path) -> None:
+        """Raise `TokgateError` unless the model in `folder` now has them."""
+
+
 def adapt(
     model: str,
     settings: Adaptation,
@@ -61,6 +77,7 @@ def adapt(
     protect: Sequence[TextFile],
     output: Path,
     threads: int,
+    fitter: Fitter | None = None,
 ) -> VocabularyChange:
     """Write a copy of a pretrained model with a changed vocabulary, and return the change.
 
@@ -81,11 +98,8 @@ def adapt(
     named = ids_in(checkpoint.configs, checkpoint.rows)
     pinned = {index for index in named if index < loaded.vocab_size}
     change = change_vocabulary(loaded, settings, text, protect, pinned, output.name, threads)
-    unknown = None if change.old.byte_level else change.old.unk_token_id
-    spellings = [row["base_ids"] for row in change.new_pieces]
-    spellings = [[] if unknown in ids else ids for ids in spellings]
     plan = EmbeddingPlan(
-        change.old.vocab_size, checkpoint.rows, change.kept, spellings, settings.seed, named
+        change.old.vocab_size, checkpoint.rows, change.kept, change.spellings, settings.seed, named
     )
     _require_same_positions(checkpoint, plan, model)
 
@@ -94,7 +108,14 @@ def adapt(
             _write_model(checkpoint, plan, change.old, scratch)
         _copy_the_rest(checkpoint, scratch)
         record = {"settings": settings.model_dump(mode="json"), "revision": revision}
-        _write_tokenizer(change, record, checkpoint, scratch)
+        _write_tokenizer(change, scratch)
+        if fitter and (fitted := fitter.rows(scratch, change)):
+            checkpoint = checkpoint.untied(fitted.tied_head) if fitted.tied_head else checkpoint
+            with heartbeat("writing the fitted weights"):
+                _write_model(checkpoint, plan, change.old, scratch, fitted)
+            _write_tokenizer(change, scratch)  # which also edits the configs
+            fitter.verify(scratch)
+        _write_meta(change, record, checkpoint, scratch)
         written = JsonTokenizer(read_folder(scratch, str(output)))
         verify_weights(checkpoint, scratch, change.kept, written.vocab_size)
         cause = "is protected, but the new tokenizer"
@@ -156,14 +177,20 @@ def _require_same_positions(checkpoint: Checkpoint, plan: EmbeddingPlan, origin:
 
 
 def _write_model(
-    checkpoint: Checkpoint, plan: EmbeddingPlan, old: JsonTokenizer, folder: Path
+    checkpoint: Checkpoint,
+    plan: EmbeddingPlan,
+    old: JsonTokenizer,
+    folder: Path,
+    fitted: FittedRows | None = None,
 ) -> None:
     """Write the weights with resized embeddings, and the configs with the new token ids."""
     tensors: list[Tensor] = []
+    inputs, outputs = checkpoint.main_tables()
+    rows = {t: fitted.inputs if t in inputs else fitted.outputs for t in inputs + outputs if fitted}
     for name, header in checkpoint.headers.items():
         tables = {t.name: t for t in header.tensors if t.name in checkpoint.tables}
         contents = {t.name: t.blocks() for t in header.tensors}
-        contents |= {t.name: resized_embeddings(t, plan) for t in tables.values()}
+        contents |= {t.name: resized_embeddings(t, plan, rows.get(t)) for t in tables.values()}
         new = [resized(t, plan) if t.name in tables else t for t in header.tensors]
         write_file(folder / name, header._replace(tensors=new), contents)
         tensors += new
@@ -200,9 +227,7 @@ def _copy_the_rest(checkpoint: Checkpoint, folder: Path) -> None:
         )
 
 
-def _write_tokenizer(
-    change: VocabularyChange, record: dict[str, Any], checkpoint: Checkpoint, folder: Path
-) -> None:
+def _write_tokenizer(change: VocabularyChange, folder: Path) -> None:
     id_map = [{"old_id": old, "new_id": new} for new, old in enumerate(change.kept)]
     files = tokenizer_files(change.new) | generation_files(change.new, folder)
     files["id_map.parquet"] = table_bytes("id_map", id_map)
@@ -212,6 +237,11 @@ def _write_tokenizer(
         files[CHAT_TEMPLATE] = template.encode()
     for name, data in files.items():
         (folder / name).write_bytes(data)
+
+
+def _write_meta(
+    change: VocabularyChange, record: dict[str, Any], checkpoint: Checkpoint, folder: Path
+) -> None:
     names = sorted(
         path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()
     )

@@ -43,6 +43,12 @@ class VocabularyChange(NamedTuple):
     # The tokenizer whose ids protected text keeps: `old`, after any `--split qwen35`.
     reference: JsonTokenizer
 
+    @property
+    def spellings(self) -> list[list[int]]:
+        """The old ids of each new token's text, or none if <unk> is among them."""
+        unknown = None if self.old.byte_level else self.old.unk_token_id
+        return [[] if unknown in row["base_ids"] else row["base_ids"] for row in self.new_pieces]
+
 
 def change_vocabulary(
     loaded: Tokenizer,

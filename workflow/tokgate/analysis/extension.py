@@ -20,10 +20,13 @@ def audit_files(
     protected: Sequence[TextFile],
     threads: int,
     kept: Sequence[int] | None = None,
+    others: Mapping[str, list[str]] | None = None,
 ) -> list[Row]:
-    """Run `audit` with a row for each of the `files`, and one for all the `protected` text."""
+    """Run `audit` with a row for each file, for all the `protected` text, and for any `others`."""
+    texts: dict[str, Iterable[list[str]]]
     texts = {file.path: read_documents([file], warn=False) for file in files}
     texts["(protected)"] = read_documents(protected, warn=False)
+    texts |= {name: [documents] for name, documents in (others or {}).items()}
     return audit(base, extended, texts, "(protected)", threads, kept)
 
 

@@ -5,12 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from tokgate.adapt.folder import adapt as adapt_model
+from tokgate.adapt.probing import probes
 from tokgate.analysis.extension import audit_files
 from tokgate.cli.dev_files import dev_blocks, warn_if_uneven
 from tokgate.cli.options import OptionalPaths, ReadingFlags, Threads, thread_count
 from tokgate.cli.settings_flags import given, settings_flags
 from tokgate.errors import TokgateError
-from tokgate.report.terminal import print_audit
+from tokgate.report.terminal import print_audit, print_fit
+from tokgate.runtime.libraries import require_installed
 from tokgate.settings.extension import Adaptation
 from tokgate.settings.fields import from_flags
 from tokgate.storage.outputs import claimed
@@ -45,7 +47,12 @@ def adapt(
         eval: Held-out text on which to compare the old and new tokenizers. Default: the input.
     """
     settings, threads = from_flags(Adaptation, **given(flags)), thread_count(threads)
-    if bool(input) == bool(settings.tokenizer):
+    if settings.fit and not (input and protect):
+        raise TokgateError(
+            "--fit needs --input and --protect: without text in a language that the model knows, "
+            "it would learn to predict the new pieces everywhere"
+        )
+    if not settings.fit and bool(input) == bool(settings.tokenizer):
         raise TokgateError("give either --input or --tokenizer")
     if dev and not settings.add:
         raise TokgateError("--dev divides the new pieces among the languages, so it needs --add")
@@ -55,8 +62,15 @@ def adapt(
     text = NewText([[file] for file in texts], dev_blocks(texts, parallel))
     require_nonempty(held_out)  # before the slow work, not after it
     extension = files_read(settings.tokenizer) if settings.tokenizer else []
+    fit = None
+    if settings.fit:
+        for library in "torch", "transformers":
+            require_installed(library, "--fit", "'tokgate[score]'")
+        from tokgate.fitting.fit import Fit
+
+        fit = Fit(model, texts, protected, held_out, settings.seed)
     with claimed([output], [*chain(*paths), *extension, *Path(model).glob("*")]):
-        change = adapt_model(model, settings, text, protected, output, threads)
+        change = adapt_model(model, settings, text, protected, output, threads, fit)
     old, new, kept = change.old, change.new, change.kept
     warn_if_uneven(new, parallel)
     print(
@@ -66,10 +80,21 @@ def adapt(
     if protected and change.reference is not old:
         also = ", and no new piece changes the protected text (the new pre-tokenizer may)"
     print(f"Verified: the kept embeddings and all other weights are unchanged{also}.")
-    if held_out or texts or protected:
-        print_audit(audit_files(old, new, held_out or texts, protected, threads, kept))
+    print_audit(audit_files(old, new, held_out or texts, protected, threads, kept, probes()))
     if texts and not held_out:
         print(
-            "The vocabulary was fitted to this text, so the audit overstates the savings and "
-            "understates the damage on other text. Give held-out text as --eval."
+            "The audit was measured on the input, which chose the pieces, so it overstates the "
+            "savings and understates the damage on other text. Give held-out text as --eval."
+        )
+    if fit:
+        print_fit(fit.table())
+    if fit and fit.method:
+        print(f"The new embeddings were {fit.method}.")
+        if fit.added_parameters:
+            print(f"They are no longer tied, which adds {fit.added_parameters:,} parameters.")
+    elif change.new_pieces:
+        why = "Each fit did more harm than good, so" if fit else "Without --fit,"
+        print(
+            f"{why} the new embeddings are only averages. Until it is trained, the model is worse "
+            "than the original on text that has new pieces."
         )

@@ -242,16 +242,27 @@ def print_audit(rows: Sequence[Row]) -> None:
 def print_scores(rows: Sequence[Row]) -> None:
     """Print each model's bits per byte on each text, and its change from the first model's."""
     lines = []
-    for text, own in grouped(rows, "text").items():
-        first, *others = own
-        changes = [f"{row['bits_per_byte'] / first['bits_per_byte'] - 1:+.1%}" for row in others]
-        for row, change in zip(own, ["", *changes], strict=True):
-            counts = f"{row['bytes']:,}", f"{row['tokens']:,}", f"{row['bits_per_byte']:.3f}"
-            lines.append([text, row["model"], *counts, change])
+    for row in (row for own in grouped(rows, "text").values() for row in own):
+        counts = f"{row['bytes']:,}", f"{row['tokens']:,}", f"{row['bits_per_byte']:.3f}"
+        change = f"{row['change']:+.1%}" if "change" in row else ""
+        if row.get("change_low") is not None:
+            change += f" ({row['change_low']:+.1%} to {row['change_high']:+.1%})"
+        lines.append([row["text"], row["model"], *counts, change])
     print_table(
         "Bits per byte",
-        "Lower is better. The change is from the first model.",
-        ["text", "model", "bytes", "tokens", "bits per byte", "change"],
+        "Lower is better. The change is from the first model, on the same documents.",
+        ["text", "model", "bytes", "tokens", "bits per byte", "change (95% CI)"],
         lines,
         names=2,
+    )
+
+
+def print_fit(rows: Sequence[Row]) -> None:
+    """Print the bits per byte of a model before and after `adapt --fit`."""
+    models = [name for name in ("original", "unfitted", "fitted") if name in rows[0]]
+    print_table(
+        "Bits per byte, on samples of text that the embeddings were not fitted to",
+        "Lower is better. The sample of the input did help to choose the pieces.",
+        ["text", "bytes", *models],
+        [[row["text"], f"{row['bytes']:,}", *(f"{row[m]:.3f}" for m in models)] for row in rows],
     )

@@ -116,8 +116,15 @@ class Adaptation(Model):
     ] = None
     split: _Split = "keep"
     special_tokens: AnySpecials = []
+    fit: Annotated[
+        bool,
+        omit_if_default(False),
+        Flag(
+            "Fit the new embeddings to the model, on the --input and --protect text. Needs torch."
+        ),
+    ] = False
     seed: Annotated[
-        Seed, Flag("The seed for the embeddings of new pieces that used to be <unk>.", int)
+        Seed, Flag("The seed for the samples of --fit, and for new pieces that were <unk>.", int)
     ] = DEFAULT_SEED
 
     @model_validator(mode="after")
@@ -133,6 +140,8 @@ class Adaptation(Model):
             raise ValueError(
                 "--special-tokens and --split need --add, whose number includes new special tokens"
             )
+        if self.add is None and self.fit:
+            raise ValueError("--fit needs new pieces to fit: give --add or --tokenizer")
         if self.add is None and self.prune_to is None:
             raise ValueError("give --add, --prune-to or both, or else --tokenizer")
         return self

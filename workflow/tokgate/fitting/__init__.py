@@ -1,0 +1,1 @@
+"""Fitting the embeddings of new pieces to a pretrained model, for `tokgate adapt --fit`."""
