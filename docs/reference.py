@@ -25,13 +25,13 @@ def reference() -> str:
     app = build_app()
     lines = [_INTRODUCTION, "| Command | Purpose |", "|---|---|"]
     lines += [f"| [`{name}`](#tokgate-{name}) | {app[name].help} |" for name in COMMANDS]
-    shared: list[Argument] = []
+    shared = [each for each in _arguments(app["score"]) if _is_for_reading(each)]
+    shared_names = {each.name for each in shared}
     for name in COMMANDS:
         arguments = _arguments(app[name])
-        own = [each for each in arguments if not _is_for_reading(each)]
+        own = [a for a in arguments if not (_is_for_reading(a) and a.name in shared_names)]
         lines += ["", f"## tokgate {name}", "", _description(app[name]), "", *_table(own)]
         if len(own) < len(arguments):
-            shared = list(filter(_is_for_reading, arguments))
             lines += [
                 "",
                 "It also takes the [flags for reading input files](#reading-input-files).",
