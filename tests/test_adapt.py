@@ -103,8 +103,8 @@ def test_pruning(cli, refused, tmp_path, text, command, flavor, add):
 
 
 def test_the_read_back_finds_a_changed_row(refused, monkeypatch, command):
-    def spoilt(tensor, plan):
-        data = b"".join(original(tensor, plan))
+    def spoilt(*given):
+        data = b"".join(original(*given))
         yield data[:40] + bytes([data[40] ^ 1]) + data[41:]
 
     original = writing.resized_embeddings

@@ -65,7 +65,8 @@ def test_urls_are_read_as_in_a_config(cli, refused, bpe, text, tmp_path, scheme)
     url = f"{root}/*.txt"
     for output, inputs in ("near", local), ("far", [url]):
         cli("pack", *bpe, "--input", *inputs, "--output", output)
-    assert Path("far/manifest.json").read_bytes() == Path("near/manifest.json").read_bytes()
+    far, near = ([*map(Path.read_bytes, sorted(Path(n).glob("*.bin")))] for n in ("far", "near"))
+    assert far and far == near  # their origins name other paths
     cli("roundtrip", *bpe, "--input", url, "--shards", "far")
     cli("train", "pa", "--vocab-size", 300, "--input", url, "--dev", url, "--output", "t")
     assert "web" in cli("compare", *bpe, "--domain", f"web={url}").out

@@ -106,7 +106,7 @@ def test_chat_errors(tokenizer):
         tokenizer.apply_chat_template([{"role": "tool", "content": ""}])
     with pytest.raises(TokgateError, match="message 2: a system message must come first"):
         tokenizer.apply_chat_template(CONVERSATION[::-1])
-    with pytest.raises(TokgateError, match="message 0 is str, not a mapping"):
+    with pytest.raises(TokgateError, match="message 0 is text, not a mapping"):
         tokenizer.apply_chat_template(CONVERSATION[0])
 
 

@@ -29,8 +29,8 @@ def one_tokenizer(**settings):
 
 def test_a_whole_study(tmp_path, text):
     output = tokgate(new_project(tmp_path, text), "run").stdout
-    assert "Checks run: vocab_size (3), roundtrip (9), token_ratio (3).\n" in output
-    assert output.endswith("Gate passed: all 15 checks. See results/gate.parquet\n")
+    assert "Checks run: vocab_size (3), roundtrip (9), accounting (9), token_ratio (3).\n" in output
+    assert output.endswith("Gate passed: all 24 checks. See results/gate.parquet\n")
     sizes = {row["tokenizer"]: row["vocab_size"] for row in rows(tmp_path, "summary")}
     assert sizes == {"uni": 600, "ext": 640, "pa": 600}
     assert [row["exact"] for row in rows(tmp_path, "roundtrip")] == [900] * 9
