@@ -103,3 +103,22 @@ def test_the_manuals_recipe_improves_the_new_language(tmp_path, trained, text):
     rows = read_table(tmp_path / "scores.parquet")
     bits = {row["model"]: row["bits_per_byte"] for row in rows if row["text"] == "tamil-test.txt"}
     assert bits["trained"] < 0.95 * min(bits["adapted"], bits["base"])
+
+
+def test_a_sample_is_seeded_and_the_interval_is_paired(cli, tmp_path, trained, text):
+    small_model(tmp_path / "m", trained("pa"))
+    small_model(tmp_path / "calm", trained("pa"), spread=0.02)
+
+    def scores(seed):
+        flags = "--eval", text / "eval/en.txt", "--sample", "1kB", "--seed", seed
+        cli("score", "--model", "m", "./m/", "calm", *flags, "--output", "s.parquet")
+        return read_table(tmp_path / "s.parquet")
+
+    first, same, calm = found = scores(1)
+    assert found == scores(1) != scores(2)
+    longest = max(len(line.encode()) for line in read_lines(text / "eval/en.txt"))
+    assert 1000 <= first["bytes"] == calm["bytes"] < 1000 + longest
+    assert first["change"] is None
+    assert [same[key] for key in ("change", "change_low", "change_high")] == [0, 0, 0]
+    assert calm["change"] == pytest.approx(calm["bits_per_byte"] / first["bits_per_byte"] - 1)
+    assert calm["change_low"] < calm["change"] < calm["change_high"] < 0

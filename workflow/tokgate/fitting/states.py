@@ -118,7 +118,7 @@ class Runner:
         scale = float((scaled * raw[is_small]).sum() / raw[is_small].square().sum())
         head = Head(bias, 1.0 if math.isclose(scale, 1, rel_tol=2e-3) else scale, cap)
         if not torch.allclose(
-            head.finished(raw), logits, rtol=0.02, atol=0.02 * float(logits.std())
+            head.finished(raw.clone()), logits, rtol=0.02, atol=0.02 * float(logits.std())
         ):
             raise self._refusal("it changes its logits in a way that tokgate does not know")
         return head

@@ -1,0 +1,127 @@
+"""`adapt --fit`, on small models that transformers loads and runs."""
+
+import json
+import math
+import re
+
+import pytest
+
+import tokgate
+from sampletext import read_lines, write_lines
+from small_models import build, logits, write_tokenizer
+from tokgate.storage.tables import read_table
+
+pytestmark = pytest.mark.peers
+
+
+def small_model(folder, trained, model_type="llama", kind="CausalLM", **changes):
+    assert build(model_type, kind, folder)
+    write_tokenizer(folder, trained)
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | changes))
+
+
+@pytest.fixture
+def command(text, tmp_path):
+    files = {"--input": "dev/nan", "--protect": "dev/en", "--eval": "eval/nan"}
+    words = ["adapt", "--model", "model", "--add", 40]
+    for flag, name in files.items():
+        lines = read_lines(text / f"{name}.txt")[:40]
+        words += [flag, write_lines(tmp_path / f"{flag[2:]}.txt", lines).name]
+    return words
+
+
+def bits_per_byte(folder, kind, lines):
+    """By a plain loop over the model that transformers loads."""
+    import torch
+    import transformers
+
+    model = getattr(transformers, f"AutoModelFor{kind}").from_pretrained(folder).float().eval()
+    tokenizer, nats = transformers.AutoTokenizer.from_pretrained(folder), 0.0
+    for line in lines:
+        ids = torch.tensor([tokenizer.bos_token_id, *tokenizer.encode(line, None, False)])
+        with torch.no_grad():
+            found = model(ids[None, :-1]).logits[0]
+        nats += torch.nn.functional.cross_entropy(found, ids[1:], reduction="sum").item()
+    return nats / math.log(2) / len("".join(lines).encode())
+
+
+def summary(printed):
+    """The original, unfitted and fitted bits per byte, by text."""
+    table = printed[printed.index("Bits per byte") :]
+    rows = re.findall(r"(?m)^\W*?(\(.*?\)|\S+\.txt)\W+[\d,]+((?:\W+\d+\.\d+){3})", table)
+    return {name: [*map(float, re.findall(r"[\d.]+", figures))] for name, figures in rows}
+
+
+@pytest.mark.parametrize(
+    ("model_type", "kind", "changes", "flags"),
+    [
+        ("llama", "CausalLM", {}, []),
+        ("gpt2", "CausalLM", {}, ["--prune-to", 600]),
+        ("phi", "CausalLM", {}, []),  # has an output bias
+        ("granite", "CausalLM", {"logits_scaling": 4.0}, []),
+        ("gemma3_text", "CausalLM", {"final_logit_softcapping": 3.0}, []),
+        ("llava", "ImageTextToText", {}, []),
+    ],
+)
+def test_the_written_model_has_the_summarys_loss(
+    cli, tmp_path, trained, command, monkeypatch, model_type, kind, changes, flags
+):
+    import torch
+
+    monkeypatch.setattr("tokgate.fitting.fit.HARM", 0.1)  # a random model is easily harmed
+    small_model(tmp_path / "model", trained, model_type, kind, **changes)
+    cli(*command, *flags, "--output", "averaged")
+    found = summary(cli(*command, *flags, "--fit", "--output", "fitted").out)
+    lines = read_lines(tmp_path / "eval.txt")
+    expected = [bits_per_byte(tmp_path / n, kind, lines) for n in ("model", "averaged", "fitted")]
+    assert found["eval.txt"] == pytest.approx(expected, abs=0.001)
+    assert expected[2] < 0.99 * expected[1]
+
+    kept = len(read_table(tmp_path / "fitted/id_map.parquet"))
+    ids = tokgate.load("fitted").encode(read_lines(tmp_path / "protect.txt")[0])
+    before, after = (logits(tmp_path / name, kind, ids) for name in ("averaged", "fitted"))
+    assert torch.equal(before[..., :kept], after[..., :kept])
+
+
+def test_a_harmful_fit_gives_way_to_a_more_cautious_one(cli, tmp_path, trained, command):
+    small_model(tmp_path / "model", trained)
+    printed = cli(*command, "--fit", "--output", "fitted")
+    found = summary(printed.out)
+    assert "not fitted, which is worse for" in printed.err
+    assert len(found) == 6
+    assert all(fitted <= 1.01 * unfitted + 0.001 for _, unfitted, fitted in found.values())
+
+
+def test_untying_is_reported_and_the_seed_fixes_the_weights(
+    cli, tmp_path, trained, command, monkeypatch
+):
+    monkeypatch.setattr("tokgate.fitting.fit.HARM", 0.1)
+    small_model(tmp_path / "model", trained, "gpt2")
+    runs = {"a": 1, "b": 1, "c": 2}
+    printed = [cli(*command, "--fit", "--seed", runs[n], "--output", n).out for n in runs]
+    a, b, c = ((tmp_path / name / "model.safetensors").read_bytes() for name in runs)
+    assert a == b != c
+    config = json.loads((tmp_path / "a/config.json").read_text())
+    assert config["tie_word_embeddings"] is False
+    assert f"adds {config['vocab_size'] * config['n_embd']:,} parameters" in printed[0]
+
+
+def test_the_averages_are_kept_if_every_fit_does_harm(cli, tmp_path, trained, command, monkeypatch):
+    monkeypatch.setattr("tokgate.fitting.fit.HARM", -0.9)
+    small_model(tmp_path / "model", trained, "gpt2")
+    assert "Without --fit, the new embeddings" in cli(*command, "--output", "averaged").out
+    assert "Each fit did more harm than good" in cli(*command, "--fit", "--output", "fitted").out
+    for name in "model.safetensors", "config.json":
+        averaged, fitted = (tmp_path / folder / name for folder in ("averaged", "fitted"))
+        assert averaged.read_bytes() == fitted.read_bytes()
+
+
+def test_what_cannot_be_fitted_is_refused(refused, tmp_path, trained, command):
+    small_model(tmp_path / "model", trained, "gemma2")
+    flags = "--fit", "--output", "new"
+    assert "of type gemma2: it has to untie" in refused(*command, *flags)
+    at = command.index("--protect")
+    assert "needs --input and --protect" in refused(*command[:at], *flags)
+    write_lines(tmp_path / "protect.txt", ["Only one line."])
+    assert "a --protect file with two documents" in refused(*command, *flags)
