@@ -90,7 +90,7 @@ def with_former_defaults(folder, *names):
 def gate_without_notes(folder):
     """The notes are free text, which a release may reword."""
     gate = read_table(folder / "results/gate.parquet", "gate")
-    later = ("not_checked", "byte_token_share")
+    later = ("not_checked", "byte_token_share", "accounting")
     notes = {"note": None, "caveats": None, "interval_note": None}
     return [row | notes for row in gate if row["check"] not in later]
 
@@ -117,8 +117,9 @@ def test_an_upgrade_rebuilds_only_what_was_wrong(tmp_path, tmp_path_factory, tex
     assert "packed/linked/t would get other" in tokgate(tmp_path, "run", "pack", status=1).stdout
     assert "Gate passed" in tokgate(tmp_path, "run", "pack", "--forcerun", "part").stdout
     changed = dict(before.items() - hashes(tmp_path).items())
-    # The tables have more columns, and an export has more settings.
-    changed = [name for name in changed if not name.endswith((".parquet", "tokenizer_config.json"))]
+    # The tables have more columns, an export has more settings, and the manifests list origins.
+    others = ".parquet", "tokenizer_config.json", "manifest.json", "blend.json"
+    changed = [name for name in changed if not name.endswith(others)]
     assert {name.split("/")[1] for name in changed if name.startswith("packed/")} == {"linked"}
     assert not [name for name in changed if name.startswith(("tokenizers/", "corpora/"))]
     assert gate_without_notes(tmp_path) == gate
@@ -145,9 +146,9 @@ def test_released_results_end_with_the_same_bytes(released, tmp_path, text):
     with_former_defaults(tmp_path, "pa", "bpe")
     done = tokgate(tmp_path, "run", "results/gate.parquet")
     assert "could not check it" not in done.stdout
-    after = hashes(tmp_path)
+    after, rewritten = hashes(tmp_path), ("manifest.parquet", "packed.parquet", "manifest.json")
     kept = [name for name in before if name.startswith(("tokenizers/", "packed/", "corpora/"))]
-    kept = [name for name in kept if not name.endswith(("manifest.parquet", "packed.parquet"))]
+    kept = [name for name in kept if not name.endswith(rewritten)]
     assert {"tokenizers/uni/sp.model", "packed/sample/pa/zh/shard_00000.bin"} <= set(kept)
     assert {name: after[name] for name in kept} == {name: before[name] for name in kept}
     assert planned(tmp_path, "results/gate.parquet") == set()
@@ -162,7 +163,9 @@ def test_released_imports_and_their_shards_keep_their_ids(released, tmp_path, tr
     source = ["--input", text / "eval/en.txt"]
     released(tmp_path, TOKGATE, "pack", "--tokenizer", "model", *source, "--output", "old")
     call(tmp_path, TOKGATE, "pack", "--tokenizer", "saved", *source, "--output", "new")
-    for name in "manifest.json", "shard_00000.bin":
+    old, new = (json.loads((tmp_path / n / "manifest.json").read_text()) for n in ("old", "new"))
+    assert {key for key in old if old[key] != new[key]} == {"format_version", "shards"}
+    for name in "shard_00000.idx", "shard_00000.bin":
         assert (tmp_path / "old" / name).read_bytes() == (tmp_path / "new" / name).read_bytes()
     for name in "model", "saved":
         done = call(tmp_path, TOKGATE, "roundtrip", "--tokenizer", name, *source, "--shards", "old")
@@ -205,11 +208,14 @@ def test_the_last_releases_results_are_neither_retrained_nor_repacked(
     light = {"measure_tokenizer", "provenance", "gate", "pack", "report", "gather", "blend"}
     # A module's host has all of Snakemake's triggers, which start every job.
     flags = ["--workflow-profile", "none", "--scheduler", "greedy"] if has_records else []
-    steps = {job.split("/")[0] for job in rebuilt(tmp_path, "all", "pack", *flags)}
+    jobs = rebuilt(tmp_path, "all", "pack", *flags)
+    # The dataset with `decontaminate` is searched in the new way, and keeps its shards.
+    steps = {job.split("/")[0] for job in jobs if not re.match("(part|blocklist)/grows", job)}
     light |= {"parallel", "export"}  # the dev text is decontaminated now, and stays the same
     assert {step for step in steps if not step.startswith("join_")} <= light
     kept = {k: v for k, v in before.items() if k.startswith(("tokenizers/", "packed/", "corpora/"))}
     del kept["packed/big/t/transformers/tokenizer_config.json"]  # it gains `add_bos_token`
+    kept = {k: v for k, v in kept.items() if not re.match(r"packed/grows/.*\.json", k)}
     assert kept.items() < hashes(tmp_path).items()
     assert planned(tmp_path, "all", "pack") == set()
 
@@ -234,9 +240,8 @@ def leaky_project(folder, text, **changes):
 
 
 def ids_and_shards(folder):
-    return {
-        k: v for k, v in hashes(folder).items() if "/shard_" in k or k.startswith("tokenizers/")
-    }
+    wanted = re.compile(r"tokenizers/.*|.*/shard_.*(?<!\.origins\.parquet)")
+    return {name: value for name, value in hashes(folder).items() if wanted.fullmatch(name)}
 
 
 @pytest.fixture(scope="module", params=["ecec41b", "7725482", "a55171f"])

@@ -109,16 +109,19 @@ def _chosen_params(proof: Proof) -> dict[str, Any]:
 def _is_packed_as_before(results: Results, earlier: Proof, proof: Proof) -> bool:
     """Return whether a part has the same text, tokenizer and settings as before.
 
-    If its holdout is chosen in a new way, then of the packing settings only the holdout counts.
+    If it is packed in a new way, then of the packing settings only the holdout counts. Nor does
+    its staged copy, which gains origins when it is made again, even of the same text.
     """
     old, new = _chosen_params(earlier), _chosen_params(proof)
+    inputs = [*earlier.inputs]
     if earlier.job.component_versions != proof.job.component_versions:
+        inputs = [name for name in inputs if not name.startswith("staged/")]
         for params in old, new:
             params["packing"] = params["packing"].get("holdout")
     return (
         (old, earlier.sources) == (new, proof.sources)
         and earlier.inputs.keys() == proof.inputs.keys()
-        and all(_is_as_it_was_read(results, earlier, name) for name in earlier.inputs)
+        and all(_is_as_it_was_read(results, earlier, name) for name in inputs)
     )
 
 
