@@ -128,8 +128,7 @@ def test_every_document_is_packed_held_out_or_dropped(cli, tmp_path, text, divis
         assert [(r["documents"], r["dropped"]) for r in rows(tmp_path, kind)] == [(303, 10)]
     assert "Not checked" not in cli("gate").out
     flags = ["--tokenizer", "results/tokenizers/t", "--input", "pool/en.jsonl"]
-    done = cli("roundtrip", *flags, "--shards", "results/packed/big/t/en", status=1)
-    assert "`decontaminate` dropped 10 documents" in done.err
+    assert "303 exact" in cli("roundtrip", *flags, "--shards", "results/packed/big/t/en").out
 
     write_lines(tmp_path / "quiz.jsonl", [json.dumps({"question": QUESTION})])
     assert "quiz.jsonl has changed" in cli("gate", status=1).out
@@ -147,5 +146,5 @@ def test_without_decontaminate_both_verdicts_say_so(cli, tmp_path, text):
 @pytest.mark.slow
 def test_a_language_that_is_wholly_dropped_is_an_error(tmp_path, text):
     config = with_dataset(text={"path": "data/eval/{lang}.txt"}, decontaminate=True)
-    with pytest.raises(package.TokgateError, match="`decontaminate` drops all of it"):
+    with pytest.raises(package.TokgateError, match="`decontaminate` or `remove` drops all of it"):
         run_here(new_project(tmp_path, text, config), "gate")

@@ -143,7 +143,7 @@ def test_a_shards_name_changes_with_its_contents(tmp_path, text):
         write_config(project, config)
         run_here(project, "gate")
         manifest = read_manifest(project / "results/packed/big/t/en")
-        assert (manifest.format_version, manifest.holdout_by) == (3, "text")
+        assert (manifest.format_version, manifest.holdout_by) == (4, "text")
         found.append({shard.name for shard in manifest.shards})
     assert found[0] == found[2]
     assert found[0].isdisjoint(found[1])

@@ -101,7 +101,7 @@ def test_other_file_systems_and_formats(tmp_path, monkeypatch):
     next(read_chunks(files, 0, tmp_path / "cache", False))
     for _ in range(2):
         assert [
-            t for part in read_chunks(files, 0, tmp_path / "cache", False) for t in part()[0]
+            t for part in read_chunks(files, 0, tmp_path / "cache", False) for t in part()[1].texts
         ] == lines
         (tmp_path / "en.jsonl").unlink(missing_ok=True)  # the cache has it all now
 

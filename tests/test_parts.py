@@ -192,7 +192,10 @@ def test_a_dataset_in_parts(tmp_path, text):
         for language in STUDY
         for name in read_manifest(folder / language).file_names
     }
-    assert set(folder.rglob("*.*")) == listed | {folder / "packed.parquet"}
+    assert set(folder.rglob("*.*")) == listed | {
+        folder / "packed.parquet",
+        folder / "dropped.parquet",
+    }
 
 
 @pytest.mark.slow

@@ -321,8 +321,16 @@ class History:
         assert "unexpected" not in done.stdout, self
         assert passed == ("Gate passed" in done.stdout), self
         if passed:
-            assert products(self.folder, gate) == self.expected().get(gate), self
+            assert gate in self.expected(), self
+            found, expected = products(self.folder, gate), self.expected()[gate]
+            assert self.comparable(*found) == self.comparable(*expected), self
         return done
+
+    def comparable(self, table, shards):
+        """A clean build reads the pool from a folder, so its origins do not name a URL."""
+        ends = "origins.parquet", "dropped.parquet", "manifest.json"
+        differ = ends if "://" in self.pool else ()
+        return table, {name: name.endswith(differ) or value for name, value in shards.items()}
 
     def expected(self):
         return self.clean.passing(self.config("data/pool"), self.folder / "data")
