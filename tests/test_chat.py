@@ -16,6 +16,7 @@ from tokgate.errors import TokgateError
 from tokgate.pack.formats import shard_files
 from tokgate.pack.formats.manifest import read_manifest
 from tokgate.tokenizer.chat import sandbox
+from tokgate.tokenizer.chat.messages import checked_messages
 from trainers import train_flavor
 
 CALL = {"role": "assistant", "content": None, "tool_calls": [{"name": "f", "arguments": {"a": 1}}]}
@@ -380,3 +381,15 @@ def test_only_conversations_meet_at_the_pair_that_olmo_core_seeks(cli, tmp_path,
     ids, bos, eos = np.concatenate(shards), shards[0][0], shards[0][-1]
     ends = np.flatnonzero((ids == eos) & (np.roll(ids, -1) == bos)) + 1
     assert ends.tolist() == np.cumsum([*map(len, shards)]).tolist()
+
+
+@pytest.mark.parametrize(
+    "flag", [{"train": "false"}, {"weight": "0"}, {"weight": 0.1}, {"loss_mask": [0, 0]}]
+)
+def test_a_part_may_only_have_a_flag_that_trains_it(flag):
+    def answer(**flags):
+        return checked_messages([{"role": "assistant", "content": [{"text": "a", **flags}]}])
+
+    assert answer(train=True, weight=1.0, masked=False, loss=None) == answer()
+    with pytest.raises(tokgate.TokgateError, match="which only a whole answer can have"):
+        answer(**flag)

@@ -109,7 +109,8 @@ def _join_parts(message: Message) -> None:
     for part in message["content"]:
         if not isinstance(part, Mapping):
             raise TokgateError(f": its content has a part that is {_kind(part)}, not an object")
-        if flags := [key for key in part if _is_flag(key) and part[key] == _FLAGS.get(key, 0)]:
+        flags = [key for key in part if _is_flag(key) and part[key] is not None]
+        if flags := [key for key in flags if part[key] != 1 - _FLAGS.get(key, 0)]:
             raise TokgateError(f": a part has `{flags[0]}`, which only a whole answer can have")
         kind = part.get("type", "text")
         is_reasoning = kind in REASONING_KEYS and message["role"] == "assistant"
