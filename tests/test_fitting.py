@@ -9,6 +9,7 @@ import pytest
 import tokgate
 from sampletext import read_lines, write_lines
 from small_models import build, logits, write_tokenizer
+from tokgate.report.terminal import print_fit
 from tokgate.storage.tables import read_table
 
 pytestmark = pytest.mark.peers
@@ -88,7 +89,7 @@ def test_a_harmful_fit_gives_way_to_a_more_cautious_one(cli, tmp_path, trained, 
     small_model(tmp_path / "model", trained)
     printed = cli(*command, "--fit", "--output", "fitted")
     found = summary(printed.out)
-    assert "not fitted, which is worse for" in printed.err
+    assert "rejected embeddings that were fitted: they harm" in printed.err
     assert len(found) == 6
     assert all(fitted <= 1.01 * unfitted + 0.001 for _, unfitted, fitted in found.values())
 
@@ -111,7 +112,7 @@ def test_the_averages_are_kept_if_every_fit_does_harm(cli, tmp_path, trained, co
     monkeypatch.setattr("tokgate.fitting.fit.HARM", -0.9)
     small_model(tmp_path / "model", trained, "gpt2")
     assert "Without --fit, the new embeddings" in cli(*command, "--output", "averaged").out
-    assert "Each fit did more harm than good" in cli(*command, "--fit", "--output", "fitted").out
+    assert "Every fit was rejected" in cli(*command, "--fit", "--output", "fitted").out
     for name in "model.safetensors", "config.json":
         averaged, fitted = (tmp_path / folder / name for folder in ("averaged", "fitted"))
         assert averaged.read_bytes() == fitted.read_bytes()
@@ -121,7 +122,14 @@ def test_what_cannot_be_fitted_is_refused(refused, tmp_path, trained, command):
     small_model(tmp_path / "model", trained, "gemma2")
     flags = "--fit", "--output", "new"
     assert "of type gemma2: it has to untie" in refused(*command, *flags)
+    assert "--input text that is not in an --eval" in refused(*command[:-1], "input.txt", *flags)
     at = command.index("--protect")
     assert "needs --input and --protect" in refused(*command[:at], *flags)
     write_lines(tmp_path / "protect.txt", ["Only one line."])
     assert "a --protect file with two documents" in refused(*command, *flags)
+
+
+@pytest.mark.parametrize("change", [-0.2, 0.18])
+def test_the_summary_says_if_the_model_is_still_worse(capsys, change):
+    print_fit([{"text": "(input)", "bytes": 9, "original": 1, "unfitted": 2}], "fitted", 0, change)
+    assert ("still 18% above the original's" in capsys.readouterr().out) == (change > 0)

@@ -68,7 +68,7 @@ def adapt(
             require_installed(library, "--fit", "'tokgate[score]'")
         from tokgate.fitting.fit import Fit
 
-        fit = Fit(model, texts, protected, held_out, settings.seed)
+        fit = Fit(model, texts, protected, held_out, settings.seed, threads)
     with claimed([output], [*chain(*paths), *extension, *Path(model).glob("*")]):
         change = adapt_model(model, settings, text, protected, output, threads, fit)
     old, new, kept = change.old, change.new, change.kept
@@ -81,20 +81,15 @@ def adapt(
         also = ", and no new piece changes the protected text (the new pre-tokenizer may)"
     print(f"Verified: the kept embeddings and all other weights are unchanged{also}.")
     print_audit(audit_files(old, new, held_out or texts, protected, threads, kept, probes()))
-    if texts and not held_out:
+    if texts and not held_out and not settings.tokenizer:
         print(
             "The audit was measured on the input, which chose the pieces, so it overstates the "
             "savings and understates the damage on other text. Give held-out text as --eval."
         )
     if fit:
-        print_fit(fit.table())
-    if fit and fit.method:
-        print(f"The new embeddings were {fit.method}.")
-        if fit.added_parameters:
-            print(f"They are no longer tied, which adds {fit.added_parameters:,} parameters.")
+        print_fit(fit.table(), fit.method, fit.added_parameters, fit.change_from_original())
     elif change.new_pieces:
-        why = "Each fit did more harm than good, so" if fit else "Without --fit,"
         print(
-            f"{why} the new embeddings are only averages. Until it is trained, the model is worse "
-            "than the original on text that has new pieces."
+            "Without --fit, the new embeddings are only averages. Until it is trained, the model "
+            "is worse than the original on text that has new pieces."
         )

@@ -47,6 +47,7 @@ class Fit:
     protected: Sequence[TextFile]
     held_out: Sequence[TextFile]
     seed: int
+    threads: int
     method: str = ""  # in words, once the embeddings have been fitted
     losses: dict[str, Losses] = field(default_factory=dict)  # by model
     added_parameters: int = 0  # by untying
@@ -55,6 +56,7 @@ class Fit:
 
     def rows(self, folder: Path, change: VocabularyChange) -> FittedRows | None:
         """Return better embeddings for the unfitted model in `folder`, or None if none are."""
+        torch.set_num_threads(self.threads)
         size = sum(path.stat().st_size for path in folder.glob("*.safetensors"))
         self._dtype = "float32" if size < FLOAT32_BYTES else "auto"
         self._texts = divided(change.new, self.new, self.protected, self.held_out, self.seed)
@@ -64,8 +66,8 @@ class Fit:
         ids = {name: change.new.encode_batch(texts) for name, texts in self._texts.checks.items()}
         averaged = runner.outputs[runner.new].to(torch.float32, copy=True)
         inputs, start, parts = (each.to(averaged.device) for each in tables)
-        is_made = torch.tensor([len(each) > 1 for each in change.spellings], device=inputs.device)
-        inputs = torch.where(is_made[:, None], inputs, runner.inputs[runner.new].float())
+        has_parts = torch.tensor([len(each) > 1 for each in change.spellings], device=inputs.device)
+        inputs = torch.where(has_parts[:, None], inputs, runner.inputs[runner.new].float())
         before = _Checks(runner, ids)
         self.losses["unfitted"] = unfitted = before.losses(averaged)
         runner.inputs[runner.new] = inputs  # tied output embeddings change too, but are not used
@@ -77,7 +79,9 @@ class Fit:
                 self.method, self.losses["fitted"] = method, found
                 self.added_parameters = runner.outputs.numel() if runner.tied_head else 0
                 return FittedRows(inputs.cpu().numpy(), outputs.cpu().numpy(), runner.tied_head)
-            log.info("not %s, which is worse for %s", method, ", ".join(harmed) or NEW)
+            log.info(
+                "rejected embeddings that were %s: they harm %s", method, ", ".join(harmed) or NEW
+            )
         return None
 
     def _loaded(self, folder: Path | str) -> PretrainedModel:
@@ -122,7 +126,7 @@ class Fit:
                 how = f"{method}, with the new logits lowered by {step}" if step else method
                 yield Candidate(how, outputs - step * fit.constant)
 
-        for caution, method in (1, "fitted"), (4, "fitted with four times the caution"):
+        for caution, method in (1, "fitted"), (4, "fitted with stronger regularisation"):
             weights[len(own.targets) :] = caution * PROTECTED_WEIGHT * ratio
             penalty, steps = caution * embeddings.PENALTY, Progress("fitting", "passes")
             yield from lowered(method, fit.fitted(start, parts, penalty, steps))
@@ -141,6 +145,11 @@ class Fit:
                     f"--fit does not work for a model of type {model.network.config.model_type}: "
                     "transformers does not load its fitted embeddings; nothing was written"
                 )
+
+    def change_from_original(self) -> float:
+        """Return the share by which the model's loss on the input exceeds the original's."""
+        written = self.losses.get("fitted", self.losses["unfitted"])
+        return written[NEW] / self.losses["original"][NEW] - 1
 
     def table(self) -> list[Row]:
         """Return each model's bits per byte on each text that was kept out of the fit."""

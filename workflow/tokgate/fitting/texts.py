@@ -38,6 +38,8 @@ def divided(
     """Take seeded samples of the files. Each has an equal share, so that no language is missed."""
     checks: dict[str, list[str]] = {}
     fitted: dict[str, list[list[int]]] = {}
+    evaluated = {file.path: _sample(file, CHECKED_BYTES, seed) for file in held_out}
+    reserved = {text for texts in evaluated.values() for text in texts}
     for name, files, tokens in (NEW, new, NEW_TOKENS), (PROTECTED, protected, PROTECTED_TOKENS):
         fitted[name] = []
         for file in files:
@@ -48,14 +50,16 @@ def divided(
                 most, [len(each.encode()) for each in most], CHECKED_BYTES // len(files)
             )
             checks.setdefault(name, []).extend(kept_out)
-            ids = tokenizer.encode_batch(documents[len(kept_out) :])
+            others = [text for text in documents[len(kept_out) :] if text not in reserved]
+            ids = tokenizer.encode_batch(others)
             fitted[name] += _first(ids, [*map(len, ids)], share)
+        flag = "--input" if name == NEW else "--protect"
         if not checks[name]:
-            flag = "--input" if name == NEW else "--protect"
             raise TokgateError(f"--fit needs a {flag} file with two documents, to keep one out")
-    checks |= {file.path: _sample(file, CHECKED_BYTES, seed) for file in held_out}
+        if not fitted[name]:
+            raise TokgateError(f"--fit needs {flag} text that is not in an --eval file too")
     ballast = tokenizer.encode_batch(paragraphs(Path(__file__).with_name("ballast.txt")))
-    return Texts(fitted[NEW], fitted[PROTECTED] + ballast, checks | probes())
+    return Texts(fitted[NEW], fitted[PROTECTED] + ballast, checks | evaluated | probes())
 
 
 def _sample(file: TextFile, size: int, seed: int) -> list[str]:

@@ -257,12 +257,29 @@ def print_scores(rows: Sequence[Row]) -> None:
     )
 
 
-def print_fit(rows: Sequence[Row]) -> None:
-    """Print the bits per byte of a model before and after `adapt --fit`."""
+def print_fit(rows: Sequence[Row], method: str, added_parameters: int, change: float) -> None:
+    """Print the bits per byte before and after `adapt --fit`, and how the fit ended.
+
+    `method` is empty if every fit was rejected. `change` is from the original's loss on the input.
+    """
     models = [name for name in ("original", "unfitted", "fitted") if name in rows[0]]
     print_table(
         "Bits per byte, on samples of text that the embeddings were not fitted to",
-        "Lower is better. The sample of the input did help to choose the pieces.",
+        "Lower is better. New pieces that were learnt from the input suit its sample best.",
         ["text", "bytes", *models],
         [[row["text"], f"{row['bytes']:,}", *(f"{row[m]:.3f}" for m in models)] for row in rows],
     )
+    if method:
+        print(f"The new embeddings were {method}.")
+    else:
+        print("Every fit was rejected, so the new embeddings are only averages.")
+    if added_parameters:
+        print(
+            "The input and output embeddings are no longer tied, which adds "
+            f"{added_parameters:,} parameters."
+        )
+    if change > 0:
+        print(
+            f"The model's loss on the input is still {change:.0%} above the original's. "
+            "Give more text, or train the model."
+        )

@@ -124,7 +124,7 @@ class Adaptation(Model):
         ),
     ] = False
     seed: Annotated[
-        Seed, Flag("The seed for the samples of --fit, and for new pieces that were <unk>.", int)
+        Seed, Flag("The seed for any random embeddings, and for the samples of --fit.", int)
     ] = DEFAULT_SEED
 
     @model_validator(mode="after")

@@ -116,7 +116,10 @@ class PretrainedModel:
                     ids, attention_mask=torch.ones_like(ids), use_cache=False
                 ).logits
         except torch.OutOfMemoryError:
-            raise TokgateError("out of GPU memory; lower --batch-size or --context") from None
+            raise TokgateError(
+                "out of GPU memory; lower `score`'s --batch-size or --context, or set "
+                "CUDA_VISIBLE_DEVICES to nothing to run on the CPU"
+            ) from None
 
     def _require_causal(self) -> None:
         """Refuse a model, such as BERT, that would see the tokens that it is asked to predict."""
