@@ -102,7 +102,7 @@ def test_the_exported_default_layout_refuses_what_it_cannot_write(cli, trained):
         (SHORT[1] | {"content": "", "tool_calls": [{"name": "f"}]}, None),
         (SHORT[1] | {"content": [{"type": "text", "text": "<eos>"}]}, None),
     ]:
-        with pytest.raises(TemplateError, match="this template|holds the special token"):
+        with pytest.raises(TemplateError, match=r"this template|holds the special token"):
             apply([SHORT[0], answer], tools=tools)
 
 

@@ -219,7 +219,9 @@ def test_all_of_ntrex_and_every_code_point(cli, tmp_path, name):
         if "dev" in path.parts:
             lines += ["\n".join(lines), *(unicodedata.normalize("NFD", line) for line in lines)]
         assert_same_ids(tokenizer, lines)
+    left_to_library = tokenizer.compiled_encoder.left_to_library
     for texts in every_code_point(["a? ?"]):
-        assert_same_ids(
-            tokenizer, ["".join(texts[at : at + 64]) for at in range(0, len(texts), 64)]
-        )
+        batch = Utf8Batch.of(["".join(texts[at : at + 64]) for at in range(0, len(texts), 64)])
+        # SmolLM2 lacks the first byte of some planes, so it leaves all of those to the library.
+        if name != "smollm2" or not batch.containing(left_to_library).any():
+            assert_same_ids(tokenizer, batch.texts())
