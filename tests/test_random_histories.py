@@ -327,8 +327,11 @@ class History:
         return done
 
     def comparable(self, table, shards):
-        """A clean build reads the pool from a folder, so its origins do not name a URL."""
-        ends = "origins.parquet", "dropped.parquet", "manifest.json"
+        """A clean build reads the pool from a folder, so its origins do not name a URL.
+
+        The manifests have the origins' digests, and blend.json repeats the manifests.
+        """
+        ends = "origins.parquet", "dropped.parquet", "manifest.json", "blend.json"
         differ = ends if "://" in self.pool else ()
         return table, {name: name.endswith(differ) or value for name, value in shards.items()}
 
