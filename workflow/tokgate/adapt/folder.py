@@ -63,6 +63,8 @@ _COPIED = (
 class Fitter(Protocol):
     """Improves on the averaged embeddings, by running the model."""
 
+    method: str  # how the embeddings that `rows` returned were found
+
     def rows(self, folder: Path, change: VocabularyChange) -> FittedRows | None:
         """Return better embeddings for the unfitted model in `folder`, or None if none are."""
 
@@ -115,6 +117,7 @@ def adapt(
                 _write_model(checkpoint, plan, change.old, scratch, fitted)
             _write_tokenizer(change, scratch)  # which also edits the configs
             fitter.verify(scratch)
+            record["fitted"] = fitter.method
         _write_meta(change, record, checkpoint, scratch)
         written = JsonTokenizer(read_folder(scratch, str(output)))
         verify_weights(checkpoint, scratch, change.kept, written.vocab_size)

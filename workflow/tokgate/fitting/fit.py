@@ -4,6 +4,7 @@ import gc
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,8 +14,15 @@ from torch import Tensor
 from tokgate.adapt.embeddings import FittedRows
 from tokgate.adapt.vocabulary import VocabularyChange
 from tokgate.errors import TokgateError
-from tokgate.fitting import embeddings
-from tokgate.fitting.states import Runner, States
+from tokgate.fitting.embeddings import (
+    CALIBRATIONS,
+    PENALTY,
+    OutputFit,
+    OutputStart,
+    output_start,
+    weighted_inputs,
+)
+from tokgate.fitting.states import OLD, Runner, States
 from tokgate.fitting.texts import NEW, PROTECTED, Texts, divided
 from tokgate.runtime.progress import Progress, log
 from tokgate.storage.tables import Row
@@ -22,7 +30,7 @@ from tokgate.text.files import TextFile
 from tokgate.trial.pretrained import PretrainedModel
 
 HARM = 0.01  # the share by which a text's loss may exceed the unfitted model's
-PROTECTED_WEIGHT = 2.0  # of all the protected text, against all the new text
+PROTECTED_WEIGHT = 40.0  # of all the protected text, against all the new text
 CONTEXT = 256
 TOKENS_AT_ONCE = 512
 FLOAT32_BYTES = 2 * 10**9  # a smaller checkpoint runs in float32, and a larger one in its own dtype
@@ -60,19 +68,18 @@ class Fit:
         size = sum(path.stat().st_size for path in folder.glob("*.safetensors"))
         self._dtype = "float32" if size < FLOAT32_BYTES else "auto"
         self._texts = divided(change.new, self.new, self.protected, self.held_out, self.seed)
-        self.losses["original"], tables = self._original(change)
+        self.losses["original"], inputs, start = self._original(change)
         gc.collect()  # so that only one model is in memory
         runner = Runner(self._loaded(folder), slice(len(change.kept), change.new.vocab_size))
         ids = {name: change.new.encode_batch(texts) for name, texts in self._texts.checks.items()}
         averaged = runner.outputs[runner.new].to(torch.float32, copy=True)
-        inputs, start, parts = (each.to(averaged.device) for each in tables)
-        has_parts = torch.tensor([len(each) > 1 for each in change.spellings], device=inputs.device)
-        inputs = torch.where(has_parts[:, None], inputs, runner.inputs[runner.new].float())
+        is_merged = torch.tensor([len(each) > 1 for each in change.spellings], device=inputs.device)
+        inputs = torch.where(is_merged[:, None], inputs, runner.inputs[runner.new].float())
         before = _Checks(runner, ids)
         self.losses["unfitted"] = unfitted = before.losses(averaged)
         runner.inputs[runner.new] = inputs  # tied output embeddings change too, but are not used
         checks = before.after_new_inputs()
-        for method, outputs in self._candidates(runner, start, parts, averaged):
+        for method, outputs in self._candidates(runner, start, averaged):
             found = checks.losses(outputs)
             harmed = [name for name in found if not found[name] <= (1 + HARM) * unfitted[name]]
             if not harmed and found[NEW] < unfitted[NEW]:
@@ -89,8 +96,8 @@ class Fit:
         model.context, model.tokens_at_once = min(model.context, CONTEXT), TOKENS_AT_ONCE
         return model
 
-    def _original(self, change: VocabularyChange) -> tuple[Losses, tuple[Tensor, Tensor, Tensor]]:
-        """Score the original, and take the new pieces' parts from it, since some may be pruned."""
+    def _original(self, change: VocabularyChange) -> tuple[Losses, Tensor, OutputStart]:
+        """Score the original, and start the new embeddings from its own, which may be pruned."""
         model = self._loaded(self.model)
         Runner(model, slice(change.old.vocab_size, change.old.vocab_size))  # refuses a model early
         inputs = model.network.get_input_embeddings().weight.data
@@ -101,25 +108,23 @@ class Fit:
             for name, texts in self._texts.checks.items()
         }
         spellings = change.spellings
-        return found, (
-            embeddings.weighted_inputs(inputs, spellings),
-            *embeddings.output_parts(outputs, spellings),
-        )
+        return found, weighted_inputs(inputs, spellings), output_start(outputs, spellings)
 
     def _candidates(
-        self, runner: Runner, start: Tensor, parts: Tensor, averaged: Tensor
+        self, runner: Runner, start: OutputStart, averaged: Tensor
     ) -> Iterator[Candidate]:
         """Yield output embeddings, from the boldest to the most cautious."""
-        new, protected = self._texts.new, self._texts.protected
-        progress = Progress("running the model", "tokens", sum(map(len, new + protected)))
-        own, other = (runner.states(documents, progress) for documents in (new, protected))
-        own = own.chosen(~own.is_first)  # nothing before it says which language follows
-        if not len(own.targets):
+        texts = self._texts.new, self._texts.protected
+        progress = Progress("running the model", "tokens", sum(map(len, chain(*texts))))
+        new, protected = (runner.states(documents, progress) for documents in texts)
+        new = new.chosen(~new.is_first)  # nothing before it says which language follows
+        if not len(new.targets):
             raise TokgateError("--fit needs --input documents of more than one token")
-        states, ratio = States.joined([own, other]), len(own.targets) / len(other.targets)
+        states, ratio = States.joined([new, protected]), len(new.targets) / len(protected.targets)
         weights = torch.ones_like(states.old_total)
-        fit = embeddings.OutputFit(runner.head, states, weights)
-        start = fit.calibrated(start, Progress("calibrating", "rounds", embeddings.CALIBRATIONS))
+        fit = OutputFit(runner.head, states, weights)
+        rounds = Progress("calibrating", "rounds", CALIBRATIONS)
+        start = start._replace(embeddings=fit.calibrated(start.embeddings, rounds))
 
         def lowered(method: str, outputs: Tensor) -> Iterator[Candidate]:
             for step in LOWERINGS:
@@ -127,10 +132,10 @@ class Fit:
                 yield Candidate(how, outputs - step * fit.constant)
 
         for caution, method in (1, "fitted"), (4, "fitted with stronger regularisation"):
-            weights[len(own.targets) :] = caution * PROTECTED_WEIGHT * ratio
-            penalty, steps = caution * embeddings.PENALTY, Progress("fitting", "passes")
-            yield from lowered(method, fit.fitted(start, parts, penalty, steps))
-        yield from lowered("only calibrated", start)
+            weights[len(new.targets) :] = caution * PROTECTED_WEIGHT * ratio
+            penalty, steps = caution * PENALTY, Progress("fitting", "passes")
+            yield from lowered(method, fit.fitted(start, penalty, steps))
+        yield from lowered("only calibrated", start.embeddings)
         yield Candidate("fitted only on the input side", averaged)
 
     def verify(self, folder: Path) -> None:
@@ -156,7 +161,7 @@ class Fit:
         rows = []
         for name, texts in self._texts.checks.items():
             size = sum(len(text.encode()) for text in texts)
-            bits = {model: own[name] / math.log(2) / size for model, own in self.losses.items()}
+            bits = {model: nats[name] / math.log(2) / size for model, nats in self.losses.items()}
             rows.append({"text": name, "bytes": size, **bits})
         return rows
 
@@ -176,9 +181,9 @@ class _Checks:
 
     def after_new_inputs(self) -> "_Checks":
         """Run the model again on the texts that have a new piece."""
-        same = {name: own for name, own in self._states.items() if own.targets.max() < 0}
+        same = {name: each for name, each in self._states.items() if each.targets.max() == OLD}
         return _Checks(self._runner, self._ids, same)
 
     def losses(self, outputs: Tensor) -> Losses:
         """Return the loss on each text with these output embeddings."""
-        return {name: self._runner.head.nats(own, outputs) for name, own in self._states.items()}
+        return {name: self._runner.head.nats(each, outputs) for name, each in self._states.items()}

@@ -18,6 +18,7 @@ CHECKED_BYTES = 8_000  # of each text; a model's loss is compared with its own o
 KEPT_OUT = 0.15  # at most, of the documents
 LONGEST = 4_000  # characters; a longer document is cut, so that a sample has many of them
 NEW, PROTECTED = "(input)", "(protected)"
+ALWAYS_PROTECTED = Path(__file__).with_name("always_protected.txt")  # code, markup and numbers
 
 
 class Texts(NamedTuple):
@@ -58,8 +59,8 @@ def divided(
             raise TokgateError(f"--fit needs a {flag} file with two documents, to keep one out")
         if not fitted[name]:
             raise TokgateError(f"--fit needs {flag} text that is not in an --eval file too")
-    ballast = tokenizer.encode_batch(paragraphs(Path(__file__).with_name("ballast.txt")))
-    return Texts(fitted[NEW], fitted[PROTECTED] + ballast, checks | evaluated | probes())
+    fitted[PROTECTED] += tokenizer.encode_batch(paragraphs(ALWAYS_PROTECTED))
+    return Texts(fitted[NEW], fitted[PROTECTED], checks | evaluated | probes())
 
 
 def _sample(file: TextFile, size: int, seed: int) -> list[str]:
