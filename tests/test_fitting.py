@@ -85,7 +85,10 @@ def test_the_written_model_has_the_summarys_loss(
     assert torch.equal(before[..., :kept], after[..., :kept])
 
 
-def test_a_harmful_fit_gives_way_to_a_more_cautious_one(cli, tmp_path, trained, command):
+def test_a_harmful_fit_gives_way_to_a_more_cautious_one(
+    cli, tmp_path, trained, command, monkeypatch
+):
+    monkeypatch.setattr("tokgate.fitting.fit.PROTECTED_WEIGHT", 0.5)  # too little to prevent harm
     small_model(tmp_path / "model", trained)
     printed = cli(*command, "--fit", "--output", "fitted")
     found = summary(printed.out)
@@ -105,6 +108,7 @@ def test_untying_is_reported_and_the_seed_fixes_the_weights(
     assert a == b != c
     config = json.loads((tmp_path / "a/config.json").read_text())
     assert config["tie_word_embeddings"] is False
+    assert json.loads((tmp_path / "a/meta.json").read_text())["fitted"].startswith("fitted")
     assert f"adds {config['vocab_size'] * config['n_embd']:,} parameters" in printed[0]
 
 
@@ -116,6 +120,31 @@ def test_the_averages_are_kept_if_every_fit_does_harm(cli, tmp_path, trained, co
     for name in "model.safetensors", "config.json":
         averaged, fitted = (tmp_path / folder / name for folder in ("averaged", "fitted"))
         assert averaged.read_bytes() == fitted.read_bytes()
+    assert "fitted" not in json.loads((tmp_path / "fitted/meta.json").read_text())
+
+
+def test_pieces_that_start_alike_share_a_group():
+    from tokgate.fitting.embeddings import prefix_groups
+
+    spellings = [[7, 8, 1], [7, 8, 2], [7, 9], [5, 8], []]
+    assert prefix_groups(spellings) == [[0, 5, 6], [1, 5, 6], [2, 5], [3], [4]]
+
+
+def test_a_piece_that_never_occurs_learns_from_one_that_starts_alike():
+    import torch
+
+    from tokgate.fitting.embeddings import OutputFit, output_start
+    from tokgate.fitting.states import Head, States
+    from tokgate.runtime.progress import Progress
+
+    targets = torch.tensor([0, 2] * 2000)  # piece 0 follows one state, and piece 2 the other
+    zeros = torch.zeros(len(targets))
+    states = States(torch.eye(2)[targets // 2], zeros, zeros, targets, zeros.bool())
+    fit = OutputFit(Head(torch.zeros(4), 1.0, None), states, zeros + 1)
+    start = output_start(torch.zeros(4, 2), [[0, 1], [0, 2], [3, 1], [3, 2]])
+    found = fit.fitted(start, 10, Progress("fitting", "passes"))
+    assert found[1, 0] > found[3, 0] + 1
+    assert found[3, 1] > found[1, 1] + 1
 
 
 def test_what_cannot_be_fitted_is_refused(refused, tmp_path, trained, command):

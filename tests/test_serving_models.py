@@ -19,6 +19,7 @@ from huggingface_hub import snapshot_download
 import tokgate
 from chats import write_records
 from projects import call
+from sampletext import read_lines
 from test_chat_reasoning import FORGETFUL, turns
 from trainers import NTREX, ROOT
 
@@ -133,6 +134,34 @@ def test_a_new_model_gets_the_same_chat_prompts(cli, text, flags):
         parts = [m | {"content": [{"type": "text", "text": m["content"]}]} for m in messages]
         assert post("apply-template", messages=parts)["prompt"] == prompt
     assert ids == tokgate.load("t").apply_chat_template(messages, add_generation_prompt=True)
+
+
+def test_a_fitted_model_predicts_with_its_untied_embeddings(cli, text, monkeypatch):
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig, LlamaForCausalLM
+
+    monkeypatch.setattr("tokgate.fitting.fit.HARM", 0.1)  # a random model is easily harmed
+    cli("train", "bpe", "--vocab-size", 500, "--input", text / "train/en.txt", "--output", "t")
+    torch.manual_seed(0)
+    shape = {"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 2}
+    config = LlamaConfig(vocab_size=500, num_hidden_layers=1, tie_word_embeddings=True, **shape)
+    LlamaForCausalLM(config).save_pretrained("m")
+    cli("export", "--tokenizer", "t", "--format", "transformers", "--output", "m")
+    flags = "--input", text / "dev/nan.txt", "--protect", text / "dev/en.txt", "--add", 40, "--fit"
+    assert "no longer tied" in cli("adapt", "--model", "m", *flags, "--output", "f").out
+    cli("export", "--tokenizer", "f", "--format", "gguf", "--converter", CONVERTER, "--output", "g")
+
+    prompt = read_lines(text / "eval/nan.txt")[0]
+    ids = AutoTokenizer.from_pretrained("f")(prompt, return_tensors="pt").input_ids
+    expected = AutoModelForCausalLM.from_pretrained("f")(ids).logits[0, -1].log_softmax(0)
+    with server("g") as post:
+        assert post("tokenize", content=prompt, add_special=True)["tokens"] == ids[0].tolist()
+        [found] = post("completion", prompt=prompt, n_predict=1, n_probs=540, temperature=0)[
+            "completion_probabilities"
+        ]
+    by_id = {each["id"]: each["logprob"] for each in found["top_logprobs"]}
+    assert ids.max() >= 500
+    assert [by_id[n] for n in range(540)] == pytest.approx(expected.tolist(), abs=0.02)
 
 
 @pytest.mark.hub
