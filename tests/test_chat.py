@@ -391,5 +391,15 @@ def test_a_part_may_only_have_a_flag_that_trains_it(flag):
         return checked_messages([{"role": "assistant", "content": [{"text": "a", **flags}]}])
 
     assert answer(train=True, weight=1.0, masked=False, loss=None) == answer()
-    with pytest.raises(tokgate.TokgateError, match="which only a whole answer can have"):
+    with pytest.raises(tokgate.TokgateError, match="only a whole answer can be trained"):
         answer(**flag)
+
+
+@pytest.mark.parametrize("message", [{"role": "user"}, {"role": "assistant", "weight": 0}])
+def test_a_part_of_an_untrained_message_cannot_be_trained(message):
+    def checked(ignored=(), **flags):
+        return checked_messages([message | {"content": [{"text": "a", **flags}]}], ignored)
+
+    assert checked(train=False, masked=True) == checked(["train"], train=True) == checked()
+    with pytest.raises(tokgate.TokgateError, match="a part has `train: True`"):
+        checked(train=True)

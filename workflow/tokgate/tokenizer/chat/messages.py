@@ -14,8 +14,8 @@ REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
 UNTRAINED = "\0untrained"  # tokgate's key for an answer that gets no loss; no template sees it
 _SHAREGPT_ROLES = {"human": "user", "gpt": "assistant", "observation": "tool"}
 _PLAIN_KEYS = frozenset(["role", "content"])
-# The flags of an answer, each with the value that keeps it from being trained on.
-_FLAGS = {"weight": 0, "train": 0, "training": 0, "loss": 0, "masked": 1}
+# The keys that say whether an answer is trained on.
+_FLAGS = "weight", "train", "training", "loss", "masked"
 
 
 def checked_messages(messages: Iterable[Any], ignored: Collection[str] = ()) -> list[Message]:
@@ -63,7 +63,7 @@ def _checked(given: Any, ignored: Collection[str]) -> Message:
             _check_arguments(call.get("function", call))
         message = {"content": "", **message, "tool_calls": calls}
     if isinstance(message.get("content"), list):
-        _join_parts(message)
+        _join_parts(message, ignored)
     if not isinstance(message.get("content"), str):
         raise TokgateError(f": `content` is {_kind(message.get('content'))}, not text")
     if role == "assistant":
@@ -103,15 +103,22 @@ def _parsed(text: Any, what: str) -> Any:
         raise TokgateError(f": {what} is not valid JSON") from None
 
 
-def _join_parts(message: Message) -> None:
+def _join_parts(message: Message, ignored: Collection[str]) -> None:
     """Join the text parts into `content`, and an answer's parts of reasoning into their own key."""
     texts: dict[str, list[str]] = {"content": []}
+    is_trained = message["role"] == "assistant" and not any(
+        _is_flag(key) and value == _flag_value(key, is_trained=False)
+        for key, value in message.items()
+    )
     for part in message["content"]:
         if not isinstance(part, Mapping):
             raise TokgateError(f": its content has a part that is {_kind(part)}, not an object")
-        flags = [key for key in part if _is_flag(key) and part[key] is not None]
-        if flags := [key for key in flags if part[key] != 1 - _FLAGS.get(key, 0)]:
-            raise TokgateError(f": a part has `{flags[0]}`, which only a whole answer can have")
+        for key in (key for key in part if _is_flag(key) and key not in ignored):
+            if part[key] not in (None, _flag_value(key, is_trained)):
+                raise TokgateError(
+                    f": a part has `{key}: {part[key]!r}`, but only a whole answer can be "
+                    "trained on or left out"
+                )
         kind = part.get("type", "text")
         is_reasoning = kind in REASONING_KEYS and message["role"] == "assistant"
         text = part.get(kind, part.get("text")) if kind == "text" or is_reasoning else None
@@ -138,11 +145,16 @@ def _is_flag(key: Any) -> bool:
     return key in _FLAGS or str(key).endswith("loss_mask")
 
 
+def _flag_value(key: str, is_trained: bool) -> bool:
+    """Return the value that a flag has on text that is trained on, or on text that is not."""
+    return is_trained != (key == "masked")
+
+
 def _settle_flags(answer: Message) -> None:
     for key in [key for key in answer if _is_flag(key)]:
         if isinstance(value := answer.pop(key), str) or value not in (0, 1):
             raise TokgateError(f": `{key}` is {value!r}, but it must be 0, 1, true or false")
-        if value == _FLAGS.get(key, 0):
+        if value == _flag_value(key, is_trained=False):
             answer[UNTRAINED] = True
 
 
