@@ -421,6 +421,6 @@ def test_a_new_library_that_trains_otherwise_is_stopped(tmp_path, text):
     ]
     write_lines(tmp_path / "site/sitecustomize.py", other)
     [line] = error_lines(tokgate(tmp_path, "run", "gate", status=1, PYTHONPATH=path))
-    assert "no change to your config or sources accounts for that" in line
+    assert "found no change to your config or sources" in line
     assert "To keep" not in line
     assert ids_and_shards(tmp_path) == before

@@ -109,8 +109,8 @@ def _chosen_params(proof: Proof) -> dict[str, Any]:
 def _is_packed_as_before(results: Results, earlier: Proof, proof: Proof) -> bool:
     """Return whether a part has the same text, tokenizer and settings as before.
 
-    If it is packed in a new way, then of the packing settings only the holdout counts. Nor does
-    its staged copy, which gains origins when it is made again, even of the same text.
+    If it is packed in a new way, then of the packing settings only the holdout counts. Its
+    staged copy is then left aside, since that gains origins when it is made again.
     """
     old, new = _chosen_params(earlier), _chosen_params(proof)
     inputs = [*earlier.inputs]
