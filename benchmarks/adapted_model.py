@@ -77,6 +77,10 @@ def main() -> None:
     given = parser.parse_args()
     folder, names = given.output, (f"{given.new}.txt", f"{given.old}.txt")
     folder.mkdir(parents=True, exist_ok=True)
+    arguments = folder / "arguments.txt"
+    if arguments.exists() and lines_of(arguments) != [str(given)]:
+        parser.error(f"{folder} holds a run with other arguments")
+    written(arguments, [str(given)])
     [script] = re.findall(r"(?s)```python train.py\n(.*?)```", RECIPE.read_text("utf-8"))
     (folder / "train.py").write_text(script, "utf-8")
     new, old = (
@@ -97,14 +101,14 @@ def main() -> None:
                 "-m", "tokgate", "adapt", "--model", given.model, *flags, *fit, "--output", output
             )
 
-    long, short = (steps_for_one_pass(model, files) for model in (given.model, averaged))
+    old_steps, new_steps = (steps_for_one_pass(model, files) for model in (given.model, averaged))
     runs = [
         (source, files, steps, seed, folder / f"{name}-{steps}-steps-seed-{seed}")
         for name, source, steps in [
-            ("original", given.model, long),  # on as much text as the adapted models
-            ("original", given.model, short),  # for as many steps
-            ("averaged", averaged, short),
-            ("fitted", fitted, short),
+            ("original", given.model, old_steps),  # on as much text as the adapted models
+            ("original", given.model, new_steps),  # for as many steps
+            ("averaged", averaged, new_steps),
+            ("fitted", fitted, new_steps),
         ]
         for seed in range(given.seeds)
     ]

@@ -9,8 +9,9 @@ import pytest
 import tokgate
 from sampletext import read_lines, write_lines
 from small_models import build, logits, write_tokenizer
-from tokgate.report.terminal import print_fit
+from tokgate.cli.options import ReadingFlags
 from tokgate.storage.tables import read_table
+from trainers import STUDY
 
 pytestmark = pytest.mark.peers
 
@@ -50,7 +51,9 @@ def bits_per_byte(folder, kind, lines):
 def summary(printed):
     """The original, unfitted and fitted bits per byte, by text."""
     table = printed[printed.index("Bits per byte") :]
-    rows = re.findall(r"(?m)^\W*?(\(.*?\)|\S+\.txt)\W+[\d,]+((?:\W+\d+\.\d+){3})", table)
+    rows = re.findall(
+        r"(?m)^\W*?(\(.*?\)|\S+\.txt(?: \(protected\))?)\W+[\d,]+((?:\W+\d+\.\d+){3})", table
+    )
     return {name: [*map(float, re.findall(r"[\d.]+", figures))] for name, figures in rows}
 
 
@@ -92,7 +95,7 @@ def test_a_harmful_fit_gives_way_to_a_more_cautious_one(
     small_model(tmp_path / "model", trained)
     printed = cli(*command, "--fit", "--output", "fitted")
     found = summary(printed.out)
-    assert "rejected embeddings that were fitted: they harm" in printed.err
+    assert "rejected the full fit, which raises the loss on" in printed.err
     assert len(found) == 6
     assert all(fitted <= 1.01 * unfitted + 0.001 for _, unfitted, fitted in found.values())
 
@@ -108,7 +111,7 @@ def test_untying_is_reported_and_the_seed_fixes_the_weights(
     assert a == b != c
     config = json.loads((tmp_path / "a/config.json").read_text())
     assert config["tie_word_embeddings"] is False
-    assert json.loads((tmp_path / "a/meta.json").read_text())["fitted"].startswith("fitted")
+    assert json.loads((tmp_path / "a/meta.json").read_text())["fitted"] == "the full fit"
     assert f"adds {config['vocab_size'] * config['n_embd']:,} parameters" in printed[0]
 
 
@@ -151,14 +154,49 @@ def test_what_cannot_be_fitted_is_refused(refused, tmp_path, trained, command):
     small_model(tmp_path / "model", trained, "gemma2")
     flags = "--fit", "--output", "new"
     assert "of type gemma2: it has to untie" in refused(*command, *flags)
-    assert "--input text that is not in an --eval" in refused(*command[:-1], "input.txt", *flags)
+    assert "--input text that is not kept out as --eval" in refused(
+        *command[:-1], "input.txt", *flags
+    )
     at = command.index("--protect")
     assert "needs --input and --protect" in refused(*command[:at], *flags)
     write_lines(tmp_path / "protect.txt", ["Only one line."])
     assert "a --protect file with two documents" in refused(*command, *flags)
 
 
-@pytest.mark.parametrize("change", [-0.2, 0.18])
-def test_the_summary_says_if_the_model_is_still_worse(capsys, change):
-    print_fit([{"text": "(input)", "bytes": 9, "original": 1, "unfitted": 2}], "fitted", 0, change)
-    assert ("still 18% above the original's" in capsys.readouterr().out) == (change > 0)
+def test_the_summary_names_each_text_that_is_worse_than_in_the_original(
+    cli, tmp_path, trained, text, command
+):
+    small_model(tmp_path / "model", trained)
+    pruned_away = write_lines(
+        tmp_path / "lost.txt", read_lines(text / f"eval/{STUDY[-1]}.txt")[:40]
+    )
+    printed = cli(*command, pruned_away.name, "--prune-to", 460, "--fit", "--output", "fitted").out
+    worse = [name for name, (before, _, now) in summary(printed).items() if now > 1.01 * before]
+    [verdict] = re.findall("The model is worse than the original on (.*)", printed)
+    assert "lost.txt" in worse
+    assert "eval.txt" not in worse
+    assert re.findall(r"(?:^|, )(.*?) by \d+%", verdict) == worse
+
+
+def test_long_documents_are_checked_widely_and_no_checked_text_is_fitted(tmp_path, trained):
+    from tokgate.fitting.texts import divided
+
+    def file(name, numbers):
+        lines = [" ".join(f"{number}:{word:03}" for word in range(400)) for number in numbers]
+        return ReadingFlags().files([str(write_lines(tmp_path / name, lines))])[0]
+
+    tokenizer, overlapping = tokgate.load(trained("pa")), [range(10, 16), range(13, 19)]
+    new = [file(f"new{number}.txt", each) for number, each in enumerate(overlapping)]
+    protected, held_out = [file("a.txt", [20]), file("b.txt", [21])], file("c.txt", range(30, 40))
+    texts = divided(tokenizer, new, protected, [held_out], seed=0)
+    assert len(set(re.findall(r"(\d\d):", " ".join(texts.checks[held_out.path])))) >= 8
+    assert all(texts.checks[f"{each.path} (protected)"] for each in protected)
+    fitted = "\n".join(map(tokenizer.decode, texts.new + texts.protected))
+    assert not [text for each in texts.checks.values() for text in each if text in fitted]
+    assert len(set(re.findall(r"(\d\d):", fitted))) >= 11
+
+
+def test_eval_text_that_is_not_held_out_gets_a_warning(cli, tmp_path, trained, command):
+    small_model(tmp_path / "model", trained)
+    printed = cli(*command, "./input.txt", "--output", "new").err
+    assert re.findall(r"(\S+) is --input or --protect text too", printed) == ["input.txt"]

@@ -63,7 +63,7 @@ _COPIED = (
 class Fitter(Protocol):
     """Improves on the averaged embeddings, by running the model."""
 
-    method: str  # how the embeddings that `rows` returned were found
+    method: str | None  # how the embeddings that `rows` returned were found
 
     def rows(self, folder: Path, change: VocabularyChange) -> FittedRows | None:
         """Return better embeddings for the unfitted model in `folder`, or None if none are."""

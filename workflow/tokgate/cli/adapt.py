@@ -13,6 +13,7 @@ from tokgate.cli.settings_flags import given, settings_flags
 from tokgate.errors import TokgateError
 from tokgate.report.terminal import print_audit, print_fit
 from tokgate.runtime.libraries import require_installed
+from tokgate.runtime.progress import log
 from tokgate.settings.extension import Adaptation
 from tokgate.settings.fields import from_flags
 from tokgate.storage.outputs import claimed
@@ -43,8 +44,10 @@ def adapt(
         dev: Parallel text, with one file for each --input file in the same order. The new pieces
             then go to whichever language is most expensive, and not to the largest input.
         output: The folder to write the adapted model to, for `from_pretrained`.
-        protect: Text whose tokenization must not change, such as a sample of English.
-        eval: Held-out text on which to compare the old and new tokenizers. Default: the input.
+        protect: Text whose tokenization must not change, such as a sample of English. --fit
+            also keeps the model's predictions on it.
+        eval: Held-out text on which to compare the old and new tokenizers. --fit rejects any
+            embeddings that harm it. Default: the input.
     """
     settings, threads = from_flags(Adaptation, **given(flags)), thread_count(threads)
     if settings.fit and not (input and protect):
@@ -60,6 +63,15 @@ def adapt(
     reading.require_used(*paths)
     texts, parallel, protected, held_out = map(reading.files, paths)
     text = NewText([[file] for file in texts], dev_blocks(texts, parallel))
+    seen = {Path(file.path).resolve() for file in texts + protected}
+    for file in held_out:
+        if Path(file.path).resolve() in seen:
+            log.warning(
+                "%s is --input or --protect text too, so its figures are not those of held-out "
+                "text%s",
+                file.path,
+                ", and less of it is fitted" if settings.fit else "",
+            )
     require_nonempty(held_out)  # before the slow work, not after it
     extension = files_read(settings.tokenizer) if settings.tokenizer else []
     fit = None
@@ -81,15 +93,15 @@ def adapt(
         also = ", and no new piece changes the protected text (the new pre-tokenizer may)"
     print(f"Verified: the kept embeddings and all other weights are unchanged{also}.")
     print_audit(audit_files(old, new, held_out or texts, protected, threads, kept, probes()))
-    if texts and not held_out and not settings.tokenizer:
+    if texts and not held_out:
         print(
-            "The audit was measured on the input, which chose the pieces, so it overstates the "
-            "savings and understates the damage on other text. Give held-out text as --eval."
+            "The audit was measured on the input. Text that chose the pieces overstates the "
+            "savings, and understates the damage on other text. Give held-out text as --eval."
         )
     if fit:
-        print_fit(fit.table(), fit.method, fit.added_parameters, fit.change_from_original())
+        print_fit(fit.table(), fit.method, fit.added_parameters, fit.worse_than_original())
     elif change.new_pieces:
         print(
             "Without --fit, the new embeddings are only averages. Until it is trained, the model "
-            "is worse than the original on text that has new pieces."
+            "is usually worse than the original on text that has new pieces."
         )

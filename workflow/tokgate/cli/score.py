@@ -62,8 +62,9 @@ def score(
 
     texts = [sampled_documents(file, size, seed) for file in files]
     for file, own in zip(files, texts, strict=True):
-        if sum(len(text.encode()) for text in own) >= size:
-            log.info("%s: scoring a sample of %s; see --sample", file.path, sample)
+        if (taken := sum(len(text.encode()) for text in own)) >= size:
+            amount = f"{len(own):,} whole document(s), or {taken:,} bytes"
+            log.info("%s: scoring a sample of %s; see --sample", file.path, amount)
 
     def scores_of(name: str) -> list[tuple[Row, Any]]:
         loaded = PretrainedModel(name, device, dtype, context)

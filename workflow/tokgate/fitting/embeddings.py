@@ -17,9 +17,10 @@ from tokgate.runtime.progress import Progress
 Spellings = Sequence[Sequence[int]]  # the old ids of each new piece's text; there may be none
 
 CALIBRATIONS = 8
-LARGEST_SHIFT = 5.0  # of a logit in one calibration, since `constant` is only roughly a bias
+LARGEST_SHIFT = 5.0  # of a logit in one calibration, since `bias_direction` is only roughly a bias
 STEPS = 20
 HISTORY = 8  # the steps that L-BFGS remembers, each as large as several tables of new embeddings
+SHARED_STEP = 3.0  # speeds up the move that all pieces share, and does not change the optimum
 PENALTY = 350.0  # on the square of each prefix group's move, in whitened coordinates
 
 
@@ -101,7 +102,7 @@ class OutputFit:
         return torch.stack(sums).sum(0) / len(hidden)
 
     @cached_property
-    def constant(self) -> Tensor:
+    def bias_direction(self) -> Tensor:
         """A vector that adds about 1 to a logit at any position, and so acts as a bias."""
         moments = self._moments
         ridge = 0.001 * moments.diag().median() * torch.eye(len(moments), device=moments.device)
@@ -126,7 +127,7 @@ class OutputFit:
             shifts = ((self._counts + 0.5) / new.clamp(min=1e-9)).log()
             shifts -= (old_count / old.clamp(min=1e-9)).log()
             shifts.clamp_(-LARGEST_SHIFT, LARGEST_SHIFT)
-            embeddings = embeddings + shifts[:, None] * self.constant
+            embeddings = embeddings + shifts[:, None] * self.bias_direction
             progress.advance(1)
         return embeddings
 
@@ -154,7 +155,7 @@ class OutputFit:
 
         def embeddings() -> Tensor:
             moves = embedding_bag(groups, by_group * group_scale, offsets, mode="sum")
-            moves = (moves + 3 * shared * shared_scale) @ whitening
+            moves = (moves + SHARED_STEP * shared * shared_scale) @ whitening
             return start.embeddings + moves + torch.tensordot(multiples, directions, 1)
 
         def loss() -> Tensor:

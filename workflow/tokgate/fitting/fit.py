@@ -4,7 +4,7 @@ import gc
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ from tokgate.fitting.embeddings import (
     weighted_inputs,
 )
 from tokgate.fitting.states import OLD, Runner, States
-from tokgate.fitting.texts import NEW, PROTECTED, Texts, divided
+from tokgate.fitting.texts import NEW, Texts, divided
 from tokgate.runtime.progress import Progress, log
 from tokgate.storage.tables import Row
 from tokgate.text.files import TextFile
@@ -48,7 +48,7 @@ class Candidate(NamedTuple):
 
 @dataclass
 class Fit:
-    """One run of `adapt --fit`. Its calls come in the order of its methods."""
+    """One run of `adapt --fit`. Call `rows` first, then `verify` on the folder that has them."""
 
     model: str
     new: Sequence[TextFile]
@@ -56,7 +56,7 @@ class Fit:
     held_out: Sequence[TextFile]
     seed: int
     threads: int
-    method: str = ""  # in words, once the embeddings have been fitted
+    method: str | None = None  # in words, if a fit has been accepted
     losses: dict[str, Losses] = field(default_factory=dict)  # by model
     added_parameters: int = 0  # by untying
     _texts: Texts = field(init=False)
@@ -73,22 +73,24 @@ class Fit:
         runner = Runner(self._loaded(folder), slice(len(change.kept), change.new.vocab_size))
         ids = {name: change.new.encode_batch(texts) for name, texts in self._texts.checks.items()}
         averaged = runner.outputs[runner.new].to(torch.float32, copy=True)
-        is_merged = torch.tensor([len(each) > 1 for each in change.spellings], device=inputs.device)
-        inputs = torch.where(is_merged[:, None], inputs, runner.inputs[runner.new].float())
+        spans_tokens = torch.tensor(
+            [len(each) > 1 for each in change.spellings], device=inputs.device
+        )
+        inputs = torch.where(spans_tokens[:, None], inputs, runner.inputs[runner.new].float())
         before = _Checks(runner, ids)
         self.losses["unfitted"] = unfitted = before.losses(averaged)
         runner.inputs[runner.new] = inputs  # tied output embeddings change too, but are not used
         checks = before.after_new_inputs()
         for method, outputs in self._candidates(runner, start, averaged):
             found = checks.losses(outputs)
-            harmed = [name for name in found if not found[name] <= (1 + HARM) * unfitted[name]]
-            if not harmed and found[NEW] < unfitted[NEW]:
+            limits = {name: (1 + HARM) * unfitted[name] for name in found} | {NEW: unfitted[NEW]}
+            harmed = [name for name in found if not found[name] < limits[name]]  # true for NaN too
+            if not harmed:
                 self.method, self.losses["fitted"] = method, found
                 self.added_parameters = runner.outputs.numel() if runner.tied_head else 0
                 return FittedRows(inputs.cpu().numpy(), outputs.cpu().numpy(), runner.tied_head)
-            log.info(
-                "rejected embeddings that were %s: they harm %s", method, ", ".join(harmed) or NEW
-            )
+            rises = (f"{name} by {found[name] / unfitted[name] - 1:.1%}" for name in harmed)
+            log.info("rejected %s, which raises the loss on %s", method, ", ".join(rises))
         return None
 
     def _loaded(self, folder: Path | str) -> PretrainedModel:
@@ -128,21 +130,21 @@ class Fit:
 
         def lowered(method: str, outputs: Tensor) -> Iterator[Candidate]:
             for step in LOWERINGS:
-                how = f"{method}, with the new logits lowered by {step}" if step else method
-                yield Candidate(how, outputs - step * fit.constant)
+                how = f"{method} with the new logits lowered by {step}" if step else method
+                yield Candidate(how, outputs - step * fit.bias_direction)
 
-        for caution, method in (1, "fitted"), (4, "fitted with stronger regularisation"):
+        for caution, method in (1, "the full fit"), (4, "a more regularised fit"):
             weights[len(new.targets) :] = caution * PROTECTED_WEIGHT * ratio
             penalty, steps = caution * PENALTY, Progress("fitting", "passes")
             yield from lowered(method, fit.fitted(start, penalty, steps))
-        yield from lowered("only calibrated", start.embeddings)
-        yield Candidate("fitted only on the input side", averaged)
+        yield from lowered("a calibration of the new pieces' frequencies", start.embeddings)
+        yield Candidate("a change to the input embeddings alone", averaged)
 
     def verify(self, folder: Path) -> None:
         """Load the written model as a user would, and require the losses that the fit expects."""
         gc.collect()
         model, progress = self._loaded(folder), Progress("verifying", "tokens")
-        for name in NEW, PROTECTED:
+        for name in islice(self._texts.checks, 2):  # the input and one protected file
             ids = model.tokenizer.encode_batch(self._texts.checks[name])
             found = float(model.nats(ids, progress).sum())
             if not math.isclose(found, self.losses["fitted"][name], rel_tol=HARM / 2):
@@ -151,10 +153,11 @@ class Fit:
                     "transformers does not load its fitted embeddings; nothing was written"
                 )
 
-    def change_from_original(self) -> float:
-        """Return the share by which the model's loss on the input exceeds the original's."""
+    def worse_than_original(self) -> dict[str, float]:
+        """Return the texts on which the written model is worse, and the share by which it is."""
         written = self.losses.get("fitted", self.losses["unfitted"])
-        return written[NEW] / self.losses["original"][NEW] - 1
+        rises = {name: written[name] / nats - 1 for name, nats in self.losses["original"].items()}
+        return {name: rise for name, rise in rises.items() if rise > HARM}
 
     def table(self) -> list[Row]:
         """Return each model's bits per byte on each text that was kept out of the fit."""

@@ -1,12 +1,13 @@
 """Dividing the text between fitting the embeddings and checking them."""
 
-from collections.abc import Sequence
-from itertools import accumulate
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, groupby
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from tokgate.adapt.probing import paragraphs, probes
 from tokgate.errors import TokgateError
+from tokgate.runtime.progress import log
 from tokgate.text.files import TextFile
 from tokgate.text.sampling import sampled_documents
 from tokgate.tokenizer.base import Tokenizer
@@ -14,10 +15,13 @@ from tokgate.tokenizer.base import Tokenizer
 Item = TypeVar("Item")
 
 NEW_TOKENS, PROTECTED_TOKENS = 30_000, 8_000
-CHECKED_BYTES = 8_000  # of each text; a model's loss is compared with its own on the same text
-KEPT_OUT = 0.15  # at most, of the documents
-LONGEST = 4_000  # characters; a longer document is cut, so that a sample has many of them
-NEW, PROTECTED = "(input)", "(protected)"
+BYTES_PER_TOKEN = 30  # more than any text needs, so that a sample has enough tokens
+CHECKED_BYTES = 8_000  # of the input, the protected text and each --eval file
+FEWEST_CHECKED_BYTES = 2_000  # of each protected file, however many there are
+KEPT_OUT = 0.15  # at most, of a file
+EXCERPT = 300  # characters; checks use short excerpts, so that they see many documents
+LONGEST = 10 * EXCERPT  # a longer document counts as several in the text that is fitted
+NEW = "(input)"
 ALWAYS_PROTECTED = Path(__file__).with_name("always_protected.txt")  # code, markup and numbers
 
 
@@ -36,35 +40,53 @@ def divided(
     held_out: Sequence[TextFile],
     seed: int,
 ) -> Texts:
-    """Take seeded samples of the files. Each has an equal share, so that no language is missed."""
-    checks: dict[str, list[str]] = {}
-    fitted: dict[str, list[list[int]]] = {}
-    evaluated = {file.path: _sample(file, CHECKED_BYTES, seed) for file in held_out}
-    reserved = {text for texts in evaluated.values() for text in texts}
-    for name, files, tokens in (NEW, new, NEW_TOKENS), (PROTECTED, protected, PROTECTED_TOKENS):
-        fitted[name] = []
+    """Take seeded samples of the files. No excerpt that is checked is fitted, from any file."""
+    checks = {NEW: [t for file in new for t in _kept_out(file, CHECKED_BYTES // len(new), seed)]}
+    size = max(CHECKED_BYTES // len(protected), FEWEST_CHECKED_BYTES)
+    checks |= {f"{file.path} (protected)": _kept_out(file, size, seed) for file in protected}
+    checks = {name: texts for name, texts in checks.items() if texts}
+    if NEW not in checks or len(checks) == 1:
+        flag = "a --protect" if NEW in checks else "an --input"
+        raise TokgateError(f"--fit needs {flag} file with two documents, to keep one out")
+    for file in held_out:
+        checks[file.path] = sampled_documents(file, CHECKED_BYTES, seed, EXCERPT)
+    checked = {text for texts in checks.values() for text in texts}
+
+    def to_fit(files: Sequence[TextFile], tokens: int, flag: str) -> list[list[int]]:
+        """Give each file an equal share, so that no language is missed."""
+        found, share = [], tokens // len(files) + 1
         for file in files:
-            share = tokens // len(files) + 1
-            documents = [*dict.fromkeys(_sample(file, 30 * share + CHECKED_BYTES, seed))]
-            most = documents[: max(int(KEPT_OUT * len(documents)), len(documents) > 1)]
-            kept_out = _first(
-                most, [len(each.encode()) for each in most], CHECKED_BYTES // len(files)
-            )
-            checks.setdefault(name, []).extend(kept_out)
-            others = [text for text in documents[len(kept_out) :] if text not in reserved]
-            ids = tokenizer.encode_batch(others)
-            fitted[name] += _first(ids, [*map(len, ids)], share)
-        flag = "--input" if name == NEW else "--protect"
-        if not checks[name]:
-            raise TokgateError(f"--fit needs a {flag} file with two documents, to keep one out")
-        if not fitted[name]:
-            raise TokgateError(f"--fit needs {flag} text that is not in an --eval file too")
-    fitted[PROTECTED] += tokenizer.encode_batch(paragraphs(ALWAYS_PROTECTED))
-    return Texts(fitted[NEW], fitted[PROTECTED], checks | evaluated | probes())
+            sample = sampled_documents(file, BYTES_PER_TOKEN * share + CHECKED_BYTES, seed, LONGEST)
+            texts = [rest for text in dict.fromkeys(sample) for rest in _without(text, checked)]
+            ids = tokenizer.encode_batch(texts)
+            found += _first(ids, [*map(len, ids)], share)
+        if not found:
+            raise TokgateError(f"--fit needs {flag} text that is not kept out as --eval text")
+        log.info("fitting on %s tokens of the %s text", f"{sum(map(len, found)):,}", flag)
+        return found
+
+    return Texts(
+        to_fit(new, NEW_TOKENS, "--input"),
+        to_fit(protected, PROTECTED_TOKENS, "--protect")
+        + tokenizer.encode_batch(paragraphs(ALWAYS_PROTECTED)),
+        checks | probes(),
+    )
 
 
-def _sample(file: TextFile, size: int, seed: int) -> list[str]:
-    return sampled_documents(file, size, seed, LONGEST)
+def _kept_out(file: TextFile, size: int, seed: int) -> list[str]:
+    """Return about `size` bytes of excerpts, or none if the file has only one."""
+    excerpts = [*dict.fromkeys(sampled_documents(file, int(size / KEPT_OUT), seed, EXCERPT))]
+    if len(excerpts) < 2:
+        return []
+    return excerpts[: max(int(KEPT_OUT * len(excerpts)), 1)]
+
+
+def _without(text: str, checked: set[str]) -> Iterator[str]:
+    """Yield the stretches of a document that lie between its checked excerpts."""
+    excerpts = (text[at : at + EXCERPT] for at in range(0, len(text), EXCERPT))
+    for is_checked, stretch in groupby(excerpts, checked.__contains__):
+        if not is_checked:
+            yield "".join(stretch)
 
 
 def _first(items: list[Item], sizes: list[int], total: int) -> list[Item]:

@@ -1,6 +1,6 @@
 """Printing results to the terminal: the summary tables, the gate's verdict and extension audits."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from rich import box
@@ -257,20 +257,23 @@ def print_scores(rows: Sequence[Row]) -> None:
     )
 
 
-def print_fit(rows: Sequence[Row], method: str, added_parameters: int, change: float) -> None:
+def print_fit(
+    rows: Sequence[Row], method: str | None, added_parameters: int, worse: Mapping[str, float]
+) -> None:
     """Print the bits per byte before and after `adapt --fit`, and how the fit ended.
 
-    `method` is empty if every fit was rejected. `change` is from the original's loss on the input.
+    `worse` has the texts on which the loss exceeds the original's, with the share by which it does.
     """
     models = [name for name in ("original", "unfitted", "fitted") if name in rows[0]]
     print_table(
         "Bits per byte, on samples of text that the embeddings were not fitted to",
-        "Lower is better. New pieces that were learnt from the input suit its sample best.",
+        "Lower is better. The input and the protected text chose the pieces, so their rows can be "
+        "far too good. Judge the new language by an --eval file.",
         ["text", "bytes", *models],
         [[row["text"], f"{row['bytes']:,}", *(f"{row[m]:.3f}" for m in models)] for row in rows],
     )
     if method:
-        print(f"The new embeddings were {method}.")
+        print(f"The new embeddings come from {method}.")
     else:
         print("Every fit was rejected, so the new embeddings are only averages.")
     if added_parameters:
@@ -278,8 +281,10 @@ def print_fit(rows: Sequence[Row], method: str, added_parameters: int, change: f
             "The input and output embeddings are no longer tied, which adds "
             f"{added_parameters:,} parameters."
         )
-    if change > 0:
-        print(
-            f"The model's loss on the input is still {change:.0%} above the original's. "
-            "Give more text, or train the model."
-        )
+    if worse:
+        texts = ", ".join(f"{name} by {share:.0%}" for name, share in worse.items())
+        print(f"The model is worse than the original on {texts}.")
+    print(
+        "No other text was checked. Add any language that the model must keep to --protect, above "
+        "all one that shares the input's script."
+    )

@@ -109,7 +109,7 @@ class Adaptation(Model):
     tokenizer: Annotated[
         str | None,
         omit_if_default(None),
-        Flag("A finished extension of the model's tokenizer to apply, instead of --input.", str),
+        Flag("A finished extension of the model's tokenizer to apply, instead of --add.", str),
     ] = None
     prune_to: Annotated[
         Count | None, Flag("Prune the vocabulary to this size before adding any pieces.", int)
