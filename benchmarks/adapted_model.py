@@ -73,6 +73,7 @@ def main() -> None:
     parser.add_argument("--add", type=int, default=2000)
     parser.add_argument("--sentences", type=int, default=700)
     parser.add_argument("--seeds", type=int, default=2)
+    parser.add_argument("--fit-steps", type=int, default=100, help="as long as the fit takes")
     parser.add_argument("--every", type=int, default=3, help="score every nth line of eval")
     given = parser.parse_args()
     folder, names = given.output, (f"{given.new}.txt", f"{given.old}.txt")
@@ -107,10 +108,12 @@ def main() -> None:
         for name, source, steps in [
             ("original", given.model, old_steps),  # on as much text as the adapted models
             ("original", given.model, new_steps),  # for as many steps
+            ("original", given.model, new_steps + given.fit_steps),  # and for the fit's time too
             ("averaged", averaged, new_steps),
             ("fitted", fitted, new_steps),
         ]
         for seed in range(given.seeds)
+        if steps <= old_steps  # no text is seen twice
     ]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         trained = [*pool.map(lambda run: train(*run), runs)]
