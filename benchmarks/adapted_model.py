@@ -73,7 +73,7 @@ def main() -> None:
     parser.add_argument("--add", type=int, default=2000)
     parser.add_argument("--sentences", type=int, default=700)
     parser.add_argument("--seeds", type=int, default=2)
-    parser.add_argument("--fit-steps", type=int, default=100, help="as long as the fit takes")
+    parser.add_argument("--fit-steps", type=int, default=100, help="the fit's time, in steps")
     parser.add_argument("--every", type=int, default=3, help="score every nth line of eval")
     given = parser.parse_args()
     folder, names = given.output, (f"{given.new}.txt", f"{given.old}.txt")

@@ -154,13 +154,11 @@ def test_what_cannot_be_fitted_is_refused(refused, tmp_path, trained, command):
     small_model(tmp_path / "model", trained, "gemma2")
     flags = "--fit", "--output", "new"
     assert "of type gemma2: it has to untie" in refused(*command, *flags)
-    assert "--input text that is not kept out as --eval" in refused(
-        *command[:-1], "input.txt", *flags
-    )
+    assert "no --input text to fit on" in refused(*command[:-1], "input.txt", *flags)
     at = command.index("--protect")
     assert "needs --input and --protect" in refused(*command[:at], *flags)
     write_lines(tmp_path / "protect.txt", ["Only one line."])
-    assert "a --protect file with two documents" in refused(*command, *flags)
+    assert "a --protect file with two different" in refused(*command, *flags)
 
 
 def test_the_summary_names_each_text_that_is_worse_than_in_the_original(
@@ -175,7 +173,7 @@ def test_the_summary_names_each_text_that_is_worse_than_in_the_original(
     [verdict] = re.findall("The model is worse than the original on (.*)", printed)
     assert "lost.txt" in worse
     assert "eval.txt" not in worse
-    assert re.findall(r"(?:^|, )(.*?) by \d+%", verdict) == worse
+    assert re.findall(r"(?:^|, )(.*?) by [\d.]+%", verdict) == worse
 
 
 def test_long_documents_are_checked_widely_and_no_checked_text_is_fitted(tmp_path, trained):
@@ -199,4 +197,24 @@ def test_long_documents_are_checked_widely_and_no_checked_text_is_fitted(tmp_pat
 def test_eval_text_that_is_not_held_out_gets_a_warning(cli, tmp_path, trained, command):
     small_model(tmp_path / "model", trained)
     printed = cli(*command, "./input.txt", "--output", "new").err
-    assert re.findall(r"(\S+) is --input or --protect text too", printed) == ["input.txt"]
+    assert re.findall(r"(\S+) is not held out", printed) == ["input.txt"]
+
+
+def test_many_small_files_and_text_in_another_layout_are_divided(tmp_path, trained, text, caplog):
+    from tokgate.fitting.texts import divided
+
+    def file(name, lines):
+        return ReadingFlags().files([str(write_lines(tmp_path / f"{name}.txt", lines))])[0]
+
+    lines = [f"{n}: {line} {line}"[:80] for n, line in enumerate(read_lines(text / "train/en.txt"))]
+    lines = [line for line in lines if len(line) == 80][:90]
+    new = [file(n, [f"{n}:{document} " * 60 for document in range(3)]) for n in range(200)]
+    joined = file("joined", [" ".join(lines[at : at + 3]) for at in range(0, 90, 3)])
+    protected, held_out = [joined, file("short", lines[:1])], file("eval", lines[:30])
+    tokenizer = tokgate.load(trained("pa"))
+    texts = divided(tokenizer, new, protected, [held_out], seed=0)
+    fitted = "\n".join(map(tokenizer.decode, texts.protected))
+    assert [any(line in fitted for line in part) for part in (lines[:30], lines[30:])] == [0, 1]
+    assert len(texts.checks["(input)"]) == 200
+    assert "short.txt is checked on only 0 bytes" in caplog.text
+    assert "short.txt has no text left to fit on" in caplog.text

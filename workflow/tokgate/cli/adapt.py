@@ -45,9 +45,9 @@ def adapt(
             then go to whichever language is most expensive, and not to the largest input.
         output: The folder to write the adapted model to, for `from_pretrained`.
         protect: Text whose tokenization must not change, such as a sample of English. --fit
-            also keeps the model's predictions on it.
-        eval: Held-out text on which to compare the old and new tokenizers. --fit rejects any
-            embeddings that harm it. Default: the input.
+            also keeps the model from getting worse at it.
+        eval: Held-out text on which to compare the old and new tokenizers. Default: the input.
+            A fit that makes the model worse at a file given here is rejected.
     """
     settings, threads = from_flags(Adaptation, **given(flags)), thread_count(threads)
     if settings.fit and not (input and protect):
@@ -63,15 +63,10 @@ def adapt(
     reading.require_used(*paths)
     texts, parallel, protected, held_out = map(reading.files, paths)
     text = NewText([[file] for file in texts], dev_blocks(texts, parallel))
-    seen = {Path(file.path).resolve() for file in texts + protected}
+    seen = {Path(file.path).resolve() for file in texts + parallel + protected}
     for file in held_out:
         if Path(file.path).resolve() in seen:
-            log.warning(
-                "%s is --input or --protect text too, so its figures are not those of held-out "
-                "text%s",
-                file.path,
-                ", and less of it is fitted" if settings.fit else "",
-            )
+            log.warning("%s is not held out: it is also --input, --dev or --protect", file.path)
     require_nonempty(held_out)  # before the slow work, not after it
     extension = files_read(settings.tokenizer) if settings.tokenizer else []
     fit = None

@@ -138,7 +138,7 @@ class Fit:
             penalty, steps = caution * PENALTY, Progress("fitting", "passes")
             yield from lowered(method, fit.fitted(start, penalty, steps))
         yield from lowered("a calibration of the new pieces' frequencies", start.embeddings)
-        yield Candidate("a change to the input embeddings alone", averaged)
+        yield Candidate("the first step alone, which leaves the output layer averaged", averaged)
 
     def verify(self, folder: Path) -> None:
         """Load the written model as a user would, and require the losses that the fit expects."""

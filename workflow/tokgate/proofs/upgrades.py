@@ -110,7 +110,7 @@ def _is_packed_as_before(results: Results, earlier: Proof, proof: Proof) -> bool
     """Return whether a part has the same text, tokenizer and settings as before.
 
     If it is packed in a new way, then of the packing settings only the holdout counts. Its
-    staged copy is then left aside, since that gains origins when it is made again.
+    staged text is then not compared, because staging the same text again adds origins to it.
     """
     old, new = _chosen_params(earlier), _chosen_params(proof)
     inputs = [*earlier.inputs]

@@ -267,8 +267,8 @@ def print_fit(
     models = [name for name in ("original", "unfitted", "fitted") if name in rows[0]]
     print_table(
         "Bits per byte, on samples of text that the embeddings were not fitted to",
-        "Lower is better. The input and the protected text chose the pieces, so their rows can be "
-        "far too good. Judge the new language by an --eval file.",
+        "Lower is better. Text that helped to choose the pieces scores better than other text "
+        "would. So judge the new language by an --eval file, and not by the input.",
         ["text", "bytes", *models],
         [[row["text"], f"{row['bytes']:,}", *(f"{row[m]:.3f}" for m in models)] for row in rows],
     )
@@ -282,9 +282,9 @@ def print_fit(
             f"{added_parameters:,} parameters."
         )
     if worse:
-        texts = ", ".join(f"{name} by {share:.0%}" for name, share in worse.items())
+        texts = ", ".join(f"{name} by {share:.1%}" for name, share in worse.items())
         print(f"The model is worse than the original on {texts}.")
     print(
-        "No other text was checked. Add any language that the model must keep to --protect, above "
-        "all one that shares the input's script."
+        "Only the texts in this table were checked. If the model must keep another language, add "
+        "it to --protect. One in the same script as the input is most at risk."
     )

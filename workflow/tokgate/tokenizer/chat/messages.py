@@ -114,10 +114,10 @@ def _join_parts(message: Message, ignored: Collection[str]) -> None:
         if not isinstance(part, Mapping):
             raise TokgateError(f": its content has a part that is {_kind(part)}, not an object")
         for key in (key for key in part if _is_flag(key) and key not in ignored):
-            if part[key] not in (None, _flag_value(key, is_trained)):
+            if part[key] not in (None, expected := _flag_value(key, is_trained)):
                 raise TokgateError(
                     f": a part has `{key}: {part[key]!r}`, but only a whole answer can be "
-                    "trained on or left out"
+                    f"trained on or left out, so here it must be {json.dumps(expected)}"
                 )
         kind = part.get("type", "text")
         is_reasoning = kind in REASONING_KEYS and message["role"] == "assistant"
@@ -147,7 +147,7 @@ def _is_flag(key: Any) -> bool:
 
 def _flag_value(key: str, is_trained: bool) -> bool:
     """Return the value that a flag has on text that is trained on, or on text that is not."""
-    return is_trained != (key == "masked")
+    return not is_trained if key == "masked" else is_trained
 
 
 def _settle_flags(answer: Message) -> None:
