@@ -9,9 +9,8 @@ import pytest
 import tokgate
 from sampletext import read_lines, write_lines
 from small_models import build, logits, write_tokenizer
-from tokgate.cli.options import ReadingFlags
 from tokgate.storage.tables import read_table
-from trainers import STUDY
+from trainers import STUDY, plain
 
 pytestmark = pytest.mark.peers
 
@@ -181,7 +180,7 @@ def test_long_documents_are_checked_widely_and_no_checked_text_is_fitted(tmp_pat
 
     def file(name, numbers):
         lines = [" ".join(f"{number}:{word:03}" for word in range(400)) for number in numbers]
-        return ReadingFlags().files([str(write_lines(tmp_path / name, lines))])[0]
+        return plain(write_lines(tmp_path / name, lines))
 
     tokenizer, overlapping = tokgate.load(trained("pa")), [range(10, 16), range(13, 19)]
     new = [file(f"new{number}.txt", each) for number, each in enumerate(overlapping)]
@@ -204,7 +203,7 @@ def test_many_small_files_and_text_in_another_layout_are_divided(tmp_path, train
     from tokgate.fitting.texts import divided
 
     def file(name, lines):
-        return ReadingFlags().files([str(write_lines(tmp_path / f"{name}.txt", lines))])[0]
+        return plain(write_lines(tmp_path / f"{name}.txt", lines))
 
     lines = [f"{n}: {line} {line}"[:80] for n, line in enumerate(read_lines(text / "train/en.txt"))]
     lines = [line for line in lines if len(line) == 80][:90]

@@ -99,7 +99,7 @@ class Fit:
         return model
 
     def _original(self, change: VocabularyChange) -> tuple[Losses, Tensor, OutputStart]:
-        """Score the original, and start the new embeddings from its own, which may be pruned."""
+        """Score the original, and initialise the new embeddings from its unpruned ones."""
         model = self._loaded(self.model)
         Runner(model, slice(change.old.vocab_size, change.old.vocab_size))  # refuses a model early
         inputs = model.network.get_input_embeddings().weight.data

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, groupby
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from tokgate.adapt.probing import paragraphs, probes
 from tokgate.errors import TokgateError
@@ -11,8 +11,6 @@ from tokgate.runtime.progress import log
 from tokgate.text.files import TextFile
 from tokgate.text.sampling import sampled_documents
 from tokgate.tokenizer.base import Tokenizer
-
-Item = TypeVar("Item")
 
 NEW_TOKENS, PROTECTED_TOKENS = 30_000, 8_000
 BYTES_PER_TOKEN = 30  # more than any text needs, so that a sample has enough tokens
@@ -44,6 +42,18 @@ def divided(
     seed: int,
 ) -> Texts:
     """Take seeded samples of the files. No passage that is checked is fitted, from any file."""
+    checks = _checks(new, protected, held_out, seed)
+    checked = {each for texts in checks.values() for text in texts for each in _passages(text)}
+    new_ids = _to_fit(tokenizer, new, NEW_TOKENS, checked, seed, "--input")
+    protected_ids = _to_fit(tokenizer, protected, PROTECTED_TOKENS, checked, seed, "--protect")
+    protected_ids += tokenizer.encode_batch(paragraphs(ALWAYS_PROTECTED))
+    return Texts(new_ids, protected_ids, checks | probes())
+
+
+def _checks(
+    new: Sequence[TextFile], protected: Sequence[TextFile], held_out: Sequence[TextFile], seed: int
+) -> dict[str, list[str]]:
+    """Return the excerpts to check on: the input's, each protected file's and each eval file's."""
     checks = {NEW: [t for file in new for t in _kept_out(file, CHECKED_BYTES // len(new), seed)]}
     size = max(CHECKED_BYTES // len(protected), FEWEST_CHECKED_BYTES)
     by_file = {file.path: _kept_out(file, size, seed) for file in protected}
@@ -57,32 +67,33 @@ def divided(
             checks[f"{path} (protected)"] = texts
     for file in held_out:
         checks[file.path] = sampled_documents(file, CHECKED_BYTES, seed, EXCERPT)
-    checked = {each for texts in checks.values() for text in texts for each in _passages(text)}
+    return checks
 
-    def to_fit(files: Sequence[TextFile], tokens: int, flag: str) -> list[list[int]]:
-        """Give each file an equal share, so that no language is missed."""
-        found, share = [], tokens // len(files) + 1
-        for file in files:
-            sample = sampled_documents(file, BYTES_PER_TOKEN * share + CHECKED_BYTES, seed, LONGEST)
-            texts = [rest for text in dict.fromkeys(sample) for rest in _without(text, checked)]
-            if not texts:
-                log.warning("%s has no text left to fit on, after what is checked", file.path)
-            ids = tokenizer.encode_batch(texts)
-            found += _first(ids, [*map(len, ids)], share)
-        if not found:
-            raise TokgateError(
-                f"--fit has no {flag} text to fit on: all of it is also in an --eval file, or in "
-                "other text that is kept out to check the fit"
-            )
-        log.info("fitting on %s tokens of the %s text", f"{sum(map(len, found)):,}", flag)
-        return found
 
-    return Texts(
-        to_fit(new, NEW_TOKENS, "--input"),
-        to_fit(protected, PROTECTED_TOKENS, "--protect")
-        + tokenizer.encode_batch(paragraphs(ALWAYS_PROTECTED)),
-        checks | probes(),
-    )
+def _to_fit(
+    tokenizer: Tokenizer,
+    files: Sequence[TextFile],
+    tokens: int,
+    checked: set[str],
+    seed: int,
+    flag: str,
+) -> list[list[int]]:
+    """Sample the tokens in equal shares from each file, so that no language is missed."""
+    found, share = [], tokens // len(files) + 1
+    for file in files:
+        sample = sampled_documents(file, BYTES_PER_TOKEN * share + CHECKED_BYTES, seed, LONGEST)
+        texts = [rest for text in dict.fromkeys(sample) for rest in _without(text, checked)]
+        if not texts:
+            log.warning("%s has no text left to fit on, after what is checked", file.path)
+        ids = tokenizer.encode_batch(texts)
+        found += _first(ids, share)
+    if not found:
+        raise TokgateError(
+            f"--fit has no {flag} text to fit on: all of it is also in an --eval file, or in "
+            "other text that is kept out to check the fit"
+        )
+    log.info("fitting on %s tokens of the %s text", f"{sum(map(len, found)):,}", flag)
+    return found
 
 
 def _kept_out(file: TextFile, size: int, seed: int) -> list[str]:
@@ -106,6 +117,7 @@ def _without(text: str, checked: set[str]) -> Iterator[str]:
             yield "".join(stretch)
 
 
-def _first(items: list[Item], sizes: list[int], total: int) -> list[Item]:
-    """Return the first items, up to the one with which their sizes reach `total`."""
-    return items[: sum(before < total for before in accumulate(sizes, initial=0))]
+def _first(documents: list[list[int]], tokens: int) -> list[list[int]]:
+    """Return the first documents, up to the one with which they reach `tokens`."""
+    starts = accumulate(map(len, documents), initial=0)
+    return documents[: sum(start < tokens for start in starts)]
