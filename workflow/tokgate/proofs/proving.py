@@ -60,7 +60,7 @@ def run_and_prove(plan: Plan, line: Line, threads: int) -> bool:
         if settings := _settings_to_keep(found.keys, line["config_keys"]):
             why = f"because a default has changed. To keep the old result, set {settings}"
         else:
-            why = "and it found no change to your config or sources as the cause"
+            why = "although tokgate found no change to your config or sources to explain that"
         raise TokgateError(
             f"this job stopped before it replaced anything: {change}, {why}. To accept the new "
             f"result, add `--forcerun {forcerun}`"
